@@ -1,0 +1,5 @@
+//! A Kubernetes-compatible API server for custom resources.
+
+mod meta;
+mod patch;
+mod schema;

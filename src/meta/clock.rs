@@ -1,0 +1,87 @@
+//! The server's time: the system's, or a manual one that a test moves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+/// Monotonic time since the clock was made. Jumps of the wall clock do not move it.
+pub(crate) type Moment = Duration;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Clock(Arc<Source>);
+
+#[derive(Debug)]
+enum Source {
+    System {
+        origin: Instant,
+    },
+    Manual {
+        origin: Timestamp,
+        elapsed: watch::Sender<Duration>,
+    },
+}
+
+impl Clock {
+    pub(crate) fn system() -> Self {
+        let origin = Instant::now();
+        Self(Arc::new(Source::System { origin }))
+    }
+
+    /// A clock that starts at the current second and stands still until it is advanced.
+    pub(crate) fn manual() -> Self {
+        Self(Arc::new(Source::Manual {
+            origin: whole_second(Timestamp::now()),
+            elapsed: watch::Sender::new(Duration::ZERO),
+        }))
+    }
+
+    /// Moves a manual clock. Returns false for the system's, which cannot be moved.
+    pub(crate) fn advance(&self, by: Duration) -> bool {
+        let Source::Manual { elapsed, .. } = &*self.0 else {
+            return false;
+        };
+        elapsed.send_modify(|elapsed| *elapsed = elapsed.saturating_add(by));
+        true
+    }
+
+    /// The wall time in whole seconds, which is all that Kubernetes' timestamps hold.
+    pub(crate) fn now(&self) -> Timestamp {
+        whole_second(match &*self.0 {
+            Source::System { .. } => Timestamp::now(),
+            Source::Manual { origin, elapsed } => origin
+                .saturating_add(*elapsed.borrow())
+                .unwrap_or(Timestamp::MAX),
+        })
+    }
+
+    pub(crate) fn moment(&self) -> Moment {
+        match &*self.0 {
+            Source::System { origin } => origin.elapsed(),
+            Source::Manual { elapsed, .. } => *elapsed.borrow(),
+        }
+    }
+
+    pub(crate) async fn sleep_until(&self, deadline: Moment) {
+        match &*self.0 {
+            Source::System { origin } => {
+                tokio::time::sleep(deadline.saturating_sub(origin.elapsed())).await;
+            }
+            Source::Manual { elapsed, .. } => {
+                // The sender lives as long as `self`, so the wait cannot fail.
+                let _ = elapsed.subscribe().wait_for(|now| *now >= deadline).await;
+            }
+        }
+    }
+}
+
+fn whole_second(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+/// A time as Kubernetes writes it: RFC 3339, UTC, whole seconds.
+pub(crate) fn format_time(time: Timestamp) -> String {
+    whole_second(time).to_string()
+}

@@ -1,0 +1,161 @@
+//! What is wrong with one field, in Kubernetes' words.
+
+use std::fmt;
+
+use serde_json::Value;
+
+/// A place in an object, as causes name it: `spec.ports[0].name`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FieldPath(String);
+
+impl FieldPath {
+    pub(crate) fn child(&self, name: &str) -> Self {
+        match self.0.as_str() {
+            "" => name.into(),
+            path => Self(format!("{path}.{name}")),
+        }
+    }
+
+    /// An index of a list or a key of a map.
+    pub(crate) fn index(&self, index: impl fmt::Display) -> Self {
+        Self(format!("{}[{index}]", self.0))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn error(
+        &self,
+        fault: Fault,
+        value: Option<Value>,
+        detail: impl Into<String>,
+    ) -> FieldError {
+        FieldError {
+            fault,
+            path: self.clone(),
+            value: value.map(|value| value.to_string()),
+            detail: detail.into(),
+        }
+    }
+
+    pub(crate) fn required(&self, detail: impl Into<String>) -> FieldError {
+        self.error(Fault::Required, None, detail)
+    }
+
+    pub(crate) fn forbidden(&self, detail: impl Into<String>) -> FieldError {
+        self.error(Fault::Forbidden, None, detail)
+    }
+
+    pub(crate) fn invalid(&self, value: impl Into<Value>, detail: impl Into<String>) -> FieldError {
+        self.error(Fault::Invalid, Some(value.into()), detail)
+    }
+
+    pub(crate) fn duplicate(&self, value: impl Into<Value>) -> FieldError {
+        self.error(Fault::Duplicate, Some(value.into()), "")
+    }
+
+    pub(crate) fn not_supported(
+        &self,
+        value: impl Into<Value>,
+        supported: &[impl AsRef<str>],
+    ) -> FieldError {
+        let quoted: Vec<String> = supported
+            .iter()
+            .map(|choice| Value::from(choice.as_ref()).to_string())
+            .collect();
+        let detail = format!("supported values: {}", quoted.join(", "));
+        self.error(Fault::NotSupported, Some(value.into()), detail)
+    }
+
+    pub(crate) fn too_long(&self, limit: i64) -> FieldError {
+        let unit = if limit == 1 { "byte" } else { "bytes" };
+        self.error(
+            Fault::TooLong,
+            None,
+            format!("may not be more than {limit} {unit}"),
+        )
+    }
+
+    pub(crate) fn too_many(&self, count: usize, limit: i64) -> FieldError {
+        let unit = if limit == 1 { "item" } else { "items" };
+        self.error(
+            Fault::TooMany,
+            Some(count.into()),
+            format!("must have at most {limit} {unit}"),
+        )
+    }
+}
+
+impl From<&str> for FieldPath {
+    fn from(path: &str) -> Self {
+        Self(path.to_owned())
+    }
+}
+
+impl fmt::Display for FieldPath {
+    /// Kubernetes prints the root as Go's nil.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_empty() { "<nil>" } else { &self.0 })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Fault {
+    Required,
+    Invalid,
+    TypeInvalid,
+    NotSupported,
+    Duplicate,
+    Forbidden,
+    TooLong,
+    TooMany,
+    NotFound,
+    Internal,
+}
+
+impl Fault {
+    /// The `reason` of a cause, and the words that open its message.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Required => ("FieldValueRequired", "Required value"),
+            Self::Invalid => ("FieldValueInvalid", "Invalid value"),
+            Self::TypeInvalid => ("FieldValueTypeInvalid", "Invalid value"),
+            Self::NotSupported => ("FieldValueNotSupported", "Unsupported value"),
+            Self::Duplicate => ("FieldValueDuplicate", "Duplicate value"),
+            Self::Forbidden => ("FieldValueForbidden", "Forbidden"),
+            Self::TooLong => ("FieldValueTooLong", "Too long"),
+            Self::TooMany => ("FieldValueTooMany", "Too many"),
+            Self::NotFound => ("FieldValueNotFound", "Not found"),
+            Self::Internal => ("InternalError", "Internal error"),
+        }
+    }
+
+    pub(crate) fn reason(self) -> &'static str {
+        self.names().0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FieldError {
+    pub fault: Fault,
+    pub path: FieldPath,
+    /// The offending value as the message shows it, if it does.
+    pub value: Option<String>,
+    pub detail: String,
+}
+
+impl FieldError {
+    /// The message of the cause, which leaves the path out.
+    pub(crate) fn message(&self) -> String {
+        let detail = Some(self.detail.as_str()).filter(|detail| !detail.is_empty());
+        let parts = [Some(self.fault.names().1), self.value.as_deref(), detail];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(": ")
+    }
+}
+
+impl fmt::Display for FieldError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path, self.message())
+    }
+}

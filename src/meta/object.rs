@@ -1,0 +1,95 @@
+//! Reading and editing the metadata of an object held as JSON.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// The metadata that decisions rest on. Fields that no decision reads are left out.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Metadata {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: Option<i64>,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub deletion_grace_period_seconds: Option<i64>,
+    pub labels: BTreeMap<String, String>,
+    pub finalizers: Vec<String>,
+    pub owner_references: Vec<OwnerReference>,
+}
+
+impl Metadata {
+    pub(crate) fn is_terminating(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+
+    pub(crate) fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == name)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq, Eq, Hash)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct OwnerReference {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controller: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block_owner_deletion: Option<bool>,
+}
+
+/// Accessors that never panic, whatever shape the JSON has.
+pub(crate) trait Object {
+    /// The typed metadata. It is the default if the JSON's was never normalised and is malformed.
+    fn metadata(&self) -> Metadata;
+
+    /// A string of the metadata, or "" if it is absent.
+    fn meta_str(&self, field: &str) -> &str;
+
+    /// The object under `field`, made empty first if it is absent or no object.
+    fn child_mut(&mut self, field: &str) -> &mut Map<String, Value>;
+
+    /// Sets a field of the metadata. Null and the empty list remove it, as Kubernetes omits them.
+    fn set_meta(&mut self, field: &str, value: impl Into<Value>);
+}
+
+impl Object for Value {
+    fn metadata(&self) -> Metadata {
+        Metadata::deserialize(&self["metadata"]).unwrap_or_default()
+    }
+
+    fn meta_str(&self, field: &str) -> &str {
+        self["metadata"][field].as_str().unwrap_or_default()
+    }
+
+    fn child_mut(&mut self, field: &str) -> &mut Map<String, Value> {
+        as_map(as_map(self).entry(field).or_insert(Value::Null))
+    }
+
+    fn set_meta(&mut self, field: &str, value: impl Into<Value>) {
+        let metadata = self.child_mut("metadata");
+        match value.into() {
+            Value::Null => metadata.remove(field),
+            Value::Array(items) if items.is_empty() => metadata.remove(field),
+            value => metadata.insert(field.to_owned(), value),
+        };
+    }
+}
+
+fn as_map(value: &mut Value) -> &mut Map<String, Value> {
+    match value {
+        Value::Object(map) => map,
+        other => {
+            *other = Value::Object(Map::new());
+            as_map(other)
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The patch types and field ownership, as pure functions on JSON.
