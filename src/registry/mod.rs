@@ -1,0 +1,1 @@
+//! The verbs: one write pipeline for every kind, and a small strategy per kind.

@@ -1,0 +1,112 @@
+//! What one kind adds to the write pipeline that all kinds share.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::meta::{FieldError, NameRule};
+
+/// The route through which an object is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
+    Whole,
+    Status,
+    Scale,
+    /// A namespace's `finalize`.
+    Finalize,
+}
+
+impl Part {
+    pub(crate) fn subresource(self) -> &'static str {
+        match self {
+            Self::Whole => "",
+            Self::Status => "status",
+            Self::Scale => "scale",
+            Self::Finalize => "finalize",
+        }
+    }
+}
+
+/// A write, as a strategy sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct Change<'a> {
+    /// The stored object; none on a create.
+    pub old: Option<&'a Value>,
+    pub part: Part,
+    pub now: Timestamp,
+}
+
+/// What raises `metadata.generation`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Generation {
+    /// The kind has none.
+    Absent,
+    /// Any change outside the metadata and, where it is a subresource, the status.
+    Content,
+    /// As `Content`, and a change of the annotations.
+    ContentAndAnnotations,
+}
+
+/// The rules of one kind. Every method is pure. The pipeline calls them in this order: `apply_defaults`,
+/// `prepare`, `validate`, `warnings`. It handles metadata, pruning and the split of spec and status itself.
+pub(crate) trait Strategy: Send + Sync {
+    fn name_rule(&self) -> NameRule {
+        NameRule::Subdomain
+    }
+
+    fn generation(&self) -> Generation {
+        Generation::Absent
+    }
+
+    /// Whether a PUT may leave the `resourceVersion` out.
+    fn allows_unconditional_update(&self) -> bool {
+        true
+    }
+
+    /// Whether a PUT may create.
+    fn allows_create_on_update(&self) -> bool {
+        false
+    }
+
+    /// Whether a DELETE that removes the object answers with it, rather than with a `Status`.
+    fn returns_deleted_object(&self) -> bool {
+        false
+    }
+
+    /// Fills in what the client left out. Field managers own what this sets.
+    fn apply_defaults(&self, _object: &mut Value) {}
+
+    /// Sets what the server decides. No field manager owns it.
+    fn prepare(&self, _object: &mut Value, _change: Change<'_>) {}
+
+    fn validate(&self, _object: &Value, _change: Change<'_>) -> Vec<FieldError> {
+        Vec::new()
+    }
+
+    /// Whether `validate` may run long, and so has to leave the async threads.
+    fn validation_may_block(&self) -> bool {
+        false
+    }
+
+    fn warnings(&self, _object: &Value, _change: Change<'_>) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether a field selector may name this field. Every kind has `metadata.name` and `metadata.namespace`.
+    fn is_selectable(&self, _field: &str) -> bool {
+        false
+    }
+
+    /// The text that a field selector compares.
+    fn selected_value(&self, object: &Value, field: &str) -> String {
+        match field.split('.').fold(object, |value, name| &value[name]) {
+            Value::Null => String::new(),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        }
+    }
+
+    /// The grace period of a DELETE that asks for `requested`; none if the kind is not graceful.
+    fn grace_period(&self, _object: &Value, _requested: Option<i64>) -> Option<i64> {
+        None
+    }
+}
