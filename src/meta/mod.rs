@@ -1,17 +1,29 @@
 //! Object metadata, keys, selectors, the API error and its `Status`.
 
 mod clock;
+pub(crate) mod decode;
 mod error;
 mod field;
 mod key;
+pub(crate) mod names;
+mod normalize;
 mod object;
 mod quantity;
+mod selector;
 mod status;
+mod validate;
 
 pub(crate) use clock::{Clock, Moment, format_time};
 pub(crate) use error::ApiError;
 pub(crate) use field::{Fault, FieldError, FieldPath};
 pub(crate) use key::{GroupResource, ObjectKey, split_api_version};
+pub(crate) use names::NameRule;
+pub(crate) use normalize::{normalize_metadata, parse_time};
 pub(crate) use object::{Metadata, Object, OwnerReference};
 pub(crate) use quantity::Quantity;
+pub(crate) use selector::{FieldSelector, LabelSelector};
 pub(crate) use status::{Cause, Details, Reason, Status};
+pub(crate) use validate::{
+    MAX_ANNOTATION_BYTES, dedup_owner_references, finalizer_warnings, validate_field_manager,
+    validate_metadata, validate_metadata_update,
+};
