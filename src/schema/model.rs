@@ -44,6 +44,9 @@ pub(crate) struct Schema {
     pub patch_merge_key: Option<String>,
     #[serde(rename = "x-kubernetes-validations")]
     pub rules: Vec<Rule>,
+    /// The built-in type that this node was made from.
+    #[serde(skip)]
+    pub record: Option<&'static super::builtin::Record>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]

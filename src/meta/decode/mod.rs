@@ -95,7 +95,7 @@ fn too_deep() -> String {
 }
 
 /// A whole number is an integer if it fits one, however it was spelled.
-fn number(float: f64) -> Value {
+pub(crate) fn number(float: f64) -> Value {
     const LIMIT: f64 = -(i64::MIN as f64);
     if float.fract() == 0.0 && (-LIMIT..LIMIT).contains(&float) {
         (float as i64).into()
