@@ -1,0 +1,150 @@
+//! What an apply does to the object: it merges the configuration in, and takes out what its manager gave up.
+
+use std::collections::{HashMap, VecDeque};
+
+use serde_json::Value;
+
+use super::fieldset::{FieldSet, field_step, is_member};
+use super::shape::{Parts, Shape};
+
+pub(super) fn merge(live: &mut Value, config: &Value, shape: Shape<'_>) {
+    let has_parts = match shape.parts(live) {
+        Parts::Fields(fields) => !fields.is_empty(),
+        Parts::Items(items) => !items.is_empty(),
+        Parts::Whole => false,
+    };
+    match (live, config) {
+        // Null says nothing about the parts, which others may own.
+        (_, Value::Null) if has_parts => {}
+        (Value::Object(fields), Value::Object(applied)) if has_parts => {
+            for (name, value) in applied {
+                match fields.get_mut(name) {
+                    Some(field) => merge(field, value, shape.field(name)),
+                    None => drop(fields.insert(name.clone(), value.clone())),
+                }
+            }
+        }
+        (Value::Array(items), Value::Array(applied)) if has_parts => {
+            *items = merge_items(std::mem::take(items), applied, shape)
+        }
+        (live, _) => *live = config.clone(),
+    }
+}
+
+/// The applied items keep their order. Every other item stays ahead of the applied one that followed it,
+/// and so ahead of the new ones that are listed before that.
+fn merge_items(live: Vec<Value>, applied: &[Value], shape: Shape<'_>) -> Vec<Value> {
+    let ranks: HashMap<_, _> = applied
+        .iter()
+        .enumerate()
+        .map(|(rank, item)| (shape.step_to(item), rank))
+        .collect();
+    let mut twins: HashMap<usize, Value> = HashMap::new();
+    // An item that is applied leaves its rank as a marker.
+    let mut queue: VecDeque<Result<Value, usize>> = VecDeque::new();
+    for item in live {
+        let Some(&rank) = ranks.get(&shape.step_to(&item)) else {
+            queue.push_back(Ok(item));
+            continue;
+        };
+        // Items that share a key are replaced as one.
+        twins
+            .entry(rank)
+            .and_modify(|twin| *twin = Value::Null)
+            .or_insert(item);
+        queue.push_back(Err(rank));
+    }
+    let mut shared: Vec<_> = twins.keys().copied().collect();
+    shared.sort_unstable();
+    let mut merged = Vec::new();
+    for (rank, item) in applied.iter().enumerate() {
+        let next_shared = shared.get(shared.partition_point(|shared| *shared < rank));
+        while let Some(passed) = queue.pop_front_if(|entry| {
+            entry
+                .as_ref()
+                .err()
+                .is_none_or(|marker| Some(marker) != next_shared)
+        }) {
+            merged.extend(passed);
+        }
+        let mut twin = twins.remove(&rank).unwrap_or_default();
+        merge(&mut twin, item, shape.item());
+        merged.push(twin);
+    }
+    merged.extend(queue.into_iter().flatten());
+    merged
+}
+
+/// Removes from an object what `former` held and nobody `owned` any longer.
+pub(super) fn prune(object: &mut Value, former: &FieldSet, owned: &FieldSet, shape: Shape<'_>) {
+    let Some(fields) = object.as_object_mut() else {
+        return;
+    };
+    fields.retain(|name, value| {
+        let step = field_step(name);
+        // The metadata stays, whoever owns what is in it.
+        let owned = owned
+            .get(&step)
+            .or((name == "metadata").then_some(&Value::Null));
+        survives(
+            value,
+            former.get(&step),
+            owned,
+            shape.declares(name),
+            shape.field(name),
+        )
+    });
+}
+
+/// A declared field counts as held by whoever holds anything below it. It therefore goes, with its
+/// defaults, when the last owned field in it goes.
+fn survives(
+    value: &mut Value,
+    former: Option<&Value>,
+    owned: Option<&Value>,
+    is_declared: bool,
+    shape: Shape<'_>,
+) -> bool {
+    let Some(former) = former else { return true };
+    let holds = |node: &Value| is_declared || node.is_null() || is_member(node);
+    if holds(former) && !owned.is_some_and(holds) {
+        return is_declared && holds_nothing(value, shape);
+    }
+    let below = |step: String, value: &mut Value, is_declared, shape| {
+        survives(
+            value,
+            former.get(&step),
+            owned.and_then(|owned| owned.get(&step)),
+            is_declared,
+            shape,
+        )
+    };
+    let is_emptied = match (matches!(shape.parts(value), Parts::Whole), &mut *value) {
+        (false, Value::Object(fields)) if !fields.is_empty() => {
+            fields.retain(|name, value| {
+                below(
+                    field_step(name),
+                    value,
+                    shape.declares(name),
+                    shape.field(name),
+                )
+            });
+            fields.is_empty()
+        }
+        (false, Value::Array(items)) if !items.is_empty() => {
+            items.retain_mut(|item| below(shape.step_to(item), item, false, shape.item()));
+            items.is_empty()
+        }
+        _ => false,
+    };
+    // Kubernetes leaves null here, and validation then judges that.
+    if is_emptied {
+        *value = Value::Null;
+    }
+    true
+}
+
+/// An empty list of parts is nobody's to remove.
+fn holds_nothing(value: &Value, shape: Shape<'_>) -> bool {
+    matches!(shape.parts(value), Parts::Items([]))
+}

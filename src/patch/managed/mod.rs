@@ -1,0 +1,243 @@
+//! Field ownership: `metadata.managedFields` on every write, and server-side apply.
+
+mod changes;
+mod config;
+mod entries;
+mod fieldset;
+mod last_applied;
+mod merge;
+mod refusal;
+mod shape;
+#[cfg(test)]
+mod tests;
+
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+
+use crate::meta::decode::approximate_size;
+use crate::meta::{ApiError, Object, format_time};
+use crate::schema::Schema;
+use changes::Changes;
+use entries::{Entries, Entry, Operation, Owner};
+use refusal::Conflicts;
+use shape::Shape;
+
+/// Who writes, and through which route.
+#[derive(Clone, Debug)]
+pub(crate) struct Manager {
+    pub name: String,
+    pub api_version: String,
+    pub subresource: String,
+    pub now: Timestamp,
+    /// The top-level fields that this route resets, and that its managers therefore do not own.
+    pub ignored: &'static [&'static str],
+}
+
+impl Manager {
+    fn owner(&self, operation: Operation) -> Owner {
+        Owner::new(&self.name, operation, &self.api_version, &self.subresource)
+    }
+}
+
+/// Sets the `managedFields` of `new`, which a create, an update or a patch made of `live`.
+///
+/// A `live` without a uid is no stored object, but the blank from which a create starts.
+pub(crate) fn record_update(
+    schema: &Schema,
+    live: Option<&Value>,
+    new: &mut Value,
+    manager: &Manager,
+) {
+    let live = live.unwrap_or(&Value::Null);
+    let mut entries = starting_entries(live, take_entries(new), manager);
+    // An object whose entries were cleared stays untracked until it is applied.
+    if !entries.0.is_empty() || live.meta_str("uid").is_empty() {
+        let shape = Shape::root(schema);
+        follow_schema(&mut entries, shape, manager);
+        credit_update(
+            &mut entries,
+            Changes::between(live, new, shape, manager.ignored),
+            manager,
+        );
+        entries.store(new);
+    }
+}
+
+/// The object that applying `config` to `live` gives, with its `managedFields`.
+pub(crate) fn apply(
+    schema: &Schema,
+    live: Option<&Value>,
+    config: &Value,
+    manager: &Manager,
+    force: bool,
+) -> Result<Value, ApiError> {
+    let shape = Shape::root(schema);
+    check_config(config, shape)?;
+    let mut live = live.cloned().unwrap_or_else(|| Map::new().into());
+    let mut entries = Entries::stored(take_entries(&mut live));
+    follow_schema(&mut entries, shape, manager);
+    if entries.0.is_empty() && !live.meta_str("uid").is_empty() {
+        let name = "before-first-apply".to_owned();
+        let existing = Changes::between(&Value::Null, &live, shape, manager.ignored);
+        credit_update(
+            &mut entries,
+            existing,
+            &Manager {
+                name,
+                ..manager.clone()
+            },
+        );
+    }
+
+    let applier = manager.owner(Operation::Apply);
+    let former = entries.0.remove(&applier).unwrap_or_default();
+    let claimed = config::claims(config, shape, manager.ignored);
+    let mut object = live.clone();
+    merge::merge(&mut object, config, shape);
+    if !former.fields.is_empty() && former.fields != claimed {
+        let mut owned = claimed.clone();
+        for entry in entries.0.values() {
+            fieldset::add(&mut owned, entry.fields.clone());
+        }
+        merge::prune(&mut object, &former.fields, &owned, shape);
+    }
+
+    let changes = Changes::between(&live, &object, shape, manager.ignored);
+    let is_kubectl = manager.name == last_applied::KUBECTL;
+    if !force {
+        let excused = is_kubectl
+            .then(|| last_applied::untouched_fields(&live, shape))
+            .flatten();
+        let conflicts = conflicts(&entries, &changes, &excused.unwrap_or_default());
+        if !conflicts.is_empty() {
+            return Err(refusal::conflicting(&conflicts));
+        }
+    }
+    for entry in entries.0.values_mut() {
+        changes.withdraw_from(&mut entry.fields);
+    }
+    let time = if object == live {
+        former.time
+    } else {
+        Some(format_time(manager.now))
+    };
+    let api_version = manager.api_version.clone();
+    entries.0.insert(
+        applier,
+        Entry {
+            api_version,
+            time,
+            fields: claimed,
+        },
+    );
+    if is_kubectl {
+        last_applied::refresh(&mut object, config);
+    }
+    super::check_result(&object, approximate_size(&live))?;
+    entries.store(&mut object);
+    Ok(object)
+}
+
+/// Gives `new` the `managedFields` of `live` if their times are all that differs between the two
+/// objects, so that a write which changes nothing stays one.
+pub(crate) fn keep_times_if_unchanged(new: &mut Value, live: &Value) {
+    let (new_entries, live_entries) = (
+        &new["metadata"]["managedFields"],
+        &live["metadata"]["managedFields"],
+    );
+    let Some((new_list, live_list)) = new_entries.as_array().zip(live_entries.as_array()) else {
+        return;
+    };
+    let is_unchanged = equal_but_for(new, live, "metadata")
+        && equal_but_for(&new["metadata"], &live["metadata"], "managedFields")
+        && new_list.len() == live_list.len()
+        && new_list.iter().all(|entry| {
+            live_list
+                .iter()
+                .any(|other| equal_but_for(entry, other, "time"))
+        });
+    if is_unchanged {
+        new.set_meta("managedFields", live_entries.clone());
+    }
+}
+
+fn equal_but_for(a: &Value, b: &Value, field: &str) -> bool {
+    let [a, b] = [a, b].map(|value| {
+        value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| *name != field)
+    });
+    a.eq(b)
+}
+
+fn take_entries(object: &mut Value) -> Value {
+    let metadata = object.get_mut("metadata").and_then(Value::as_object_mut);
+    metadata
+        .and_then(|metadata| metadata.remove("managedFields"))
+        .unwrap_or_default()
+}
+
+/// A client may rewrite the entries, or clear them with `[{}]`, but not through a subresource.
+fn starting_entries(live: &Value, sent: Value, manager: &Manager) -> Entries {
+    let stored = &live["metadata"]["managedFields"];
+    if sent == *stored {
+        return Entries::stored(sent);
+    }
+    let rewritten = match sent.as_array().map(Vec::as_slice) {
+        _ if !manager.subresource.is_empty() => None,
+        Some([Value::Object(only)]) if only.is_empty() => Some(Entries::default()),
+        _ => Entries::parse(sent).filter(|entries| !entries.0.is_empty()),
+    };
+    rewritten.unwrap_or_else(|| Entries::stored(stored.clone()))
+}
+
+fn follow_schema(entries: &mut Entries, shape: Shape<'_>, manager: &Manager) {
+    for entry in entries
+        .0
+        .values_mut()
+        .filter(|entry| entry.api_version == manager.api_version)
+    {
+        fieldset::collapse_atomic(&mut entry.fields, shape);
+    }
+}
+
+/// An update takes what it changes from every owner, without a conflict.
+fn credit_update(entries: &mut Entries, changes: Changes, manager: &Manager) {
+    for entry in entries.0.values_mut() {
+        changes.withdraw_from(&mut entry.fields);
+    }
+    entries.drop_empty();
+    if !changes.written.is_empty() {
+        let entry = entries
+            .0
+            .entry(manager.owner(Operation::Update))
+            .or_default();
+        entry.api_version.clone_from(&manager.api_version);
+        entry.time = Some(format_time(manager.now));
+        fieldset::add(&mut entry.fields, changes.written);
+    }
+    entries.cap_updaters();
+}
+
+fn check_config(config: &Value, shape: Shape<'_>) -> Result<(), ApiError> {
+    if !config["metadata"]["managedFields"].is_null() {
+        return Err(ApiError::BadRequest(
+            "metadata.managedFields must be nil".to_owned(),
+        ));
+    }
+    match config::misfits(config, shape) {
+        misfits if misfits.is_empty() => Ok(()),
+        misfits => Err(refusal::misfitting(config, misfits)),
+    }
+}
+
+fn conflicts(entries: &Entries, changes: &Changes, excused: &fieldset::FieldSet) -> Conflicts {
+    let contested = entries.0.iter().filter_map(|(owner, entry)| {
+        let mut fields = fieldset::intersection(&changes.written, &entry.fields);
+        fieldset::subtract(&mut fields, excused);
+        (!fields.is_empty()).then(|| (owner.clone(), fields))
+    });
+    contested.collect()
+}
