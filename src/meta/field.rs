@@ -34,7 +34,7 @@ impl FieldPath {
         FieldError {
             fault,
             path: self.clone(),
-            value: value.map(|value| value.to_string()),
+            value: value.as_ref().map(super::show),
             detail: detail.into(),
         }
     }

@@ -10,6 +10,7 @@ mod normalize;
 mod object;
 mod quantity;
 mod selector;
+mod show;
 mod status;
 mod validate;
 
@@ -22,6 +23,7 @@ pub(crate) use normalize::{normalize_metadata, parse_time};
 pub(crate) use object::{Metadata, Object, OwnerReference};
 pub(crate) use quantity::Quantity;
 pub(crate) use selector::{FieldSelector, LabelSelector};
+pub(crate) use show::{is_printable, show, show_json};
 pub(crate) use status::{Cause, Details, Reason, Status};
 pub(crate) use validate::{
     MAX_ANNOTATION_BYTES, dedup_owner_references, finalizer_warnings, validate_field_manager,

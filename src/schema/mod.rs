@@ -2,8 +2,23 @@
 
 pub(crate) mod builtin;
 pub(crate) mod correlate;
+mod defaults;
+pub(crate) mod definition;
+mod embedded;
+pub(crate) mod format;
+mod json_path;
+mod lists;
 mod model;
 pub(crate) mod pattern;
 pub(crate) mod protobuf;
+mod prune;
+mod trail;
+pub(crate) mod uri;
+mod validator;
+mod values;
 
+pub(crate) use defaults::apply_defaults;
+pub(crate) use json_path::JsonPath;
 pub(crate) use model::{Additional, ListType, Rule, Schema, SchemaType};
+pub(crate) use prune::prune;
+pub(crate) use validator::Validator;

@@ -1,0 +1,177 @@
+//! Everything that a schema demands of an object, in Kubernetes' order.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::values::{Stored, ValueChecks, translate};
+use super::{ListType, Schema, embedded, lists};
+use crate::meta::{FieldError, FieldPath};
+
+/// The compiled schema of one version of a type.
+pub(crate) struct Validator {
+    schema: Arc<Schema>,
+    whole: ValueChecks,
+    status: ValueChecks,
+    has_unique_lists: bool,
+    has_embedded_resources: bool,
+}
+
+impl Validator {
+    /// `raw` is the `openAPIV3Schema` of an accepted definition, and `schema` is its structure.
+    pub(crate) fn compile(raw: &Value, schema: &Arc<Schema>) -> Result<Self, String> {
+        if !raw.is_object() {
+            return Err("the version has no schema".to_owned());
+        }
+        Ok(Self {
+            schema: schema.clone(),
+            whole: ValueChecks::new(translate(raw)),
+            status: ValueChecks::new(translate(&raw["properties"]["status"])),
+            has_unique_lists: any_node(schema, |node| {
+                matches!(node.list_type, Some(ListType::Set | ListType::Map))
+            }),
+            has_embedded_resources: any_node(schema, |node| node.embedded_resource),
+        })
+    }
+
+    pub(crate) fn has_rules(&self) -> bool {
+        any_node(&self.schema, |node| !node.rules.is_empty())
+    }
+
+    /// Checks a pruned and defaulted object. On an update, the faults of values that stay are excused.
+    pub(crate) fn validate(&self, new: &Value, old: Option<&Value>) -> Vec<FieldError> {
+        let root = FieldPath::default();
+        let stored = old.map(|value| Stored {
+            schema: &self.schema,
+            value,
+        });
+        let mut errors = self.whole.validate(new, stored, &root);
+        if self.has_embedded_resources {
+            errors.extend(embedded::validate_below(&self.schema, new, &root));
+        }
+        self.add_lists_and_rules(errors, new, old)
+    }
+
+    /// Checks a write to the status subresource, given whole objects.
+    pub(crate) fn validate_status(&self, new: &Value, old: Option<&Value>) -> Vec<FieldError> {
+        let stored = self
+            .schema
+            .field("status")
+            .zip(old.and_then(|old| old.get("status")));
+        let stored = stored.map(|(schema, value)| Stored { schema, value });
+        let errors = new
+            .get("status")
+            .map(|status| self.status.validate(status, stored, &"status".into()));
+        self.add_lists_and_rules(errors.unwrap_or_default(), new, old)
+    }
+
+    fn add_lists_and_rules(
+        &self,
+        mut errors: Vec<FieldError>,
+        new: &Value,
+        old: Option<&Value>,
+    ) -> Vec<FieldError> {
+        if self.has_unique_lists {
+            let duplicates = lists::validate(&self.schema, new);
+            // Kubernetes excuses every duplicate of an object that had one.
+            if !duplicates.is_empty()
+                && old.is_none_or(|old| lists::validate(&self.schema, old).is_empty())
+            {
+                errors.extend(duplicates);
+            }
+        }
+        errors
+    }
+}
+
+fn any_node(schema: &Schema, test: fn(&Schema) -> bool) -> bool {
+    let mut children = schema
+        .properties
+        .values()
+        .chain(&schema.items)
+        .chain(schema.map_values());
+    test(schema) || children.any(|child| any_node(child, test))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn causes(spec: &Value, new: &Value, old: Option<&Value>) -> Vec<String> {
+        let raw = json!({"type": "object", "properties": {"s": spec}});
+        let validator =
+            Validator::compile(&raw, &serde_json::from_value(raw.clone()).unwrap()).unwrap();
+        let object = |spec| json!({"kind": "A", "s": spec});
+        let errors = validator.validate(&object(new), old.map(object).as_ref());
+        errors.iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn causes_are_those_of_kubernetes() {
+        let cases = json!([
+            [{"type": "string"}, 1, [r#"s: Invalid value: "integer": s in body must be of type string: "integer""#]],
+            [{"type": "string", "nullable": true, "not": {}}, null, []],
+            [{"type": "string", "nullable": true, "enum": ["a"]}, null, [r#"s: Unsupported value: null: supported values: "a""#]],
+            [{"type": "integer"}, 9223372036854775808u64, [r#"s: Invalid value: "number": s in body must be of type integer: "number""#]],
+            [{"x-kubernetes-int-or-string": true}, true, [r#"s: Invalid value: "boolean": s in body must be of type integer,string: "boolean""#]],
+            [{"type": "string", "format": "date"}, "x", [r#"s: Invalid value: "x": s in body must be of type date: "x""#]],
+            [{"type": "string", "format": "date"}, 1, [r#"s: Invalid value: "int64": s in body must be of type date: "int64""#]],
+            [{"maxLength": 1, "pattern": "^a"}, "bb", ["s: Too long: may not be more than 1 byte"]],
+            [{"pattern": r"^\d$"}, "٣", [r#"s: Invalid value: "٣": s in body should match '^\d$'"#]],
+            [{"minimum": 0, "exclusiveMinimum": true}, 0, ["s: Invalid value: 0: s in body should be greater than 0"]],
+            [{"minimum": 0.5}, 0, []],
+            [{"minimum": 0.5}, 0.25, ["s: Invalid value: 0.25: s in body should be greater than or equal to 0.5"]],
+            [{"multipleOf": 0.1}, 0.3, []],
+            [{"multipleOf": 2}, 3, ["s: Invalid value: 3: s in body should be a multiple of 2"]],
+            [{"maxItems": 1}, [1, 2], ["s: Too many: 2: must have at most 1 item"]],
+            [{"items": {"required": ["a", "a"]}}, [{}], ["s[0].a: Required value"]],
+            [{"additionalProperties": {"minItems": 1}}, {"0": []}, ["s.0: Invalid value: 0: s.0 in body should have at least 1 items"]],
+            [{"additionalProperties": false}, {"a": 1}, [r#"s: Invalid value: "a": s.a in body is a forbidden property"#]],
+            [{"allOf": [{"minimum": 5}, {}]}, 3, [
+                "s: Invalid value: 3: s in body should be greater than or equal to 5",
+                r#"<nil>: Invalid value: "": "s" must validate all the schemas (allOf)"#]],
+            [{"anyOf": [{"required": ["c"]}, {"required": ["b"], "properties": {"a": {"minLength": 1}}}]}, {"a": "x"}, [
+                r#"<nil>: Invalid value: "": "s" must validate at least one schema (anyOf)"#,
+                "s.b: Required value"]],
+            [{"oneOf": [{}, {}, {"maxLength": 0}]}, "x", [
+                r#"<nil>: Invalid value: "": "s" must validate one and only one schema (oneOf). Found 2 valid alternatives"#]],
+            [{"x-kubernetes-list-type": "set"}, [1, 1, 1], ["s[1]: Duplicate value: 1"]],
+            [{"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["k"]}, [{"k": 1}, {"k": 1, "v": 1}], [r#"s[1]: Duplicate value: {"k":1}"#]],
+            [{"x-kubernetes-embedded-resource": true}, {"apiVersion": "v1", "metadata": {"name": ".."}}, [
+                "s.kind: Required value", r#"s.metadata.name: Invalid value: "..": may not be '..'"#]],
+        ]);
+        for case in cases.as_array().unwrap() {
+            assert_eq!(json!(causes(&case[0], &case[1], None)), case[2], "{case}");
+        }
+    }
+
+    #[test]
+    fn an_update_may_keep_an_invalid_value() {
+        let pair = json!({"properties": {"a": {"maximum": 1}, "b": {}}});
+        let required = json!({"properties": {"a": {}}, "required": ["b"]});
+        let keyed = json!({"items": pair, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["b"]});
+        let cases = json!([
+            [pair, {"a": 2}, {"a": 2, "b": 1}, true],
+            [pair, {"a": 2}, {"a": 3}, false],
+            [required, {"a": 1}, {"a": 1}, true],
+            [required, {"a": 1}, {"a": 2}, false],
+            [{"items": pair}, [{"a": 2}], [{"a": 2}], true],
+            [{"items": pair}, [{"a": 2}], [{"a": 2}, {}], false],
+            [keyed, [{"a": 2, "b": 1}], [{"b": 2}, {"a": 2, "b": 1}], true],
+            [keyed, [{"a": 2, "b": 1}], [{"a": 2, "b": 2}], false],
+            [{"properties": {"a": {}, "b": {}}, "allOf": [pair]}, {"a": 2}, {"a": 2, "b": 1}, false],
+            [{"x-kubernetes-list-type": "set"}, [1, 1], [2, 2], true],
+            [{"x-kubernetes-list-type": "set"}, [1], [1, 1], false],
+        ]);
+        for case in cases.as_array().unwrap() {
+            assert!(!causes(&case[0], &case[2], None).is_empty(), "{case}");
+            assert_eq!(
+                causes(&case[0], &case[2], Some(&case[1])).is_empty(),
+                case[3],
+                "{case}"
+            );
+        }
+    }
+}

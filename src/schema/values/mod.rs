@@ -1,0 +1,87 @@
+//! The checks on values, which the `jsonschema` crate runs: types, bounds, formats, patterns and junctors.
+
+mod causes;
+mod keywords;
+mod ratchet;
+mod translate;
+
+use std::collections::HashSet;
+use std::sync::OnceLock;
+
+use serde_json::Value;
+
+use super::format;
+use crate::meta::{Fault, FieldError, FieldPath};
+pub(super) use ratchet::Stored;
+pub(super) use translate::translate;
+
+pub(super) struct ValueChecks {
+    /// The schema as JSON Schema 2020-12, with notes from which the causes take their words.
+    translated: Value,
+    /// Built by the first write, so that a type that is only read or never used costs little.
+    compiled: OnceLock<Result<jsonschema::Validator, String>>,
+}
+
+impl ValueChecks {
+    pub(super) fn new(translated: Value) -> Self {
+        Self {
+            translated,
+            compiled: OnceLock::new(),
+        }
+    }
+
+    /// Checks `value`, which lies at `at`. What it shares with `stored` is excused.
+    pub(super) fn validate(
+        &self,
+        value: &Value,
+        stored: Option<Stored<'_>>,
+        at: &FieldPath,
+    ) -> Vec<FieldError> {
+        let validator = match self.compiled.get_or_init(|| build(&self.translated)) {
+            Ok(validator) if validator.is_valid(value) => return Vec::new(),
+            Ok(validator) => validator,
+            Err(why) => return vec![at.error(Fault::Internal, None, why)],
+        };
+        let mut failures: Vec<_> = validator.iter_errors(value).collect();
+        if let Some(stored) = stored {
+            failures = ratchet::unexcused(failures, value, stored);
+        }
+        let mut causes = causes::Wording {
+            translated: &self.translated,
+            root: value,
+            at,
+        }
+        .of(&failures);
+        let mut seen = HashSet::new();
+        causes.retain(|cause| seen.insert(cause.clone()));
+        causes
+    }
+}
+
+fn build(translated: &Value) -> Result<jsonschema::Validator, String> {
+    let mut options = jsonschema::options()
+        .with_draft(jsonschema::Draft::Draft202012)
+        .offline()
+        .should_validate_formats(true)
+        .with_keyword(keywords::INT64, |_, _, _| Ok(keywords::int64()))
+        .with_keyword(keywords::PATTERN, |_, source, _| {
+            Ok(keywords::pattern(source))
+        })
+        .with_keyword(keywords::MULTIPLE_OF, |_, factor, _| {
+            Ok(keywords::multiple_of(factor))
+        });
+    for (name, check) in format::FORMATS {
+        options = options.with_format(*name, *check);
+    }
+    options
+        .build(translated)
+        .map_err(|error| format!("the schema cannot be compiled: {error}"))
+}
+
+/// The names and indices in a JSON pointer. The crate's own segments take the key "0" for an index.
+fn tokens(pointer: &str) -> impl Iterator<Item = String> {
+    pointer
+        .split('/')
+        .skip(1)
+        .map(|token| token.replace("~1", "/").replace("~0", "~"))
+}
