@@ -2,4 +2,5 @@
 
 mod meta;
 mod patch;
+mod registry;
 mod schema;

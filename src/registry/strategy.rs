@@ -72,6 +72,11 @@ pub(crate) trait Strategy: Send + Sync {
         false
     }
 
+    /// Whether a create may set the status, although the kind has a status subresource.
+    fn keeps_status_on_create(&self) -> bool {
+        false
+    }
+
     /// Fills in what the client left out. Field managers own what this sets.
     fn apply_defaults(&self, _object: &mut Value) {}
 
