@@ -26,7 +26,7 @@ pub(crate) struct Quantity {
     digits: i128,
     exponent: i64,
     notation: Notation,
-    /// Kubernetes calls `1000m` and `1.5Gi` no integers: it goes by how they are written.
+    /// Kubernetes calls `1000m`, `1.5Gi` and `1Ei` no integers: it goes by how they are written.
     written_whole: bool,
 }
 
@@ -58,7 +58,8 @@ impl Quantity {
         if notation == Notation::Binary && size > Self::from(i64::MAX) {
             size = Self::new(i64::MAX.into(), 0, notation);
         }
-        size.written_whole = exponent >= 0 && written.len() <= 18;
+        let room = if kibis == 0 { 18 } else { 14 };
+        size.written_whole = exponent >= 0 && written.len() + 3 * kibis as usize <= room;
         Ok(if text.starts_with('-') { -size } else { size })
     }
 

@@ -1,6 +1,7 @@
 //! Schemas: pruning, defaulting and validation, as pure functions on JSON.
 
 pub(crate) mod builtin;
+pub(crate) mod cel;
 pub(crate) mod correlate;
 mod defaults;
 pub(crate) mod definition;
@@ -12,6 +13,7 @@ mod model;
 pub(crate) mod pattern;
 pub(crate) mod protobuf;
 mod prune;
+mod rules;
 mod trail;
 pub(crate) mod uri;
 mod validator;

@@ -1,12 +1,13 @@
 //! Everything that a schema demands of an object, in Kubernetes' order.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
+use super::rules::Rules;
 use super::values::{Stored, ValueChecks, translate};
 use super::{ListType, Schema, embedded, lists};
-use crate::meta::{FieldError, FieldPath};
+use crate::meta::{Fault, FieldError, FieldPath};
 
 /// The compiled schema of one version of a type.
 pub(crate) struct Validator {
@@ -15,6 +16,8 @@ pub(crate) struct Validator {
     status: ValueChecks,
     has_unique_lists: bool,
     has_embedded_resources: bool,
+    /// Compiled at their first use.
+    rules: OnceLock<Option<Rules>>,
 }
 
 impl Validator {
@@ -31,11 +34,18 @@ impl Validator {
                 matches!(node.list_type, Some(ListType::Set | ListType::Map))
             }),
             has_embedded_resources: any_node(schema, |node| node.embedded_resource),
+            rules: OnceLock::new(),
         })
     }
 
     pub(crate) fn has_rules(&self) -> bool {
-        any_node(&self.schema, |node| !node.rules.is_empty())
+        self.rules().is_some()
+    }
+
+    fn rules(&self) -> Option<&Rules> {
+        self.rules
+            .get_or_init(|| Rules::compile(&self.schema))
+            .as_ref()
     }
 
     /// Checks a pruned and defaulted object. On an update, the faults of values that stay are excused.
@@ -80,8 +90,29 @@ impl Validator {
                 errors.extend(duplicates);
             }
         }
+        match self.rules() {
+            Some(_) if errors.iter().any(stops_rules) => errors.push(FieldPath::default().invalid(
+                Value::Null,
+                "some validation rules were not checked because the object was invalid; \
+                 correct the existing errors to complete validation",
+            )),
+            Some(rules) => errors.extend(rules.validate(new, old)),
+            None => {}
+        }
         errors
     }
+}
+
+/// Rules rely on types and on required fields, and their cost on the bounds.
+fn stops_rules(error: &FieldError) -> bool {
+    matches!(
+        error.fault,
+        Fault::TypeInvalid
+            | Fault::Required
+            | Fault::NotSupported
+            | Fault::TooLong
+            | Fault::TooMany
+    )
 }
 
 fn any_node(schema: &Schema, test: fn(&Schema) -> bool) -> bool {

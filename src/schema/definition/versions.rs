@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::shapes::VERSIONS;
-use super::walk::{list, text};
+use super::walk::{RULES, list, text, uses};
 use super::{defaults, dump, keywords, names, structure};
 use crate::meta::{FieldError, FieldPath, NameRule, is_printable};
+use crate::schema::rules;
 
 /// Kubernetes moves each of these out of the versions if all agree on it, and its causes then use the path
 /// on the right, from its older API.
@@ -202,6 +204,12 @@ fn validate_schema(schema: &Value, has_status: bool, at: &FieldPath) -> Vec<Fiel
     errors.extend(keywords::validate(schema, has_status, at));
     if errors.is_empty() {
         errors.extend(unreadable.map(|why| at.invalid("", why)));
+    }
+    if errors.is_empty()
+        && uses(schema, RULES)
+        && let Ok(schema) = Deserialize::deserialize(schema)
+    {
+        errors = rules::check(&schema, at);
     }
     errors
 }

@@ -1,0 +1,73 @@
+//! The Common Expression Language as Kubernetes offers it: parse, check, estimate, evaluate.
+//!
+//! The `cel` crate is the parser only. It has no type checker and no cost, and its evaluator knows neither
+//! schemas (escaped names, formats, lists that ignore order) nor a budget. So its syntax tree is checked
+//! into a tree of our own, which is evaluated over the borrowed JSON of the object.
+//!
+//! Invariant: `parse` and `check` bound the depth of every tree, type and value, so all may recurse.
+
+mod check;
+mod compare;
+mod declared;
+mod estimate;
+mod eval;
+mod library;
+mod literals;
+mod loops;
+mod meter;
+mod parse;
+mod tally;
+mod tree;
+mod types;
+mod value;
+
+pub(crate) use declared::Declared;
+pub(crate) use eval::Machine;
+pub(crate) use meter::Error;
+pub(crate) use types::Type;
+pub(crate) use value::Val;
+
+/// An expression that has passed the type check.
+#[derive(Debug)]
+pub(crate) struct Program {
+    root: tree::Node,
+    used_variables: Vec<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum CompileError {
+    /// Faults of syntax or type, each with its place in the source.
+    Source(String),
+    /// The expression has this type, which is not the wanted one.
+    ResultType(String),
+    /// A constant part of it can only fail.
+    Constant(String),
+}
+
+impl Program {
+    /// `Machine::run` takes the values of `variables` in the same order.
+    pub(crate) fn compile(
+        source: &str,
+        variables: &[(&str, Type)],
+        result: &Type,
+    ) -> Result<Self, CompileError> {
+        let check = |syntax: &cel::IdedExpr| check::check(syntax, variables);
+        let checked = parse::parse_and(source, check).map_err(CompileError::Source)?;
+        if !checked.result.is(result) {
+            return Err(CompileError::ResultType(checked.result.to_string()));
+        }
+        match checked.doomed {
+            Some(why) => Err(CompileError::Constant(why)),
+            None => Ok(checked.program),
+        }
+    }
+
+    pub(crate) fn uses_variable(&self, position: usize) -> bool {
+        self.used_variables.get(position) == Some(&true)
+    }
+
+    /// The most it can cost, in Kubernetes' units, when every variable is a `subject`.
+    pub(crate) fn estimate(&self, subject: Declared) -> u64 {
+        estimate::worst_case(&self.root, subject, self.used_variables.len())
+    }
+}
