@@ -16,6 +16,7 @@ mod rbac;
 mod schedule;
 mod service;
 mod storage;
+mod webhooks;
 
 use std::sync::Arc;
 
@@ -46,6 +47,8 @@ pub(crate) fn strategy_for(group: &str, kind: &str) -> Arc<dyn Strategy> {
         ("admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding") => {
             cluster::POLICY_BINDING
         }
+        ("admissionregistration.k8s.io", "MutatingWebhookConfiguration") => webhooks::MUTATING,
+        ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration") => webhooks::VALIDATING,
         ("apps", "ControllerRevision") => apps::CONTROLLER_REVISION,
         ("apps", "DaemonSet") => apps::DAEMON_SET,
         ("apps", "Deployment") => apps::DEPLOYMENT,

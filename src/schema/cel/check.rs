@@ -161,18 +161,31 @@ impl<'s> Checker<'s> {
 
     fn identifier(&mut self, id: u64, name: &str) -> Typed<'s> {
         let name = name.trim_start_matches('.');
+        self.look_up(name)
+            .unwrap_or_else(|| self.undeclared(id, name))
+    }
+
+    /// The innermost variable of this name, else the type.
+    fn look_up(&mut self, name: &str) -> Option<Typed<'s>> {
         let mut scope = self.scope.iter_mut().enumerate();
-        match scope.rfind(|(_, variable)| variable.name == name) {
-            Some((slot, variable)) => {
-                variable.used = true;
-                Typed::new(Op::Slot(slot), variable.ty.clone(), variable.nesting)
-            }
-            None => type_literal(name).unwrap_or_else(|| self.undeclared(id, name)),
-        }
+        let Some((slot, variable)) = scope.rfind(|(_, variable)| variable.name == name) else {
+            let (name, ty) = Type::named(name)?;
+            return Some(Typed::new(
+                Op::Literal(Literal::Type(name)),
+                Type::Of(Arc::new(ty)),
+                0,
+            ));
+        };
+        variable.used = true;
+        Some(Typed::new(
+            Op::Slot(slot),
+            variable.ty.clone(),
+            variable.nesting,
+        ))
     }
 
     fn select(&mut self, syntax: &IdedExpr, select: &SelectExpr) -> Typed<'s> {
-        if let Some(named) = qualified_type(syntax) {
+        if let Some(named) = dotted_name(syntax).and_then(|name| self.look_up(&name)) {
             return named;
         }
         let access = if select.test {
@@ -401,17 +414,8 @@ fn constant<'s>(literal: &LiteralValue) -> Typed<'s> {
     Typed::new(Op::Literal(literal), ty, 0)
 }
 
-fn type_literal<'s>(name: &str) -> Option<Typed<'s>> {
-    let (name, ty) = Type::named(name)?;
-    Some(Typed::new(
-        Op::Literal(Literal::Type(name)),
-        Type::Of(Arc::new(ty)),
-        0,
-    ))
-}
-
-/// A type with dots in its name, such as `google.protobuf.Duration`.
-fn qualified_type<'s>(mut syntax: &IdedExpr) -> Option<Typed<'s>> {
+/// The name of a type or a variable may have dots in it, as `google.protobuf.Duration` has.
+fn dotted_name(mut syntax: &IdedExpr) -> Option<String> {
     let mut segments = Vec::new();
     loop {
         match &syntax.expr {
@@ -419,7 +423,7 @@ fn qualified_type<'s>(mut syntax: &IdedExpr) -> Option<Typed<'s>> {
                 segments.insert(0, select.field.as_str());
                 syntax = &select.operand;
             }
-            Expr::Ident(root) => return type_literal(&format!("{root}.{}", segments.join("."))),
+            Expr::Ident(root) => return Some(format!("{root}.{}", segments.join("."))),
             _ => return None,
         }
     }

@@ -1,7 +1,7 @@
 //! Evaluation of a checked expression, within a budget.
 
 use super::Program;
-use super::library::{self, Function};
+use super::library::{self, Authorizer, Function};
 use super::meter::{Error, Meter, Result, failure};
 use super::tally::{Tally, Vote};
 use super::tree::{Access, Element, Fold, Literal, Loop, Node, Op, Select};
@@ -19,6 +19,12 @@ pub(crate) struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
+    pub(crate) fn with_authorizer(authorizer: Option<Authorizer>) -> Self {
+        let mut machine = Self::default();
+        machine.meter.authorizer = authorizer;
+        machine
+    }
+
     pub(crate) fn run(&mut self, program: &'a Program, variables: &[Val<'a>]) -> Result<Val<'a>> {
         self.slots.clear();
         self.slots.extend_from_slice(variables);

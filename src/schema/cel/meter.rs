@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::library::Pattern;
+use super::library::{Authorizer, Pattern};
 
 /// Kubernetes' unit is one step of an expression, or ten characters. Ticks are tenths of it.
 const TICKS_PER_UNIT: u64 = 10;
@@ -30,6 +30,7 @@ pub(super) struct Meter {
     limit: u64,
     /// A loop that matches against a pattern from the object compiles it once.
     pub last_pattern: Option<Rc<Pattern>>,
+    pub authorizer: Option<Authorizer>,
 }
 
 impl Meter {

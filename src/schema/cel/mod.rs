@@ -23,8 +23,9 @@ mod value;
 
 pub(crate) use declared::Declared;
 pub(crate) use eval::Machine;
+pub(crate) use library::{Authorizer, Question};
 pub(crate) use meter::Error;
-pub(crate) use types::Type;
+pub(crate) use types::{AUTHORIZER, RESOURCE_CHECK, Type};
 pub(crate) use value::Val;
 
 /// An expression that has passed the type check.

@@ -10,7 +10,7 @@ use chrono::{DateTime, FixedOffset};
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::library::{NamedFormat, Pattern, Url, time};
+use super::library::{NamedFormat, Pattern, Question, Url, time};
 use super::meter::{Error, Meter, Result, failure};
 use super::types;
 use crate::meta::Quantity;
@@ -39,6 +39,9 @@ pub(crate) enum Val<'a> {
     Semver(Rc<semver::Version>),
     Format(&'static NamedFormat),
     Pattern(&'a Pattern),
+    Question(Rc<Question>),
+    /// Whether it is allowed, and why.
+    Decision(bool, Rc<str>),
     /// A part of the object that does not fit its schema. Reading it is an error.
     Unfit(Rc<Error>),
     /// A variable without a value. Reading it is an error.
@@ -231,6 +234,8 @@ impl<'a> Val<'a> {
             Self::Quantity(_) => types::QUANTITY,
             Self::Semver(_) => types::SEMVER,
             Self::Format(_) => types::FORMAT,
+            Self::Question(_) => types::AUTHORIZER,
+            Self::Decision(..) => types::DECISION,
             Self::Unfit(_) | Self::Unbound => "error",
         }
     }

@@ -1,7 +1,9 @@
 //! The rules of `x-kubernetes-validations`: checked when a definition is written, run on its objects.
+//! The match conditions of webhooks are here too.
 
 mod admit;
 mod compiled;
+mod condition;
 mod field_path;
 mod run;
 #[cfg(test)]
@@ -13,6 +15,7 @@ use serde_json::Value;
 
 pub(crate) use admit::check;
 use compiled::Compiled;
+pub(crate) use condition::Condition;
 
 use super::Schema;
 use super::cel::Declared;

@@ -1,5 +1,6 @@
 //! The functions and operators: one table of signatures, prices and code for each library.
 
+mod access;
 mod conversions;
 mod formats;
 mod lists;
@@ -17,6 +18,7 @@ mod urls;
 
 use std::fmt;
 
+pub(crate) use access::{Authorizer, Question};
 pub(super) use formats::NamedFormat;
 pub(super) use patterns::Pattern;
 pub(super) use price::Operand;
@@ -27,7 +29,7 @@ pub(super) use urls::Url;
 use super::meter::{Error, Meter, Result};
 use super::value::Val;
 
-const LIBRARIES: [&[Function]; 12] = [
+const LIBRARIES: [&[Function]; 13] = [
     operators::FUNCTIONS,
     conversions::FUNCTIONS,
     time::FUNCTIONS,
@@ -40,6 +42,7 @@ const LIBRARIES: [&[Function]; 12] = [
     network::FUNCTIONS,
     measures::FUNCTIONS,
     formats::FUNCTIONS,
+    access::FUNCTIONS,
 ];
 
 /// The target of a method is its first argument. Arguments of other types give `Error::NoOverload`.
