@@ -1,11 +1,14 @@
 //! Object metadata, keys, selectors, the API error and its `Status`.
 
 mod clock;
+mod condition;
 pub(crate) mod decode;
+mod digest;
 mod error;
 mod field;
 mod key;
 mod lookup;
+mod metrics;
 pub(crate) mod names;
 mod normalize;
 mod object;
@@ -14,15 +17,19 @@ mod selector;
 mod show;
 mod status;
 mod validate;
+mod version;
 
 pub(crate) use clock::{Clock, Moment, format_time};
+pub(crate) use condition::Condition;
+pub(crate) use digest::digest;
 pub(crate) use error::ApiError;
 pub(crate) use field::{Fault, FieldError, FieldPath};
 pub(crate) use key::{GroupResource, ObjectKey, split_api_version};
 pub(crate) use lookup::Lookup;
+pub(crate) use metrics::{HookLabels, Metrics, RequestLabels};
 pub(crate) use names::NameRule;
 pub(crate) use normalize::{normalize_metadata, parse_time};
-pub(crate) use object::{Metadata, Object, OwnerReference};
+pub(crate) use object::{Metadata, Object, OwnerReference, same_except};
 pub(crate) use quantity::Quantity;
 pub(crate) use selector::{FieldSelector, LabelSelector};
 pub(crate) use show::{is_printable, show, show_json};
@@ -31,3 +38,4 @@ pub(crate) use validate::{
     MAX_ANNOTATION_BYTES, dedup_owner_references, finalizer_warnings, validate_field_manager,
     validate_metadata, validate_metadata_update,
 };
+pub(crate) use version::compare_versions;

@@ -46,6 +46,12 @@ pub(crate) struct OwnerReference {
     pub block_owner_deletion: Option<bool>,
 }
 
+impl OwnerReference {
+    pub(crate) fn blocks(&self) -> bool {
+        self.block_owner_deletion == Some(true)
+    }
+}
+
 /// Accessors that never panic, whatever shape the JSON has.
 pub(crate) trait Object {
     /// The typed metadata. It is the default if the JSON's was never normalised and is malformed.
@@ -92,4 +98,20 @@ fn as_map(value: &mut Value) -> &mut Map<String, Value> {
             as_map(other)
         }
     }
+}
+
+/// Whether two objects are equal in all fields but the named ones.
+pub(crate) fn same_except(left: &Value, right: &Value, ignored: &[&str]) -> bool {
+    fn compared<'a>(
+        object: &'a Value,
+        ignored: &'a [&str],
+    ) -> impl Iterator<Item = (&'a String, &'a Value)> {
+        object
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| !ignored.contains(&name.as_str()))
+    }
+    compared(left, ignored).count() == compared(right, ignored).count()
+        && compared(left, ignored).all(|(name, value)| right.get(name) == Some(value))
 }

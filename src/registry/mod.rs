@@ -1,5 +1,97 @@
 //! The verbs: one write pipeline for every kind, and a small strategy per kind.
+//!
+//! A write goes one way: decode, patch, prune and default, mutate, validate, decide, commit, publish.
 
+mod admission;
+mod apply;
+mod catalog;
+mod convert;
+mod create;
+mod custom;
+mod definition;
+mod delete;
+mod filter;
+mod intake;
 pub(crate) mod kinds;
+mod list;
+mod namespace;
+mod owners;
+mod request;
+mod resource;
+mod revise;
+mod scale;
 mod strategy;
 pub(crate) mod table;
+mod update;
+mod watch;
+mod webhook;
+mod write;
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub(crate) use self::catalog::Catalog;
+pub(crate) use self::definition::Definition;
+pub(crate) use self::delete::Deleted;
+pub(crate) use self::filter::Selectors;
+pub(crate) use self::list::{ListEnd, ListOptions, Listing, Snapshot};
+pub(crate) use self::owners::OwnerLookup;
+pub(crate) use self::request::{FieldValidation, Request, User};
+pub(crate) use self::resource::{Endpoint, ResourceType};
+pub(crate) use self::revise::empty_guard;
+pub(crate) use self::strategy::Part;
+pub(crate) use self::update::Input;
+pub(crate) use self::watch::{Watch, WatchEvent, WatchOptions, WatchStart};
+pub(crate) use self::write::Written;
+use crate::meta::{ApiError, Clock, Metrics};
+use crate::store::Store;
+
+#[derive(Clone, Debug)]
+pub(crate) struct RegistryOptions {
+    pub clock: Clock,
+    pub metrics: Metrics,
+    /// Where the webhooks that name a Service really listen: `NAMESPACE/NAME` to `HOST:PORT`.
+    pub webhook_services: HashMap<String, String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Registry(Arc<Parts>);
+
+pub(crate) struct Parts {
+    pub store: Store,
+    pub catalog: Catalog,
+    pub clock: Clock,
+    pub metrics: Metrics,
+    pub webhooks: webhook::Client,
+    /// Why the pre-stop hook failed, by the uid of each object whose grace period is still running.
+    pub hook_failures: Mutex<HashMap<String, String>>,
+    /// Held while names are handed out to CRDs.
+    naming: tokio::sync::Mutex<()>,
+}
+
+impl Deref for Registry {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Registry {
+    pub(crate) async fn open(store: Store, options: RegistryOptions) -> Result<Self, ApiError> {
+        let registry = Self(Arc::new(Parts {
+            catalog: Catalog::load(&store).await?,
+            store,
+            clock: options.clock,
+            metrics: options.metrics,
+            webhooks: webhook::Client::new(options.webhook_services),
+            hook_failures: Mutex::default(),
+            naming: tokio::sync::Mutex::default(),
+        }));
+        registry.create_system_namespaces().await?;
+        Ok(registry)
+    }
+}

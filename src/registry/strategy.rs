@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::meta::{FieldError, NameRule};
+use crate::schema::{Schema, builtin};
 
 /// The route through which an object is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +76,16 @@ pub(crate) trait Strategy: Send + Sync {
     /// Whether a create may set the status, although the kind has a status subresource.
     fn keeps_status_on_create(&self) -> bool {
         false
+    }
+
+    /// Whether a write to the status subresource may change the metadata too.
+    fn status_writes_metadata(&self) -> bool {
+        true
+    }
+
+    /// Drops the fields outside the metadata that the kind does not have, and gives their paths.
+    fn normalize(&self, schema: &Schema, object: &mut Value) -> Result<Vec<String>, String> {
+        builtin::normalize(schema, object)
     }
 
     /// Fills in what the client left out. Field managers own what this sets.

@@ -1,0 +1,85 @@
+//! Background work: CRD and namespace cleanup, the garbage collector, grace expiry and CRD names.
+//!
+//! Work that is left is a query on the store, so a restart resumes it. Commits wake the controllers; timers
+//! serve only back-off and deadlines. Each step is bounded, so a large deletion does not starve other writers.
+
+mod cleanup;
+mod collector;
+mod grace;
+mod naming;
+mod runner;
+
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::runner::Runner;
+use crate::registry::Registry;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ControllerOptions {
+    pub garbage_collector: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Controllers {
+    registry: Registry,
+    /// Each controller answers a request when it next has nothing to do.
+    idle_requests: Vec<mpsc::Sender<oneshot::Sender<()>>>,
+}
+
+impl Controllers {
+    pub(crate) fn start(
+        registry: Registry,
+        options: ControllerOptions,
+        tasks: &TaskTracker,
+        stop: CancellationToken,
+    ) -> Self {
+        let runner = Runner {
+            clock: &registry.clock,
+            tasks,
+            stop: &stop,
+        };
+        let mut idle_requests = vec![
+            runner.spawn(naming::Naming::new(&registry)),
+            runner.spawn(cleanup::Cleanup::new(&registry)),
+            runner.spawn(grace::Grace::new(&registry)),
+        ];
+        if options.garbage_collector {
+            idle_requests.push(runner.spawn(collector::Collector::new(&registry)));
+        }
+        Self {
+            registry,
+            idle_requests,
+        }
+    }
+
+    /// Returns when no controller has anything left that it can do now.
+    pub(crate) async fn settle(&self) {
+        // One controller's work can make work for another, so a whole round must pass without a change.
+        loop {
+            let before = self.registry.store.revision();
+            for requests in &self.idle_requests {
+                let (reply, idle) = oneshot::channel();
+                // A controller that has stopped has nothing to do.
+                if requests.send(reply).await.is_ok() {
+                    let _ = idle.await;
+                }
+            }
+            if self.registry.store.revision() == before {
+                return;
+            }
+        }
+    }
+
+    /// Moves a manual clock and waits for what that sets off. Returns false for the system's clock.
+    pub(crate) async fn advance(&self, by: Duration) -> bool {
+        // Periods that have just begun must be counted from before the step.
+        self.settle().await;
+        let is_manual = self.registry.clock.advance(by);
+        self.settle().await;
+        is_manual
+    }
+}

@@ -1,0 +1,128 @@
+//! Reading and decoding the body of a request, within limits.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_TYPE;
+use bytes::Bytes;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+
+use crate::meta::decode::{self, Decoded, MAX_OBJECT_BYTES};
+use crate::meta::{ApiError, Reason, Status};
+use crate::patch::{Patch, PatchType};
+use crate::registry::{Input, ResourceType};
+use crate::schema::protobuf;
+
+/// How long a client may take to send a body.
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const OBJECT_TYPES: &str =
+    "application/json, application/yaml, application/vnd.kubernetes.protobuf";
+const APPLY: &str = "application/apply-patch+yaml";
+
+pub(super) async fn read(body: Body) -> Result<Bytes, ApiError> {
+    match tokio::time::timeout(SEND_TIMEOUT, Limited::new(body, MAX_OBJECT_BYTES).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            Err(ApiError::TooLarge(format!("limit is {MAX_OBJECT_BYTES}")))
+        }
+        Ok(Err(error)) => Err(ApiError::BadRequest(format!(
+            "the body could not be read: {error}"
+        ))),
+        Err(_) => {
+            let message = format!(
+                "Timeout: the body did not arrive within {} seconds",
+                SEND_TIMEOUT.as_secs()
+            );
+            Err(Status {
+                code: 408,
+                ..Status::failure(Reason::Timeout, message, None)
+            }
+            .into())
+        }
+    }
+}
+
+/// The content type without its parameters.
+pub(super) fn media_type(headers: &HeaderMap) -> String {
+    let value = headers
+        .get(CONTENT_TYPE)
+        .map(|value| value.to_str().unwrap_or("?"))
+        .unwrap_or_default();
+    value
+        .split(';')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_ascii_lowercase()
+}
+
+/// `kind` is what the body should hold, for the error.
+pub(super) fn object(headers: &HeaderMap, bytes: &[u8], kind: &str) -> Result<Decoded, ApiError> {
+    let decoded = match media_type(headers).as_str() {
+        "" | "application/json" => decode::json(bytes)
+            .map_err(|why| format!("couldn't get version/kind; json parse error: {why}")),
+        "application/yaml" => decode::yaml(bytes),
+        "application/vnd.kubernetes.protobuf" => protobuf::decode(bytes).map(|value| Decoded {
+            value,
+            duplicates: Vec::new(),
+        }),
+        _ => return Err(ApiError::UnsupportedMediaType(OBJECT_TYPES)),
+    };
+    decoded.map_err(|why| {
+        ApiError::BadRequest(format!(
+            "the object provided is unrecognized (must be of type {kind}): {why} ({})",
+            excerpt(bytes)
+        ))
+    })
+}
+
+/// The start of a body, as Kubernetes shows it: text if it looks like JSON, else hexadecimal.
+fn excerpt(bytes: &[u8]) -> String {
+    let start = bytes.get(..30).unwrap_or(bytes);
+    let more = if start.len() < bytes.len() {
+        " ..."
+    } else {
+        ""
+    };
+    match start.first() {
+        None => "<empty>".to_owned(),
+        Some(b'{') => format!("{}{more}", String::from_utf8_lossy(start)),
+        Some(_) => start
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .chain([more.to_owned()])
+            .collect(),
+    }
+}
+
+/// The type of a patch; none for an apply. Custom resources have no strategic merge.
+pub(super) fn patch_type(
+    media_type: &str,
+    target: &ResourceType,
+) -> Result<Option<PatchType>, ApiError> {
+    match (media_type, target.is_custom()) {
+        ("application/json-patch+json", _) => Ok(Some(PatchType::Json)),
+        ("application/merge-patch+json", _) => Ok(Some(PatchType::Merge)),
+        ("application/strategic-merge-patch+json", false) => Ok(Some(PatchType::Strategic)),
+        (APPLY, _) => Ok(None),
+        (_, true) => Err(ApiError::UnsupportedMediaType(
+            "application/json-patch+json, application/merge-patch+json, application/apply-patch+yaml",
+        )),
+        (_, false) => Err(ApiError::UnsupportedMediaType(
+            "application/json-patch+json, application/merge-patch+json, application/strategic-merge-patch+json, \
+             application/apply-patch+yaml",
+        )),
+    }
+}
+
+pub(super) fn patch(kind: Option<PatchType>, bytes: &[u8], force: bool) -> Result<Input, ApiError> {
+    if let Some(kind) = kind {
+        return Patch::parse(kind, bytes).map(Input::Patch);
+    }
+    // Most clients send JSON, which is YAML too but far quicker to read as what it is.
+    let config = decode::json(bytes).or_else(|_| decode::yaml(bytes));
+    let config =
+        config.map_err(|why| ApiError::BadRequest(format!("error decoding YAML: {why}")))?;
+    Ok(Input::Apply { config, force })
+}

@@ -1,0 +1,151 @@
+//! The answer to a list, streamed. Its metadata comes last, when the continue token is known.
+
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::response::Response;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::accept::{Encoding, Shape};
+use super::render::Renderer;
+use crate::meta::decode::to_yaml;
+use crate::meta::{ApiError, Clock};
+use crate::registry::Listing;
+
+/// So much is read before the headers go out. Until then a failure can still be a `Status`.
+pub(super) const LIST_HEAD_START: usize = 256 << 10;
+/// A deletecollection gets more, so that all but the largest are over by then.
+pub(super) const DELETE_HEAD_START: usize = 16 << 20;
+
+pub(super) async fn respond(
+    listing: Listing,
+    renderer: Renderer,
+    clock: &Clock,
+    head_start: usize,
+) -> Result<Response, ApiError> {
+    let encoding = renderer.format.encoding;
+    let mut writer = ListWriter {
+        listing,
+        renderer,
+        clock: clock.clone(),
+        has_items: false,
+        is_done: false,
+    };
+    let mut start = Vec::new();
+    while !writer.is_done && start.len() < head_start {
+        writer.write(&mut start).await?;
+    }
+    if writer.is_done {
+        let whole = match encoding {
+            Encoding::IndentedJson => encoding.transcode(start.into())?,
+            Encoding::Json | Encoding::Yaml => start.into(),
+        };
+        return Ok(encoding.response(StatusCode::OK, whole));
+    }
+    // An error from here on breaks the connection, so no client takes half a list for a whole one.
+    let rest = stream::try_unfold(writer, |mut writer| async move {
+        let mut chunk = Vec::new();
+        if writer.is_done {
+            return Ok(None);
+        }
+        writer
+            .write(&mut chunk)
+            .await
+            .inspect_err(|error| tracing::warn!(%error, "a list was broken off"))?;
+        Ok::<_, ApiError>(Some((Bytes::from(chunk), writer)))
+    });
+    Ok(encoding.response(
+        StatusCode::OK,
+        Body::from_stream(stream::iter([Ok(start.into())]).chain(rest)),
+    ))
+}
+
+struct ListWriter {
+    listing: Listing,
+    renderer: Renderer,
+    clock: Clock,
+    has_items: bool,
+    is_done: bool,
+}
+
+impl ListWriter {
+    /// Writes the next items, or the end.
+    async fn write(&mut self, out: &mut Vec<u8>) -> Result<(), ApiError> {
+        let (is_yaml, now) = (
+            self.renderer.format.encoding == Encoding::Yaml,
+            self.clock.now(),
+        );
+        let Some(documents) = self.listing.next().await? else {
+            self.write_end(out, is_yaml);
+            self.is_done = true;
+            return Ok(());
+        };
+        out.reserve(
+            documents
+                .iter()
+                .map(|document| document.bytes().len() + 1)
+                .sum::<usize>()
+                + 256,
+        );
+        for document in &documents {
+            let item = self.renderer.item(document, now)?;
+            match (self.has_items, is_yaml) {
+                (false, _) => self.write_start(out, is_yaml),
+                (true, false) => out.push(b','),
+                (true, true) => {}
+            }
+            match is_yaml {
+                true => {
+                    out.extend(Encoding::Yaml.transcode([b"[", &item[..], b"]"].concat().into())?)
+                }
+                false => out.extend_from_slice(&item),
+            }
+            self.has_items = true;
+        }
+        Ok(())
+    }
+
+    fn write_start(&self, out: &mut Vec<u8>, is_yaml: bool) {
+        let (frame, items) = self.renderer.list_frame();
+        let start = match (is_yaml, frame.to_string()) {
+            (true, _) => format!("{}{items}:\n", to_yaml(&frame)),
+            (false, text) => format!(r#"{},"{items}":["#, text.strip_suffix('}').unwrap_or(&text)),
+        };
+        out.extend(start.bytes());
+    }
+
+    fn write_end(&self, out: &mut Vec<u8>, is_yaml: bool) {
+        let metadata = self.metadata();
+        let end = if self.has_items {
+            match is_yaml {
+                true => to_yaml(&json!({"metadata": metadata})),
+                false => format!("],\"metadata\":{metadata}}}\n"),
+            }
+        } else {
+            let (mut whole, items) = self.renderer.list_frame();
+            (whole[items], whole["metadata"]) = (json!([]), metadata);
+            if is_yaml {
+                to_yaml(&whole)
+            } else {
+                format!("{whole}\n")
+            }
+        };
+        out.extend(end.bytes());
+    }
+
+    fn metadata(&self) -> Value {
+        let end = self.listing.end();
+        let mut metadata = json!({"resourceVersion": end.revision.to_string()});
+        // Kubernetes writes an empty token in a list of custom resources, and nowhere else.
+        let always_has_token =
+            self.renderer.endpoint.is_custom() && self.renderer.format.shape == Shape::Whole;
+        if let Some(token) = end.continue_token.or(always_has_token.then(String::new)) {
+            metadata["continue"] = token.into();
+        }
+        if let Some(remaining) = end.remaining {
+            metadata["remainingItemCount"] = remaining.into();
+        }
+        metadata
+    }
+}

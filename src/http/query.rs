@@ -1,0 +1,46 @@
+//! The parameters of a URL, read as Kubernetes reads them.
+
+use std::borrow::Cow;
+
+use crate::meta::ApiError;
+
+pub(super) struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
+
+impl<'a> Query<'a> {
+    pub(super) fn parse(query: Option<&'a str>) -> Self {
+        Self(form_urlencoded::parse(query.unwrap_or_default().as_bytes()).collect())
+    }
+
+    pub(super) fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0
+            .iter()
+            .filter(move |(key, _)| key == name)
+            .map(|(_, value)| &**value)
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        self.all(name).next()
+    }
+
+    /// "" if it is absent.
+    pub(super) fn text(&self, name: &str) -> &str {
+        self.get(name).unwrap_or_default()
+    }
+
+    /// Everything but `0` and `false` is true.
+    pub(super) fn flag(&self, name: &str) -> Option<bool> {
+        self.get(name)
+            .map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+    }
+
+    pub(super) fn integer(&self, name: &str) -> Result<Option<i64>, ApiError> {
+        let parse = |text: &str| {
+            text.parse().map_err(|_| {
+                ApiError::BadRequest(format!(
+                    "strconv.ParseInt: parsing {text:?}: invalid syntax"
+                ))
+            })
+        };
+        self.get(name).map(parse).transpose()
+    }
+}

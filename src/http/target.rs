@@ -1,0 +1,172 @@
+//! What a request to a resource names: its type, namespace, name and subresource, and its verb.
+
+use std::borrow::Cow;
+
+use axum::http::Method;
+use percent_encoding::percent_decode_str;
+
+use crate::meta::{ApiError, GroupResource, names};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verb {
+    Get,
+    List,
+    Watch,
+    Create,
+    Update,
+    Patch,
+    Delete,
+    DeleteCollection,
+    Other,
+}
+
+impl Verb {
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::List => "list",
+            Self::Watch => "watch",
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Patch => "patch",
+            Self::Delete => "delete",
+            Self::DeleteCollection => "deletecollection",
+            Self::Other => "other",
+        }
+    }
+}
+
+/// A part that the path does not have is empty.
+#[derive(Debug, PartialEq)]
+pub(super) struct Target<'a> {
+    pub group: &'a str,
+    pub version: &'a str,
+    pub plural: &'a str,
+    pub namespace: Cow<'a, str>,
+    pub name: Cow<'a, str>,
+    pub subresource: &'a str,
+    /// Whether the path has the older `/watch/` form.
+    is_watch_path: bool,
+}
+
+impl<'a> Target<'a> {
+    pub(super) fn parse(path: &'a str) -> Option<Self> {
+        let segments: Vec<&str> = path.trim_matches('/').split('/').collect();
+        let (group, version, rest) = match &segments[..] {
+            ["api", version, rest @ ..] => ("", *version, rest),
+            ["apis", group, version, rest @ ..] => (*group, *version, rest),
+            _ => return None,
+        };
+        let (is_watch_path, rest) = match rest {
+            ["watch", rest @ ..] if !rest.is_empty() => (true, rest),
+            _ => (false, rest),
+        };
+        let (namespace, rest) = match rest {
+            ["namespaces", _, "status" | "finalize"] if group.is_empty() => ("", rest),
+            ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
+            _ => ("", rest),
+        };
+        let (plural, name, subresource) = match *rest {
+            [plural] => (plural, "", ""),
+            [plural, name] => (plural, name, ""),
+            [plural, name, subresource] => (plural, name, subresource),
+            _ => return None,
+        };
+        // A dot in the plural would pass for the start of the group.
+        if segments.contains(&"") || plural.contains('.') {
+            return None;
+        }
+        let decoded = |segment: &'a str| percent_decode_str(segment).decode_utf8_lossy();
+        Some(Self {
+            group,
+            version,
+            plural,
+            namespace: decoded(namespace),
+            name: decoded(name),
+            subresource,
+            is_watch_path,
+        })
+    }
+
+    pub(super) fn resource(&self) -> GroupResource {
+        GroupResource::new(self.group, self.plural)
+    }
+
+    pub(super) fn verb(&self, method: &Method, asks_to_watch: bool) -> Verb {
+        match (method, self.name.is_empty()) {
+            (&Method::GET, is_collection)
+                if self.is_watch_path || (is_collection && asks_to_watch) =>
+            {
+                Verb::Watch
+            }
+            _ if self.is_watch_path => Verb::Other,
+            (&Method::GET | &Method::HEAD, true) => Verb::List,
+            (&Method::GET | &Method::HEAD, false) => Verb::Get,
+            (&Method::POST, _) => Verb::Create,
+            (&Method::PUT, _) => Verb::Update,
+            (&Method::PATCH, _) => Verb::Patch,
+            (&Method::DELETE, true) => Verb::DeleteCollection,
+            (&Method::DELETE, false) => Verb::Delete,
+            _ => Verb::Other,
+        }
+    }
+
+    /// Refuses names that no object can have.
+    pub(super) fn check_names(&self) -> Result<(), ApiError> {
+        for (what, text) in [("Namespace", &self.namespace), ("Name", &self.name)] {
+            let mut faults = names::path_segment(text);
+            faults.extend(
+                text.contains('\0')
+                    .then(|| "may not contain a NUL".to_owned()),
+            );
+            if !faults.is_empty() {
+                return Err(ApiError::BadRequest(format!(
+                    "{what} parameter invalid: {text:?}: {}",
+                    faults.join(";")
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_names_a_namespace_a_type_an_object_and_a_subresource() {
+        let cases = [
+            ("/api/v1/namespaces", Some(["", "namespaces", "", ""])),
+            ("/api/v1/namespaces/a", Some(["", "namespaces", "a", ""])),
+            (
+                "/api/v1/namespaces/a/finalize",
+                Some(["", "namespaces", "a", "finalize"]),
+            ),
+            ("/api/v1/namespaces/a/pods/", Some(["a", "pods", "", ""])),
+            (
+                "/apis/g/v1/namespaces/a/status",
+                Some(["a", "status", "", ""]),
+            ),
+            (
+                "/apis/g/v1/watch/namespaces/a/widgets/w",
+                Some(["a", "widgets", "w", ""]),
+            ),
+            (
+                "/apis/g/v1/roles/a%3Ab/status",
+                Some(["", "roles", "a:b", "status"]),
+            ),
+            ("/apis/g/v1/namespaces//widgets", None),
+            ("/api/v1/widgets.example.com", None),
+            ("/apis/g/v1/widgets/w/status/more", None),
+            ("/apis/g/v1", None),
+        ];
+        for (path, want) in cases {
+            let target = Target::parse(path);
+            let got = target
+                .as_ref()
+                .map(|t| [&*t.namespace, t.plural, &*t.name, t.subresource]);
+            assert_eq!(got, want, "{path}");
+        }
+    }
+}

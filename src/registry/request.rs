@@ -1,0 +1,79 @@
+//! Who asks for a write, and how.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct User {
+    pub name: String,
+    pub uid: String,
+    pub groups: Vec<String>,
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+/// What happens to unknown and duplicate fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum FieldValidation {
+    Ignore,
+    #[default]
+    Warn,
+    Strict,
+}
+
+/// Clones share their warnings.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Request {
+    pub user: Arc<User>,
+    /// Who comes to own the fields that the write sets.
+    pub manager: String,
+    pub dry_run: bool,
+    pub validation: FieldValidation,
+    warnings: Arc<Mutex<Vec<String>>>,
+}
+
+/// An answer carries no more warnings than this.
+const MAX_WARNINGS: usize = 64;
+
+impl Request {
+    pub(crate) fn by(user: Arc<User>) -> Self {
+        Self {
+            user,
+            manager: String::new(),
+            dry_run: false,
+            validation: FieldValidation::Warn,
+            warnings: Arc::default(),
+        }
+    }
+
+    /// A write of the server's own, which no access rule restricts.
+    pub(crate) fn internal(manager: &str) -> Self {
+        let user = User {
+            name: "system:apiserver".to_owned(),
+            groups: vec![
+                "system:masters".to_owned(),
+                "system:authenticated".to_owned(),
+            ],
+            ..User::default()
+        };
+        Self {
+            manager: manager.to_owned(),
+            ..Self::by(Arc::new(user))
+        }
+    }
+
+    /// Repeats are dropped, so a write that is tried again warns once.
+    pub(crate) fn warn(&self, new: impl IntoIterator<Item = String>) {
+        for warning in new {
+            let mut warnings = self.warnings.lock();
+            if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
+                warnings.push(warning);
+            }
+        }
+    }
+
+    pub(crate) fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock())
+    }
+}

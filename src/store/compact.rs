@@ -1,0 +1,71 @@
+//! Dropping history by age and by size, so that the database does not grow under churn.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::sql::params;
+use super::{Revision, Shared, Store, StoreError, StoreOptions, Transaction, read};
+
+const INTERVAL: Duration = Duration::from_secs(2);
+/// Revisions for each commit, so that other writers get their turn.
+const STEP: Revision = 1000;
+
+impl Store {
+    /// Drops the history before `revision`. Watches and pages from before it then expire.
+    pub(crate) async fn compact(&self, revision: Revision) -> Result<(), StoreError> {
+        self.shared.compact(revision).await
+    }
+}
+
+impl Shared {
+    async fn compact(&self, revision: Revision) -> Result<(), StoreError> {
+        let (head, mut done) = read::history_span(&mut self.pools.reader().await?).await?;
+        while done < revision.min(head) {
+            let next = revision.min(head).min(done + STEP);
+            self.horizon.fetch_max(next, Ordering::SeqCst);
+            let step = Transaction::default()
+                .statement(
+                    "DELETE FROM log WHERE revision IN (SELECT previous FROM log WHERE revision > ? AND revision <= ?)",
+                    params![done, next],
+                )
+                .statement(
+                    "DELETE FROM log WHERE revision > ? AND revision <= ? AND body IS NULL",
+                    params![done, next],
+                )
+                .statement("UPDATE history SET compacted = ? WHERE compacted < ?", params![next, next]);
+            self.submit(vec![step]).await?;
+            done = next;
+        }
+        Ok(())
+    }
+}
+
+pub(super) async fn run(shared: Arc<Shared>, options: StoreOptions) {
+    let compact_for_ever = async {
+        // Which revision was the latest when. Age counts from start-up at the earliest.
+        let mut samples: VecDeque<(Instant, Revision)> = VecDeque::new();
+        loop {
+            let head = shared.feed.head();
+            if samples.back().is_none_or(|(_, revision)| *revision < head) {
+                samples.push_back((Instant::now(), head));
+            }
+            tokio::time::sleep(INTERVAL).await;
+            let mut target = head - options.history_changes;
+            while let Some((_, revision)) =
+                samples.pop_front_if(|(at, _)| at.elapsed() >= options.history_age)
+            {
+                target = target.max(revision);
+            }
+            if target > shared.horizon.load(Ordering::SeqCst)
+                && let Err(error) = shared.compact(target).await
+            {
+                tracing::warn!(%error, "history was not compacted");
+            }
+        }
+    };
+    shared.stop.run_until_cancelled(compact_for_ever).await;
+}

@@ -1,0 +1,213 @@
+//! Objects as the bytes that are stored and served.
+//!
+//! Invariant: a document is one line of JSON that opens with
+//! `{"apiVersion":"…","kind":"…","metadata":{"resourceVersion":"…"`. The writer can therefore fill in the
+//! revision, and readers find the metadata, without parsing the rest.
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{Revision, StoreError};
+use crate::lifecycle::{Propagation, awaited_dependents};
+use crate::meta::{Metadata, Object, ObjectKey, OwnerReference};
+
+const API_VERSION: &[u8] = br#"{"apiVersion":""#;
+const METADATA: &[u8] = br#","metadata":"#;
+const REVISION: &[u8] = br#"{"resourceVersion":""#;
+
+/// Identifies the schema and version that a document was written under. A reader with the same form
+/// serves the bytes as they are.
+pub(crate) type Form = i64;
+
+/// One version of one object.
+#[derive(Clone, Debug)]
+pub(crate) struct Stored {
+    pub key: ObjectKey,
+    pub revision: Revision,
+    pub form: Form,
+    pub document: Document,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Document(pub(super) Bytes);
+
+impl Document {
+    /// Encodes an object that is served but not stored. Without a revision it has no `resourceVersion`.
+    pub(crate) fn encode(object: &Value) -> Self {
+        match object.meta_str("resourceVersion").parse() {
+            Ok(revision) => Encoded::new(object).at(revision),
+            Err(_) => Self(object.to_string().into()),
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> &Bytes {
+        &self.0
+    }
+
+    pub(crate) fn to_value(&self) -> Result<Value, StoreError> {
+        self.parse()
+    }
+
+    pub(crate) fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, StoreError> {
+        serde_json::from_slice(&self.0).map_err(damaged)
+    }
+
+    pub(crate) fn metadata(&self) -> Result<Metadata, StoreError> {
+        self.parse_metadata()
+    }
+
+    pub(crate) fn raw_metadata(&self) -> Result<&RawValue, StoreError> {
+        self.parse_metadata()
+    }
+
+    fn parse_metadata<'a, T: Deserialize<'a>>(&'a self) -> Result<T, StoreError> {
+        let rest = &self.0[self.metadata_offset()?..];
+        T::deserialize(&mut serde_json::Deserializer::from_slice(rest)).map_err(damaged)
+    }
+
+    /// A quote inside the strings before it is escaped, so the first match is the real one.
+    fn metadata_offset(&self) -> Result<usize, StoreError> {
+        let found = self
+            .0
+            .windows(METADATA.len())
+            .position(|window| window == METADATA);
+        found
+            .map(|at| at + METADATA.len())
+            .ok_or_else(|| damaged("it has no metadata"))
+    }
+
+    pub(crate) fn api_version(&self) -> &str {
+        let rest = self.0.strip_prefix(API_VERSION).unwrap_or_default();
+        let text = rest.split(|byte| *byte == b'"').next().unwrap_or_default();
+        str::from_utf8(text).unwrap_or_default()
+    }
+
+    /// The same state under another revision, as a DELETED event shows it.
+    pub(crate) fn at(&self, revision: Revision) -> Result<Self, StoreError> {
+        let (head, rest) = self
+            .0
+            .split_at_checked(self.metadata_offset()? + REVISION.len())
+            .ok_or_else(|| damaged("it has no resourceVersion"))?;
+        let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        Ok(splice(head, revision, &rest[digits..]))
+    }
+
+    pub(super) fn as_str(&self) -> Result<&str, StoreError> {
+        str::from_utf8(&self.0).map_err(damaged)
+    }
+}
+
+fn damaged(cause: impl std::fmt::Display) -> StoreError {
+    StoreError::Damaged(format!("a stored object cannot be read: {cause}"))
+}
+
+fn splice(head: &[u8], revision: Revision, tail: &[u8]) -> Document {
+    Document(
+        [head, revision.to_string().as_bytes(), tail]
+            .concat()
+            .into(),
+    )
+}
+
+/// A document with a gap where its revision goes.
+#[derive(Clone, Debug)]
+struct Encoded {
+    bytes: Vec<u8>,
+    gap: usize,
+}
+
+impl Encoded {
+    fn new(object: &Value) -> Self {
+        let mut bytes = Vec::with_capacity(2048);
+        bytes.extend(br#"{"apiVersion":"#);
+        write_json(
+            &mut bytes,
+            object["apiVersion"].as_str().unwrap_or_default(),
+        );
+        bytes.extend(br#","kind":"#);
+        write_json(&mut bytes, object["kind"].as_str().unwrap_or_default());
+        bytes.extend(METADATA);
+        bytes.extend(REVISION);
+        let gap = bytes.len();
+        bytes.push(b'"');
+        write_members(&mut bytes, &object["metadata"], &["resourceVersion"]);
+        write_members(&mut bytes, object, &["apiVersion", "kind", "metadata"]);
+        Self { bytes, gap }
+    }
+
+    fn at(&self, revision: Revision) -> Document {
+        let (head, tail) = self.bytes.split_at(self.gap);
+        splice(head, revision, tail)
+    }
+}
+
+/// Writes the members of an open object but for those already `written`, and closes it.
+fn write_members(bytes: &mut Vec<u8>, object: &Value, written: &[&str]) {
+    for (name, value) in object.as_object().into_iter().flatten() {
+        if !written.contains(&name.as_str()) {
+            bytes.push(b',');
+            write_json(bytes, name);
+            bytes.push(b':');
+            write_json(bytes, value);
+        }
+    }
+    bytes.push(b'}');
+}
+
+fn write_json(bytes: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
+    // Neither a vector nor a JSON value can fail here.
+    let _ = serde_json::to_writer(bytes, value);
+}
+
+/// An object on its way into the store, with what the indexes need to know of it.
+#[derive(Clone, Debug)]
+pub(crate) struct Draft {
+    encoded: Encoded,
+    pub(super) form: Form,
+    pub(super) uid: String,
+    pub(super) owners: Vec<OwnerReference>,
+    pub(super) termination: Option<Termination>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Termination {
+    pub finalizers: String,
+    pub since: i64,
+    pub grace: i64,
+    pub awaits: Option<Propagation>,
+}
+
+impl Draft {
+    pub(crate) fn new(object: &Value, form: Form) -> Self {
+        let is_indexed = |field: &str| !object["metadata"][field].is_null();
+        let metadata = match is_indexed("ownerReferences") || is_indexed("deletionTimestamp") {
+            true => object.metadata(),
+            false => Metadata::default(),
+        };
+        let grace = metadata.deletion_grace_period_seconds.unwrap_or(0);
+        let termination = metadata.deletion_timestamp.map(|deadline| Termination {
+            since: deadline.as_second().saturating_sub(grace),
+            grace,
+            finalizers: metadata.finalizers.join(" "),
+            awaits: awaited_dependents(&metadata),
+        });
+        Self {
+            encoded: Encoded::new(object),
+            form,
+            uid: object.meta_str("uid").to_owned(),
+            owners: metadata.owner_references,
+            termination,
+        }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.encoded.bytes.len()
+    }
+
+    /// The document that this draft is at a revision.
+    pub(crate) fn at(&self, revision: Revision) -> Document {
+        self.encoded.at(revision)
+    }
+}

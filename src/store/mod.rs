@@ -1,0 +1,140 @@
+//! Revisions, transactions, indexes and the change feed. All SQL is here; schemas are not.
+//!
+//! Invariant: one counter orders every change, in commit order, and a change is shown to readers and
+//! watchers only after its commit is durable.
+
+mod batch;
+mod cache;
+mod compact;
+mod database;
+mod document;
+mod error;
+mod feed;
+mod flush;
+mod owners;
+mod read;
+mod settings;
+mod sql;
+mod sqlite;
+mod terminating;
+#[cfg(test)]
+mod tests;
+mod transaction;
+mod writer;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use self::cache::Cache;
+pub(crate) use self::database::Database;
+pub(crate) use self::document::{Document, Draft, Form, Stored};
+pub(crate) use self::error::StoreError;
+use self::feed::Feed;
+pub(crate) use self::feed::{Event, Subscription};
+pub(crate) use self::owners::{Dependents, KnownKind};
+pub(crate) use self::read::{Cursor, Range};
+use self::sql::Pools;
+pub(crate) use self::terminating::Terminating;
+pub(crate) use self::transaction::{Guard, Outcome, Refusal, Transaction, Write};
+
+/// The `resourceVersion` of a change.
+pub(crate) type Revision = i64;
+
+#[derive(Clone, Debug)]
+pub(crate) struct StoreOptions {
+    /// Memory for recently used objects.
+    pub cache_bytes: usize,
+    /// How long a past revision can still be watched from and listed at.
+    pub history_age: Duration,
+    /// How many changes history may span, whatever their age.
+    pub history_changes: i64,
+}
+
+impl Default for StoreOptions {
+    fn default() -> Self {
+        Self {
+            cache_bytes: 20 << 20,
+            history_age: Duration::from_secs(300),
+            history_changes: 250_000,
+        }
+    }
+}
+
+/// A handle on the database. The last one to be dropped stops the store's tasks.
+#[derive(Clone)]
+pub(crate) struct Store {
+    shared: Arc<Shared>,
+    _stop_on_drop: Arc<DropGuard>,
+}
+
+struct Shared {
+    pools: Pools,
+    jobs: mpsc::Sender<writer::Job>,
+    feed: Feed,
+    cache: Cache,
+    /// The oldest revision that history can still show. It is raised before rows are dropped.
+    horizon: AtomicI64,
+    /// Ticks when a commit changes an object that is or was terminating.
+    terminating_changed: watch::Sender<()>,
+    /// Ticks when a commit leaves work for the garbage collector.
+    ownership_changed: watch::Sender<()>,
+    stop: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Store {
+    /// Opens the database, creating and migrating it if need be.
+    pub(crate) async fn open(
+        database: &Database,
+        options: StoreOptions,
+    ) -> Result<Self, StoreError> {
+        let pools = database.connect().await?;
+        let (head, horizon) = read::history_span(&mut pools.writer().await?).await?;
+        let (jobs, queue) = mpsc::channel(writer::QUEUE_LENGTH);
+        let shared = Arc::new(Shared {
+            pools,
+            jobs,
+            feed: Feed::new(head),
+            cache: Cache::new(options.cache_bytes),
+            horizon: AtomicI64::new(horizon),
+            terminating_changed: watch::Sender::new(()),
+            ownership_changed: watch::Sender::new(()),
+            stop: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        });
+        shared.tasks.spawn(writer::run(shared.clone(), queue));
+        shared.tasks.spawn(compact::run(shared.clone(), options));
+        let _stop_on_drop = Arc::new(shared.stop.clone().drop_guard());
+        Ok(Self {
+            shared,
+            _stop_on_drop,
+        })
+    }
+
+    /// Finishes the commit under way and lets go of the database.
+    pub(crate) async fn close(&self) {
+        self.shared.stop.cancel();
+        self.shared.tasks.close();
+        self.shared.tasks.wait().await;
+        self.shared.pools.close().await;
+    }
+
+    /// Makes every write that was acknowledged so far visible here, and gives the latest revision.
+    /// Every request starts with it.
+    pub(crate) async fn sync(&self) -> Result<Revision, StoreError> {
+        Ok(self.revision())
+    }
+
+    pub(crate) fn terminating_changed(&self) -> watch::Receiver<()> {
+        self.shared.terminating_changed.subscribe()
+    }
+
+    pub(crate) fn ownership_changed(&self) -> watch::Receiver<()> {
+        self.shared.ownership_changed.subscribe()
+    }
+}

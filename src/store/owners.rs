@@ -1,0 +1,182 @@
+//! The index of owner references. The collector asks it, and holds no graph of its own.
+
+use super::sql::{Param, Row, params};
+use super::{Revision, Store, StoreError, Transaction};
+use crate::meta::{GroupResource, ObjectKey};
+
+/// The dependents of one owner.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Dependents {
+    uid: String,
+    /// The owner's. A namespaced owner owns nothing outside it.
+    namespace: String,
+    blocking_only: bool,
+}
+
+impl Dependents {
+    pub(crate) fn of(owner: &ObjectKey, uid: &str) -> Self {
+        Self {
+            uid: uid.to_owned(),
+            namespace: owner.namespace.to_string(),
+            blocking_only: false,
+        }
+    }
+
+    /// Only those with `blockOwnerDeletion`.
+    pub(crate) fn blocking(self) -> Self {
+        Self {
+            blocking_only: true,
+            ..self
+        }
+    }
+
+    pub(super) fn select(&self, columns: &str, ending: &str) -> (String, Vec<Param<'_>>) {
+        let mut sql = format!("SELECT {columns} FROM owners WHERE owner_uid = ?");
+        let mut params = params![self.uid.as_str()].to_vec();
+        if self.blocking_only {
+            sql.push_str(" AND blocks = 1");
+        }
+        if !self.namespace.is_empty() {
+            sql.push_str(" AND namespace = ?");
+            params.push(self.namespace.as_str().into());
+        }
+        (format!("{sql} {ending}"), params)
+    }
+}
+
+/// Where the objects of a kind are, or were, stored.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct KnownKind {
+    pub resource: GroupResource,
+    pub namespaced: bool,
+}
+
+/// A terminating object that waits for its dependents, and blocks an owner that does the same.
+pub(crate) struct WaitingLink {
+    pub dependent: ObjectKey,
+    pub dependent_uid: String,
+    pub owner_uid: String,
+}
+
+impl Store {
+    pub(crate) async fn dependents(
+        &self,
+        of: &Dependents,
+        limit: usize,
+    ) -> Result<Vec<ObjectKey>, StoreError> {
+        let (sql, mut params) = of.select("resource, namespace, name", "LIMIT ?");
+        params.push((limit as i64).into());
+        self.rows(&sql, &params)
+            .await?
+            .iter()
+            .map(Row::key)
+            .collect()
+    }
+
+    /// Dependents with a reference that is new, whose owner went or began to wait, or whose kind became known.
+    pub(crate) async fn unchecked_dependents(
+        &self,
+        limit: usize,
+    ) -> Result<Vec<ObjectKey>, StoreError> {
+        let sql = "SELECT * FROM (
+                SELECT o.resource, o.namespace, o.name FROM changed_owners c CROSS JOIN owners o
+                WHERE o.owner_uid = c.uid AND o.checked > 0 AND o.checked < c.revision LIMIT ?) outdated
+            UNION SELECT * FROM (SELECT resource, namespace, name FROM owners WHERE checked = 0 LIMIT ?) fresh
+            UNION SELECT * FROM (
+                SELECT o.resource, o.namespace, o.name FROM owners o WHERE o.unresolved = 1
+                AND EXISTS (SELECT 1 FROM kinds k WHERE k.api_group = o.owner_group AND k.kind = o.owner_kind)
+                LIMIT ?) resolved";
+        let limit = limit as i64;
+        self.rows(sql, &params![limit, limit, limit])
+            .await?
+            .iter()
+            .map(Row::key)
+            .collect()
+    }
+
+    /// Forgets the changes to owners whose dependents have all been judged since.
+    pub(crate) async fn forget_checked_owners(&self) -> Result<(), StoreError> {
+        let sql = "DELETE FROM changed_owners WHERE NOT EXISTS (
+            SELECT 1 FROM owners WHERE owner_uid = changed_owners.uid AND checked < changed_owners.revision)";
+        // Only worth a commit once they have piled up: every query for work looks through them.
+        if self.int("SELECT count(*) FROM changed_owners", &[]).await? >= 32 {
+            self.commit(Transaction::default().statement(sql, []))
+                .await
+                .map(drop)?;
+        }
+        Ok(())
+    }
+
+    /// The links along which foreground deletions wait for one another. Only these can form a deadlock.
+    pub(crate) async fn waiting_links(&self) -> Result<Vec<WaitingLink>, StoreError> {
+        let sql = "SELECT t.resource, t.namespace, t.name, t.uid, o.owner_uid
+            FROM terminating t CROSS JOIN owners o
+            WHERE t.waits > 0 AND t.waits = 1 AND o.blocks = 1
+                AND o.resource = t.resource AND o.namespace = t.namespace AND o.name = t.name
+                AND EXISTS (SELECT 1 FROM terminating w WHERE w.waits > 0 AND w.waits = 1 AND w.uid = o.owner_uid)";
+        let read = |row: &Row| {
+            Ok(WaitingLink {
+                dependent: row.key()?,
+                dependent_uid: row.text(3)?.to_owned(),
+                owner_uid: row.text(4)?.to_owned(),
+            })
+        };
+        self.rows(sql, &[]).await?.iter().map(read).collect()
+    }
+
+    /// A custom kind that is or once was served.
+    pub(crate) async fn known_kind(
+        &self,
+        group: &str,
+        kind: &str,
+    ) -> Result<Option<KnownKind>, StoreError> {
+        let sql = "SELECT resource, namespaced FROM kinds WHERE api_group = ? AND kind = ?";
+        let rows = self.rows(sql, &params![group, kind]).await?;
+        let read = |row: &Row| {
+            Ok(KnownKind {
+                resource: row.text(0)?.into(),
+                namespaced: row.int(1)? != 0,
+            })
+        };
+        rows.first().map(read).transpose()
+    }
+}
+
+impl Transaction {
+    /// Records that a dependent's references were judged by what was true at a revision.
+    /// `unknown` has the uids of the owners whose kind was not known.
+    pub(crate) fn mark_checked(
+        self,
+        dependent: &ObjectKey,
+        seen: Revision,
+        unknown: &[String],
+    ) -> Self {
+        let key = || {
+            params![
+                dependent.resource.to_string(),
+                dependent.namespace.to_string(),
+                dependent.name.to_string()
+            ]
+        };
+        let checked = self.statement(
+            "UPDATE owners SET checked = ?, unresolved = 0
+             WHERE written <= ? AND resource = ? AND namespace = ? AND name = ?",
+            [&params![seen, seen][..], &key()].concat(),
+        );
+        unknown.iter().fold(checked, |transaction, uid| {
+            transaction.statement(
+                "UPDATE owners SET unresolved = 1 WHERE owner_uid = ? AND resource = ? AND namespace = ? AND name = ?",
+                [&params![super::flush::indexable(uid)][..], &key()].concat(),
+            )
+        })
+    }
+
+    pub(crate) fn remember_kind(self, kind: &str, known: &KnownKind) -> Self {
+        let resource = &known.resource;
+        self.statement(
+            "INSERT INTO kinds (api_group, kind, resource, namespaced) VALUES (?, ?, ?, ?)
+             ON CONFLICT (api_group, kind) DO UPDATE SET resource = excluded.resource, namespaced = excluded.namespaced",
+            params![resource.group().to_owned(), kind.to_owned(), resource.to_string(), known.namespaced],
+        )
+    }
+}

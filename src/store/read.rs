@@ -1,0 +1,419 @@
+//! Reading objects, now or at a past revision. Every read is one statement, so none holds a snapshot open.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+
+use super::sql::{Connection, Param, Row, key_params, params};
+use super::{Document, Event, Revision, Store, StoreError, Stored};
+use crate::meta::{GroupResource, ObjectKey};
+
+/// The most objects and, roughly, the most bytes that one read returns.
+const PAGE_OBJECTS: usize = 512;
+const PAGE_BYTES: usize = 2 << 20;
+/// Larger bodies are fetched one by one, which keeps a page within bounds whatever it holds.
+const INLINE_BYTES: i64 = 16 << 10;
+/// How many revisions of the log one read of changes looks through.
+const CHANGES_SPAN: Revision = 8192;
+
+/// The objects of one type, in one namespace or in all.
+#[derive(Clone, Debug)]
+pub(crate) struct Range {
+    pub resource: GroupResource,
+    pub namespace: Option<Arc<str>>,
+    /// Narrows a range within one namespace to one object.
+    pub name: Option<Arc<str>>,
+}
+
+impl Range {
+    pub(crate) fn all(resource: &GroupResource) -> Self {
+        Self::within(resource, None)
+    }
+
+    pub(crate) fn within(resource: &GroupResource, namespace: Option<&str>) -> Self {
+        Self {
+            resource: resource.clone(),
+            namespace: namespace.map(Arc::from),
+            name: None,
+        }
+    }
+
+    pub(super) fn condition(&self) -> (&'static str, Vec<Param<'_>>) {
+        let resource = self.resource.as_str();
+        match (&self.namespace, &self.name) {
+            (Some(namespace), Some(name)) => (
+                "resource = ? AND namespace = ? AND name = ?",
+                params![resource, &**namespace, &**name].to_vec(),
+            ),
+            (Some(namespace), None) => (
+                "resource = ? AND namespace = ?",
+                params![resource, &**namespace].to_vec(),
+            ),
+            (None, _) => ("resource = ?", params![resource].to_vec()),
+        }
+    }
+}
+
+/// A walk through a range as it was at one revision, by namespace and name.
+#[derive(Clone, Debug)]
+pub(crate) struct Cursor {
+    pub range: Range,
+    pub revision: Revision,
+    /// The namespace and name of the last object seen.
+    pub after: (Arc<str>, Arc<str>),
+}
+
+impl Cursor {
+    pub(crate) fn new(range: Range, revision: Revision) -> Self {
+        Self {
+            range,
+            revision,
+            after: Default::default(),
+        }
+    }
+
+    pub(crate) fn pass(&mut self, key: &ObjectKey) {
+        self.after = (key.namespace.clone(), key.name.clone());
+    }
+
+    fn condition(&self) -> (String, Vec<Param<'_>>) {
+        let (range, mut params) = self.range.condition();
+        let (namespace, name) = (&*self.after.0, &*self.after.1);
+        if self.range.namespace.is_some() {
+            params.push(name.into());
+            return (format!("{range} AND name > ?"), params);
+        }
+        params.extend(params![namespace, name]);
+        (format!("{range} AND (namespace, name) > (?, ?)"), params)
+    }
+}
+
+/// The latest revision, and the oldest that history can show.
+pub(super) async fn history_span(
+    connection: &mut Connection,
+) -> Result<(Revision, Revision), StoreError> {
+    let sql = "SELECT (SELECT max(revision) FROM log), compacted FROM history";
+    let row = connection.row(sql, &[]).await?;
+    let row = row.ok_or_else(|| StoreError::Damaged("the history table is empty".to_owned()))?;
+    Ok((row.int(0)?.max(row.int(1)?), row.int(1)?))
+}
+
+impl Store {
+    pub(super) async fn rows(
+        &self,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, StoreError> {
+        self.shared.pools.reader().await?.rows(sql, params).await
+    }
+
+    pub(super) async fn int(&self, sql: &str, params: &[Param<'_>]) -> Result<i64, StoreError> {
+        self.shared.pools.reader().await?.int(sql, params).await
+    }
+
+    pub(crate) async fn get(&self, key: &ObjectKey) -> Result<Option<Stored>, StoreError> {
+        match self.shared.cache.get(key) {
+            Some(cached) => Ok(Some(cached)),
+            None => Box::pin(self.load(key)).await,
+        }
+    }
+
+    async fn load(&self, key: &ObjectKey) -> Result<Option<Stored>, StoreError> {
+        let sql = "SELECT (SELECT max(revision) FROM log), o.revision, l.form, l.body FROM history
+            LEFT JOIN objects o ON o.resource = ? AND o.namespace = ? AND o.name = ?
+            LEFT JOIN log l ON l.revision = o.revision";
+        let Some(row) = self.rows(sql, &key_params(key)).await?.pop() else {
+            return Err(StoreError::Damaged("the history table is empty".to_owned()));
+        };
+        let (as_of, revision) = (row.int(0)?, row.int(1)?);
+        let stored = (revision > 0)
+            .then(|| version(key, revision, &row, 2))
+            .transpose()?;
+        // The read may have overtaken the publication of a commit; a later list must not seem older.
+        self.reach(as_of).await;
+        if let Some(stored) = &stored {
+            self.shared.cache.fill(stored, as_of);
+        }
+        Ok(stored)
+    }
+
+    /// The current objects under some keys, in no order. Those that do not exist are left out.
+    /// The result is cut short where it would take too much memory.
+    pub(crate) async fn get_many(&self, keys: &[ObjectKey]) -> Result<Vec<Stored>, StoreError> {
+        let (mut found, mut missing) = (Vec::new(), Vec::new());
+        for key in keys {
+            match self.shared.cache.get(key) {
+                Some(cached) => found.push(cached),
+                None => missing.extend(key_params(key)),
+            }
+        }
+        if missing.is_empty() {
+            return Ok(found);
+        }
+        let sql = format!(
+            "WITH wanted (resource, namespace, name) AS ({{values}})
+             SELECT o.resource, o.namespace, o.name, o.revision, l.form, {}
+             FROM wanted w CROSS JOIN objects o CROSS JOIN log l
+             WHERE o.resource = w.resource AND o.namespace = w.namespace AND o.name = w.name
+                AND l.revision = o.revision",
+            inline_body("l")
+        );
+        let rows = self
+            .shared
+            .pools
+            .reader()
+            .await?
+            .rows_for(&sql, 3, &missing)
+            .await?;
+        let mut bytes = 0;
+        for row in rows {
+            if bytes > PAGE_BYTES {
+                break;
+            }
+            let stored = match row.text(5)? {
+                "" => self.load(&row.key()?).await?,
+                _ => Some(version(&row.key()?, row.int(3)?, &row, 4)?),
+            };
+            bytes += stored
+                .as_ref()
+                .map_or(0, |stored| stored.document.bytes().len());
+            found.extend(stored);
+        }
+        Ok(found)
+    }
+
+    /// Up to `limit` more objects, fewer if they are large, and none only at the end.
+    pub(crate) async fn page(
+        &self,
+        cursor: &mut Cursor,
+        limit: usize,
+    ) -> Result<Vec<Stored>, StoreError> {
+        let mut page = self
+            .packed_page(cursor, limit.clamp(1, PAGE_OBJECTS) as i64)
+            .await?;
+        page.sort_unstable_by(|a, b| {
+            (&a.key.namespace, &a.key.name).cmp(&(&b.key.namespace, &b.key.name))
+        });
+        let (mut bytes, mut taken) = (0, 0);
+        for stored in &mut page {
+            if bytes > PAGE_BYTES {
+                break;
+            }
+            if stored.document.bytes().is_empty() {
+                *stored = self
+                    .large_version(&stored.key, stored.revision, cursor.revision)
+                    .await?;
+            }
+            bytes += stored.document.bytes().len();
+            taken += 1;
+        }
+        page.truncate(taken);
+        self.check_history(cursor.revision).await?;
+        if let Some(last) = page.last() {
+            cursor.pass(&last.key);
+        }
+        Ok(page)
+    }
+
+    /// The objects that have not changed since the revision, and the versions that later changes replaced.
+    /// They come as one text, because a row costs more to fetch than its bytes do.
+    async fn packed_page(&self, cursor: &Cursor, limit: i64) -> Result<Vec<Stored>, StoreError> {
+        let (within, within_params) = cursor.condition();
+        let sql = format!(
+            "SELECT string_agg(p.namespace || '/' || p.name || '/' || p.revision || '/' || l.form || '/' || {}, '\n')
+             FROM (
+                SELECT namespace, name, revision FROM (
+                    SELECT namespace, name, revision FROM objects WHERE {within} AND revision <= ?
+                    ORDER BY namespace, name LIMIT ?) unchanged
+                UNION ALL
+                SELECT namespace, name, previous FROM log
+                WHERE {within} AND revision > ? AND previous BETWEEN 1 AND ?
+                ORDER BY namespace, name LIMIT ?
+             ) p CROSS JOIN log l WHERE l.revision = p.revision",
+            inline_body("l")
+        );
+        let at = cursor.revision;
+        let params = [
+            &within_params[..],
+            &params![at, limit],
+            &within_params,
+            &params![at, at, limit],
+        ]
+        .concat();
+        let Some(row) = self.rows(&sql, &params).await?.pop() else {
+            return Ok(Vec::new());
+        };
+        unpack(&cursor.range.resource, row.text(0)?)
+            .ok_or_else(|| StoreError::Damaged("a page of objects cannot be read".to_owned()))
+    }
+
+    async fn large_version(
+        &self,
+        key: &ObjectKey,
+        revision: Revision,
+        at: Revision,
+    ) -> Result<Stored, StoreError> {
+        let rows = self
+            .rows(
+                "SELECT form, body FROM log WHERE revision = ?",
+                &params![revision],
+            )
+            .await?;
+        self.check_history(at).await?;
+        let row = rows
+            .first()
+            .ok_or_else(|| StoreError::Damaged(format!("{key} has no body")))?;
+        version(key, revision, row, 0)
+    }
+
+    /// How many objects the range held at a revision.
+    pub(crate) async fn count(&self, range: &Range, revision: Revision) -> Result<i64, StoreError> {
+        let (within, params) = range.condition();
+        let sql = format!(
+            "SELECT CAST((SELECT coalesce(sum(objects), 0) FROM counts WHERE {within})
+                - (SELECT coalesce(sum(CASE WHEN previous = 0 THEN 1 WHEN body IS NULL THEN -1 ELSE 0 END), 0)
+                   FROM log WHERE {within} AND revision > ?) AS BIGINT)"
+        );
+        self.int(&sql, &[&params[..], &params, &params![revision]].concat())
+            .await
+    }
+
+    /// The number of objects of each type that has any, in one namespace or in all.
+    pub(crate) async fn counts(
+        &self,
+        namespace: Option<&str>,
+    ) -> Result<Vec<(GroupResource, i64)>, StoreError> {
+        let within = namespace.map_or("", |_| "WHERE namespace = ?");
+        let sql = format!(
+            "SELECT resource, CAST(sum(objects) AS BIGINT) FROM counts {within} GROUP BY resource ORDER BY resource"
+        );
+        let rows = self
+            .rows(&sql, &Vec::from_iter(namespace.map(Param::from)))
+            .await?;
+        rows.iter()
+            .map(|row| Ok((row.text(0)?.into(), row.int(1)?)))
+            .collect()
+    }
+
+    /// Some of the changes to a type after one revision and up to another, and the revision they reach.
+    pub(super) async fn changes(
+        &self,
+        resource: &GroupResource,
+        after: Revision,
+        up_to: Revision,
+    ) -> Result<(Vec<Event>, Revision), StoreError> {
+        self.check_history(after).await?;
+        let mut reached = up_to.min(after + CHANGES_SPAN);
+        let sql = format!(
+            "SELECT l.resource, l.namespace, l.name, l.revision, l.form, {}, l.previous, p.form, {},
+                CAST(CASE WHEN l.body IS NULL THEN 0 ELSE l.revision END AS BIGINT)
+             FROM log l LEFT JOIN log p ON p.revision = l.previous
+             WHERE l.revision > ? AND l.revision <= ? AND l.resource = ? ORDER BY l.revision LIMIT ?",
+            inline_body("l"),
+            inline_body("p")
+        );
+        let rows = self
+            .rows(
+                &sql,
+                &params![after, reached, resource.as_str(), PAGE_OBJECTS as i64 / 2],
+            )
+            .await?;
+        let (mut events, mut bytes) = (Vec::new(), 0);
+        for row in &rows {
+            let key = row.key()?;
+            let old = self
+                .logged_version(&key, row.int(6)?, row, 7, after)
+                .await?;
+            let new = self
+                .logged_version(&key, row.int(9)?, row, 4, after)
+                .await?;
+            let event = Event::new(key, row.int(3)?, old, new);
+            bytes += event.size();
+            let is_last = bytes > PAGE_BYTES || events.len() + 1 == PAGE_OBJECTS / 2;
+            if is_last {
+                reached = event.revision;
+            }
+            events.push(event);
+            if is_last {
+                break;
+            }
+        }
+        self.check_history(after).await?;
+        Ok((events, reached))
+    }
+
+    async fn logged_version(
+        &self,
+        key: &ObjectKey,
+        revision: Revision,
+        row: &Row,
+        form_column: usize,
+        at: Revision,
+    ) -> Result<Option<Stored>, StoreError> {
+        Ok(match (revision, row.text(form_column + 1)?) {
+            (0, _) => None,
+            (_, "") => Some(self.large_version(key, revision, at).await?),
+            _ => Some(version(key, revision, row, form_column)?),
+        })
+    }
+
+    /// Fails if history no longer reaches back to a revision. Passing after a read vouches for that read.
+    pub(crate) async fn check_history(&self, wanted: Revision) -> Result<(), StoreError> {
+        match self.shared.horizon.load(Ordering::SeqCst) {
+            horizon if wanted < horizon => Err(StoreError::Expired { wanted, horizon }),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn inline_body(table: &str) -> String {
+    format!("CASE WHEN octet_length({table}.body) <= {INLINE_BYTES} THEN {table}.body ELSE '' END")
+}
+
+/// Reads a form and, from the next column, a body.
+fn version(
+    key: &ObjectKey,
+    revision: Revision,
+    row: &Row,
+    form_column: usize,
+) -> Result<Stored, StoreError> {
+    match row.text(form_column + 1)? {
+        "" => Err(StoreError::Damaged(format!("{key} has no body"))),
+        body => Ok(Stored {
+            key: key.clone(),
+            revision,
+            form: row.int(form_column)?,
+            document: Document(Bytes::copy_from_slice(body.as_bytes())),
+        }),
+    }
+}
+
+/// No name holds a slash, and no document a line break.
+fn unpack(resource: &GroupResource, packed: &str) -> Option<Vec<Stored>> {
+    let mut page: Vec<Stored> = Vec::new();
+    let mut rest = packed;
+    while !rest.is_empty() {
+        let mut fields = rest.splitn(5, '/');
+        let (namespace, name) = (fields.next()?, fields.next()?);
+        let (revision, form) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        let tail = fields.next()?;
+        let (body, next) = tail.split_once('\n').unwrap_or((tail, ""));
+        let namespace = match page.last() {
+            Some(last) if *last.key.namespace == *namespace => last.key.namespace.clone(),
+            _ => namespace.into(),
+        };
+        page.push(Stored {
+            key: ObjectKey {
+                resource: resource.clone(),
+                namespace,
+                name: name.into(),
+            },
+            revision,
+            form,
+            document: Document(Bytes::copy_from_slice(body.as_bytes())),
+        });
+        rest = next;
+    }
+    Some(page)
+}

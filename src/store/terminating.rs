@@ -1,0 +1,124 @@
+//! The index of terminating objects: the work that is left for cleanup, grace expiry and the collector.
+
+use std::collections::BTreeSet;
+
+use super::sql::{Param, Row, params};
+use super::{Range, Revision, Store, StoreError, Transaction};
+use crate::lifecycle::{Holds, Propagation};
+use crate::meta::{GroupResource, ObjectKey};
+
+const COLUMNS: &str = "resource, namespace, name, uid, since + grace, grace, revision";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Terminating {
+    pub key: ObjectKey,
+    pub uid: String,
+    pub revision: Revision,
+    /// When the grace period ends, in Unix seconds.
+    pub deadline: i64,
+    pub grace: i64,
+}
+
+pub(super) fn waits_code(awaits: Option<Propagation>) -> i64 {
+    match awaits {
+        None | Some(Propagation::Background) => 0,
+        Some(Propagation::Foreground) => 1,
+        Some(Propagation::Orphan) => 2,
+    }
+}
+
+fn read(row: &Row) -> Result<Terminating, StoreError> {
+    Ok(Terminating {
+        key: row.key()?,
+        uid: row.text(3)?.to_owned(),
+        deadline: row.int(4)?,
+        grace: row.int(5)?,
+        revision: row.int(6)?,
+    })
+}
+
+impl Store {
+    async fn terminating_where(
+        &self,
+        clauses: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Terminating>, StoreError> {
+        let rows = self
+            .rows(
+                &format!("SELECT {COLUMNS} FROM terminating {clauses}"),
+                params,
+            )
+            .await?;
+        rows.iter().map(read).collect()
+    }
+
+    pub(crate) async fn terminating_of(
+        &self,
+        resource: &GroupResource,
+    ) -> Result<Vec<Terminating>, StoreError> {
+        self.terminating_where("WHERE resource = ?", &params![resource.as_str()])
+            .await
+    }
+
+    /// Objects whose grace period is running and that were written after a revision, in that order.
+    pub(crate) async fn in_grace(
+        &self,
+        after: Revision,
+        limit: usize,
+    ) -> Result<Vec<Terminating>, StoreError> {
+        let clauses = "WHERE grace > 0 AND revision > ? ORDER BY revision LIMIT ?";
+        self.terminating_where(clauses, &params![after, limit as i64])
+            .await
+    }
+
+    /// Adds what holds the terminating objects of a range to `holds`.
+    pub(crate) async fn tally_holds(
+        &self,
+        range: &Range,
+        holds: &mut Holds,
+    ) -> Result<(), StoreError> {
+        let (within, params) = range.condition();
+        let sql = format!(
+            "SELECT finalizers, count(*), count(nullif(grace, 0)) FROM terminating WHERE {within} GROUP BY finalizers"
+        );
+        for row in self.rows(&sql, &params).await? {
+            for finalizer in row.text(0)?.split_whitespace().collect::<BTreeSet<_>>() {
+                *holds.finalizers.entry(finalizer.to_owned()).or_default() += row.int(1)?;
+            }
+            holds.in_grace += row.int(2)?;
+        }
+        Ok(())
+    }
+
+    /// For each type with terminating objects: how many, and since when the oldest.
+    pub(crate) async fn terminating_summary(
+        &self,
+    ) -> Result<Vec<(GroupResource, i64, i64)>, StoreError> {
+        let sql = "SELECT resource, count(*), min(since) FROM terminating GROUP BY resource ORDER BY resource";
+        let rows = self.rows(sql, &[]).await?;
+        rows.iter()
+            .map(|row| Ok((row.text(0)?.into(), row.int(1)?, row.int(2)?)))
+            .collect()
+    }
+
+    /// Owners that wait for their dependents, and about which something has changed.
+    pub(crate) async fn due_owners(&self, limit: usize) -> Result<Vec<ObjectKey>, StoreError> {
+        let sql =
+            "SELECT resource, namespace, name FROM terminating WHERE due > 0 ORDER BY due LIMIT ?";
+        self.rows(sql, &params![limit as i64])
+            .await?
+            .iter()
+            .map(Row::key)
+            .collect()
+    }
+}
+
+impl Transaction {
+    /// Records that an owner still had to wait at a revision. It is due again when a dependent lets go.
+    pub(crate) fn postpone_owner(self, key: &ObjectKey, seen: Revision) -> Self {
+        self.statement(
+            "UPDATE terminating SET due = 0 WHERE resource = ? AND namespace = ? AND name = ? AND due <= ?",
+            params![key.resource.to_string(), key.namespace.to_string(), key.name.to_string(), seen],
+        )
+    }
+}

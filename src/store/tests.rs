@@ -1,0 +1,261 @@
+//! What every database must do.
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::meta::{GroupResource, Object, ObjectKey};
+
+async fn open() -> Store {
+    // With no cache, every read is the database's.
+    let options = StoreOptions {
+        cache_bytes: 0,
+        ..StoreOptions::default()
+    };
+    Store::open(&Database::Memory, options).await.unwrap()
+}
+
+fn widgets() -> GroupResource {
+    "widgets.example.com".into()
+}
+
+fn key(name: &str) -> ObjectKey {
+    widgets().key("default", name)
+}
+
+fn draft(name: &str, spec: Value) -> Draft {
+    let metadata = json!({"name": name, "uid": format!("uid-{name}")});
+    Draft::new(
+        &json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": metadata, "spec": spec}),
+        7,
+    )
+}
+
+async fn write(store: &Store, write: Write) -> Option<Stored> {
+    store.commit(write.into()).await.unwrap().unwrap().pop()
+}
+
+async fn create(store: &Store, name: &str, spec: Value) -> Stored {
+    write(store, Write::Create(key(name), draft(name, spec)))
+        .await
+        .unwrap()
+}
+
+async fn specs_at(
+    store: &Store,
+    revision: Revision,
+    page_size: usize,
+) -> Result<Vec<(String, Value)>, StoreError> {
+    let (mut cursor, mut all) = (Cursor::new(Range::all(&widgets()), revision), Vec::new());
+    while let page @ [_, ..] = &store.page(&mut cursor, page_size).await?[..] {
+        all.extend(page.iter().map(|stored| {
+            (
+                stored.key.name.to_string(),
+                stored.document.to_value().unwrap()["spec"].take(),
+            )
+        }));
+    }
+    Ok(all)
+}
+
+#[tokio::test]
+async fn a_document_carries_its_revision_and_any_text() {
+    let store = open().await;
+    let spec = json!({"text": "a/b\n\u{0}\"metadata\":'; DROP TABLE log --", "metadata": {"resourceVersion": "1"}});
+    let made = create(&store, "odd\nname", spec.clone()).await;
+    let read = store.get(&made.key).await.unwrap().unwrap();
+    assert_eq!(
+        (read.revision, read.form, &read.document),
+        (made.revision, 7, &made.document)
+    );
+    assert_eq!(
+        read.document
+            .to_value()
+            .unwrap()
+            .meta_str("resourceVersion"),
+        made.revision.to_string()
+    );
+    assert_eq!(
+        read.document
+            .at(99)
+            .unwrap()
+            .metadata()
+            .unwrap()
+            .resource_version,
+        "99"
+    );
+    assert_eq!(
+        specs_at(&store, made.revision, 9).await.unwrap(),
+        [("odd\nname".to_owned(), spec)]
+    );
+}
+
+#[tokio::test]
+async fn one_refusal_does_not_fail_its_neighbours() {
+    let store = open().await;
+    let a = create(&store, "a", json!(1)).await;
+    let transactions = vec![
+        Write::Replace(a.clone(), draft("a", json!(2))).into(),
+        Write::Replace(a.clone(), draft("a", json!(3))).into(),
+        Write::Create(key("a"), draft("a", json!(4))).into(),
+        Write::Create(key("b"), draft("b", json!(5))).into(),
+        Transaction::from(Write::Create(key("c"), draft("c", json!(6))))
+            .guard([Guard::NoInstances(widgets())]),
+    ];
+    let refusals: Vec<_> = store
+        .commit_each(transactions)
+        .await
+        .unwrap()
+        .into_iter()
+        .map(Result::err)
+        .collect();
+    let guard = Refusal::Guard(Guard::NoInstances(widgets()));
+    assert_eq!(
+        refusals,
+        [
+            None,
+            Some(Refusal::Stale),
+            Some(Refusal::Exists { terminating: false }),
+            None,
+            Some(guard)
+        ]
+    );
+    let want = [("a".to_owned(), json!(2)), ("b".to_owned(), json!(5))];
+    assert_eq!(specs_at(&store, store.revision(), 9).await.unwrap(), want);
+}
+
+#[tokio::test]
+async fn guards_see_the_earlier_writes_of_their_own_commit() {
+    let store = open().await;
+    let a = create(&store, "a", json!(1)).await;
+    let check = |guard: Guard| Transaction::default().guard([guard]);
+    let (gone, open) = (
+        Guard::Gone {
+            key: key("a"),
+            uid: "uid-a".into(),
+        },
+        Guard::Open {
+            key: key("a"),
+            uid: "uid-a".into(),
+        },
+    );
+    let guards = [
+        gone,
+        Guard::NoInstances(widgets()),
+        Guard::EmptyNamespace("default".into()),
+        open,
+        Guard::Quiet(widgets(), a.revision),
+    ];
+    let mut transactions: Vec<_> = guards.iter().cloned().map(check).collect();
+    transactions.push(Write::Remove(a).into());
+    transactions.extend(guards.into_iter().map(check));
+    let passed: Vec<_> = store
+        .commit_each(transactions)
+        .await
+        .unwrap()
+        .iter()
+        .map(Result::is_ok)
+        .collect();
+    assert_eq!(
+        passed,
+        [
+            false, false, false, true, true, true, true, true, true, false, false
+        ]
+    );
+}
+
+#[tokio::test]
+async fn every_past_revision_lists_as_it_was_until_it_is_compacted() {
+    let store = open().await;
+    let (mut random, mut history) = (fastrand::Rng::with_seed(1), Vec::new());
+    let mut model = std::collections::BTreeMap::new();
+    for step in 0..120 {
+        let name = format!("w{}", random.u8(..12));
+        // Some bodies are too large to travel inside a page.
+        let spec = if step % 17 == 0 {
+            json!("x".repeat(20_000))
+        } else {
+            json!(step)
+        };
+        let change = match store.get(&key(&name)).await.unwrap() {
+            None => Write::Create(key(&name), draft(&name, spec.clone())),
+            Some(old) if random.bool() => Write::Replace(old, draft(&name, spec.clone())),
+            Some(old) => Write::Remove(old),
+        };
+        match write(&store, change).await {
+            Some(_) => model.insert(name, spec),
+            None => model.remove(&name),
+        };
+        history.push((store.revision(), Vec::from_iter(model.clone())));
+    }
+    let (expired, kept) = history.split_at(60);
+    store.compact(kept[0].0).await.unwrap();
+    for (revision, want) in kept {
+        assert_eq!(specs_at(&store, *revision, 5).await.unwrap(), *want);
+        assert_eq!(
+            store
+                .count(&Range::all(&widgets()), *revision)
+                .await
+                .unwrap(),
+            want.len() as i64
+        );
+    }
+    assert!(matches!(
+        specs_at(&store, expired[59].0, 5).await,
+        Err(StoreError::Expired { .. })
+    ));
+    store.compact(store.revision()).await.unwrap();
+    assert_eq!(
+        store.int("SELECT count(*) FROM log", &[]).await.unwrap(),
+        model.len() as i64
+    );
+}
+
+#[tokio::test]
+async fn a_revision_is_not_reused_after_its_row_is_compacted() {
+    let store = open().await;
+    write(&store, Write::Remove(create(&store, "a", json!(1)).await)).await;
+    let removed_at = store.revision();
+    store.compact(removed_at).await.unwrap();
+    assert_eq!(create(&store, "a", json!(2)).await.revision, removed_at + 1);
+}
+
+#[tokio::test]
+async fn a_subscriber_that_falls_behind_misses_nothing() {
+    let store = open().await;
+    let start = store.revision();
+    let mut slow = store.subscribe(&widgets(), start);
+    // Together these are more than the feed keeps in memory.
+    let creates = (0..700).map(|n| {
+        Write::Create(
+            key(&n.to_string()),
+            draft("w", json!("x".repeat(10_000 + n * 10))),
+        )
+        .into()
+    });
+    let first = store
+        .commit_each(creates.collect())
+        .await
+        .unwrap()
+        .remove(0)
+        .unwrap()
+        .remove(0);
+    write(&store, Write::Remove(first.clone())).await;
+    let mut late = store.subscribe(&widgets(), start);
+    for subscription in [&mut slow, &mut late] {
+        let mut events = Vec::new();
+        while let more @ [_, ..] = &subscription.poll().await.unwrap()[..] {
+            events.extend_from_slice(more);
+        }
+        assert!(
+            events
+                .iter()
+                .map(|event| event.revision)
+                .eq(start + 1..=start + 701)
+        );
+        assert_eq!(
+            events[700].old.as_ref().map(|old| &old.document),
+            Some(&first.document)
+        );
+        assert!(events[700].new.is_none() && events[0].old.is_none());
+    }
+}

@@ -1,0 +1,158 @@
+//! The one writer. It commits all waiting transactions together, so that they share one sync to disk.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::batch::{Batch, Effects};
+use super::sql::Connection;
+use super::{Outcome, Shared, Store, StoreError, Transaction};
+
+pub(super) const QUEUE_LENGTH: usize = 1024;
+/// No more jobs join a commit that has this many transactions.
+const BATCH_LIMIT: usize = 512;
+
+pub(super) struct Job {
+    transactions: Vec<Transaction>,
+    reply: oneshot::Sender<Result<Vec<Outcome>, StoreError>>,
+}
+
+impl Store {
+    pub(crate) async fn commit(&self, transaction: Transaction) -> Result<Outcome, StoreError> {
+        let mut outcomes = self.commit_each(vec![transaction]).await?;
+        outcomes.pop().ok_or(StoreError::Closed)
+    }
+
+    /// Commits independent transactions at the price of one. Each has an outcome of its own.
+    pub(crate) async fn commit_each(
+        &self,
+        transactions: Vec<Transaction>,
+    ) -> Result<Vec<Outcome>, StoreError> {
+        self.shared.submit(transactions).await
+    }
+}
+
+impl Shared {
+    pub(super) async fn submit(
+        &self,
+        transactions: Vec<Transaction>,
+    ) -> Result<Vec<Outcome>, StoreError> {
+        if transactions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (reply, answer) = oneshot::channel();
+        let job = Job {
+            transactions,
+            reply,
+        };
+        self.jobs.send(job).await.map_err(|_| StoreError::Closed)?;
+        answer.await.map_err(|_| StoreError::Closed)?
+    }
+
+    /// Shows a durable commit to readers, watchers and controllers.
+    fn publish(&self, effects: Effects) {
+        // A new CRD may be of a kind that owner references have been waiting for.
+        let has_new_kind = effects
+            .events
+            .iter()
+            .any(|event| event.key.resource.is_definitions());
+        self.cache.apply(&effects.events);
+        self.feed.publish(effects.events, effects.revision);
+        if effects.terminating_changed {
+            self.terminating_changed.send_replace(());
+        }
+        if effects.ownership_changed || has_new_kind {
+            self.ownership_changed.send_replace(());
+        }
+    }
+}
+
+pub(super) async fn run(shared: Arc<Shared>, mut queue: mpsc::Receiver<Job>) {
+    let mut writer = Writer {
+        shared: &shared,
+        connection: None,
+    };
+    while let Some(Some(first)) = shared.stop.run_until_cancelled(queue.recv()).await {
+        let mut size = first.transactions.len();
+        let mut jobs = vec![first];
+        while size < BATCH_LIMIT
+            && let Ok(job) = queue.try_recv()
+        {
+            size += job.transactions.len();
+            jobs.push(job);
+        }
+        writer.serve(jobs).await;
+    }
+}
+
+struct Writer<'a> {
+    shared: &'a Shared,
+    connection: Option<Connection>,
+}
+
+enum Failure {
+    /// Nothing was committed.
+    RolledBack(StoreError),
+    /// The commit itself failed, so it must not be tried again.
+    InCommit(StoreError),
+}
+
+impl Writer<'_> {
+    async fn serve(&mut self, jobs: Vec<Job>) {
+        match self.commit(&jobs).await {
+            // One job's fault must not fail its neighbours.
+            Err(Failure::RolledBack(_)) if jobs.len() > 1 => {
+                for job in jobs {
+                    let alone = vec![job];
+                    let result = self.commit(&alone).await;
+                    answer(alone, result);
+                }
+            }
+            result => answer(jobs, result),
+        }
+    }
+
+    async fn commit(&mut self, jobs: &[Job]) -> Result<Vec<Outcome>, Failure> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => self
+                .shared
+                .pools
+                .writer()
+                .await
+                .map_err(Failure::RolledBack)?,
+        };
+        let transactions: Vec<&Transaction> =
+            jobs.iter().flat_map(|job| &job.transactions).collect();
+        let result = match Batch::run(&mut connection, &transactions).await {
+            Ok(done) => connection
+                .execute("COMMIT", &[])
+                .await
+                .map(|_| done)
+                .map_err(Failure::InCommit),
+            Err(error) => Err(Failure::RolledBack(error)),
+        };
+        if result.is_err() {
+            // Some errors end the transaction by themselves, and then this fails harmlessly.
+            let _ = connection.execute("ROLLBACK", &[]).await;
+        }
+        let (outcomes, effects) = result?;
+        self.shared.publish(effects);
+        if self.shared.pools.writer_has_own_connection() {
+            self.connection = Some(connection);
+        }
+        Ok(outcomes)
+    }
+}
+
+fn answer(jobs: Vec<Job>, result: Result<Vec<Outcome>, Failure>) {
+    let mut outcomes = result.map(Vec::into_iter);
+    for job in jobs {
+        let share = match &mut outcomes {
+            Ok(outcomes) => Ok(outcomes.take(job.transactions.len()).collect()),
+            Err(Failure::RolledBack(error) | Failure::InCommit(error)) => Err(error.clone()),
+        };
+        // A caller that went away still has its write committed.
+        let _ = job.reply.send(share);
+    }
+}
