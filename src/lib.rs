@@ -1,5 +1,8 @@
 //! A Kubernetes-compatible API server for custom resources.
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod controllers;
 mod http;
 mod lifecycle;
@@ -7,4 +10,8 @@ mod meta;
 mod patch;
 mod registry;
 mod schema;
+mod server;
 mod store;
+pub mod testing;
+
+pub use server::{Error, Server, ServerBuilder};

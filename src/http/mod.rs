@@ -1,15 +1,19 @@
 //! Routes, authentication, content negotiation, watch streams, discovery and OpenAPI. No rules.
 
 mod accept;
+pub(crate) mod authenticate;
 mod body;
 mod collection;
+mod discovery;
+pub(crate) mod health;
 mod metrics;
+mod openapi;
 mod options;
 mod query;
 mod render;
 mod resources;
-mod respond;
-mod target;
+pub(crate) mod respond;
+pub(crate) mod target;
 mod watch;
 
 use axum::Router;
@@ -29,6 +33,8 @@ pub(crate) struct AppState {
 pub(crate) fn router(registry: Registry, shutdown: CancellationToken) -> Router {
     Router::new()
         .route("/metrics", get(metrics::scrape))
+        .merge(discovery::routes())
+        .merge(openapi::routes(registry.clone()))
         .fallback(resources::handle)
         .with_state(AppState { registry, shutdown })
 }

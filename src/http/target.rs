@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 
-use axum::http::Method;
+use axum::http::{Method, Uri};
 use percent_encoding::percent_decode_str;
 
+use super::query::Query;
 use crate::meta::{ApiError, GroupResource, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verb {
+pub(crate) enum Verb {
     Get,
     List,
     Watch,
@@ -21,7 +22,7 @@ pub(super) enum Verb {
 }
 
 impl Verb {
-    pub(super) fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Get => "get",
             Self::List => "list",
@@ -38,7 +39,7 @@ impl Verb {
 
 /// A part that the path does not have is empty.
 #[derive(Debug, PartialEq)]
-pub(super) struct Target<'a> {
+pub(crate) struct Target<'a> {
     pub group: &'a str,
     pub version: &'a str,
     pub plural: &'a str,
@@ -50,7 +51,7 @@ pub(super) struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    pub(super) fn parse(path: &'a str) -> Option<Self> {
+    pub(crate) fn parse(path: &'a str) -> Option<Self> {
         let segments: Vec<&str> = path.trim_matches('/').split('/').collect();
         let (group, version, rest) = match &segments[..] {
             ["api", version, rest @ ..] => ("", *version, rest),
@@ -88,8 +89,15 @@ impl<'a> Target<'a> {
         })
     }
 
-    pub(super) fn resource(&self) -> GroupResource {
+    pub(crate) fn resource(&self) -> GroupResource {
         GroupResource::new(self.group, self.plural)
+    }
+
+    pub(crate) fn verb_of(&self, method: &Method, uri: &Uri) -> Verb {
+        self.verb(
+            method,
+            Query::parse(uri.query()).flag("watch") == Some(true),
+        )
     }
 
     pub(super) fn verb(&self, method: &Method, asks_to_watch: bool) -> Verb {
@@ -112,7 +120,7 @@ impl<'a> Target<'a> {
     }
 
     /// Refuses names that no object can have.
-    pub(super) fn check_names(&self) -> Result<(), ApiError> {
+    pub(crate) fn check_names(&self) -> Result<(), ApiError> {
         for (what, text) in [("Namespace", &self.namespace), ("Name", &self.name)] {
             let mut faults = names::path_segment(text);
             faults.extend(

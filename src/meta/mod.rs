@@ -8,6 +8,7 @@ mod error;
 mod field;
 mod key;
 mod lookup;
+pub(crate) mod manifests;
 mod metrics;
 pub(crate) mod names;
 mod normalize;

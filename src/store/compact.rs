@@ -19,6 +19,20 @@ impl Store {
     pub(crate) async fn compact(&self, revision: Revision) -> Result<(), StoreError> {
         self.shared.compact(revision).await
     }
+
+    /// Drops all history and skips a revision, so that every revision handed out so far has expired.
+    pub(crate) async fn expire_history(&self) -> Result<(), StoreError> {
+        let head = self.sync().await?;
+        self.compact(head).await?;
+        let skip = "UPDATE history SET compacted = ? WHERE compacted < ?";
+        self.commit(Transaction::default().statement(skip, params![head + 1, head + 1]))
+            .await
+            .map(drop)?;
+        // The next commit starts from the skipped revision, and shows it to readers.
+        self.commit(Transaction::default()).await.map(drop)?;
+        self.shared.horizon.fetch_max(head + 1, Ordering::SeqCst);
+        Ok(())
+    }
 }
 
 impl Shared {

@@ -6,6 +6,7 @@
 mod batch;
 mod cache;
 mod compact;
+mod copy;
 mod database;
 mod document;
 mod error;

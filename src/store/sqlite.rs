@@ -26,7 +26,14 @@ const NOT_A_DATABASE: i32 = 26;
 pub(super) async fn open_memory() -> Result<Pools, StoreError> {
     // The data lives as long as its one connection, which readers and the writer share.
     let pool = pool(1, options().filename(":memory:"));
-    migrate(&mut *pool.acquire().await?, ":memory:").await?;
+    let mut connection = pool.acquire().await?;
+    // A copy in a file must be recognised too.
+    let identify = format!("PRAGMA application_id = {APPLICATION_ID}");
+    sqlx::raw_sql(sqlx::AssertSqlSafe(identify))
+        .execute(&mut *connection)
+        .await?;
+    migrate(&mut connection, ":memory:").await?;
+    drop(connection);
     Ok(Pools::sqlite(pool.clone(), pool, None))
 }
 

@@ -188,6 +188,11 @@ impl Record {
         self.layout().map_type
     }
 
+    /// Whether its JSON is one of its fields alone: "a schema or something else" inside a CRD.
+    pub(crate) fn is_union(&self) -> bool {
+        self.name.starts_with("JSONSchemaPropsOr")
+    }
+
     /// The schema inside a CRD is recursive, and is checked where CRDs are.
     pub(super) fn is_opaque(&self) -> bool {
         self.name == "JSONSchemaProps"

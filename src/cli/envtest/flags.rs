@@ -1,0 +1,59 @@
+//! The flags of a Go program, most of which mean nothing here.
+
+use std::collections::BTreeMap;
+
+/// Each flag's last value.
+pub(super) struct Flags(BTreeMap<String, String>);
+
+impl Flags {
+    pub(super) fn parse(words: impl Iterator<Item = String>) -> Self {
+        let (mut words, mut flags) = (words.peekable(), BTreeMap::new());
+        while let Some(word) = words.next() {
+            let Some(flag) = word.strip_prefix("--").or_else(|| word.strip_prefix('-')) else {
+                continue;
+            };
+            let (name, value) = match flag.split_once('=') {
+                Some((name, value)) => (name, Some(value.to_owned())),
+                None => (flag, words.next_if(|next| !next.starts_with('-'))),
+            };
+            flags.insert(name.to_owned(), value.unwrap_or_default());
+        }
+        Self(flags)
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub(super) fn take(&mut self, name: &str) -> Option<String> {
+        self.0.remove(name).filter(|value| !value.is_empty())
+    }
+
+    /// Logs the flags that were not taken. Their values may be secret.
+    pub(super) fn log_ignored(self) {
+        for flag in self.0.into_keys() {
+            tracing::info!(flag, "ignoring a flag");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_follows_an_equals_sign_or_a_space() {
+        let cases = [
+            ("--port=1", Some("1")),
+            ("--port 1 --on", Some("1")),
+            ("--on --port=a=b", Some("a=b")),
+            (" -port=1 --port=2", Some("2")),
+            ("--port --on", None),
+            ("--port=", None),
+        ];
+        for (line, want) in cases {
+            let mut flags = Flags::parse(line.split(' ').map(String::from));
+            assert_eq!(flags.take("port").as_deref(), want, "{line}");
+        }
+    }
+}

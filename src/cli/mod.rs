@@ -1,0 +1,85 @@
+//! The commands of the `crdlite` binary and their output.
+
+mod client;
+mod envtest;
+mod kubeconfig;
+mod logging;
+mod rotate_token;
+mod serve;
+mod stop;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Why a command failed, as one message for the user.
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// A Kubernetes-compatible API server for custom resources.
+#[derive(Parser)]
+#[command(name = "crdlite", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server
+    Serve(Box<serve::Options>),
+    /// Replace the administrator's token of a running server
+    RotateToken(rotate_token::Options),
+    /// Fill a folder for KUBEBUILDER_ASSETS, so that envtest suites run on crdlite
+    EnvtestAssets(envtest::Options),
+}
+
+impl Command {
+    async fn run(self) -> Result<(), Failure> {
+        match self {
+            Self::Serve(options) => serve::run(*options).await,
+            Self::RotateToken(options) => rotate_token::run(options).await,
+            Self::EnvtestAssets(options) => envtest::write_assets(&options),
+        }
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let outcome = match envtest::Program::invoked() {
+        Some(program) => block_on(program.run()),
+        None => block_on(Arguments::parse().command.run()),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            let _ = writeln!(std::io::stderr(), "crdlite: {failure}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_stack_size(crate::server::STACK_BYTES)
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(Box::pin(command));
+    // The command has closed what it opened. A name lookup that hangs must not hold the exit up.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Prints a line. A reader that has gone, as `head` does, is no failure.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// A word as a POSIX shell needs it, for commands that the user is meant to paste.
+fn shell_word(word: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "/._-:=@,+".contains(c);
+    match !word.is_empty() && word.chars().all(plain) {
+        true => word.to_owned(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}

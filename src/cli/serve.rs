@@ -1,0 +1,241 @@
+//! `crdlite serve`.
+
+use std::path::PathBuf;
+use std::pin::pin;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction, Args};
+use futures_util::future::Either;
+
+use super::{Failure, logging, say, shell_word, stop};
+use crate::meta::Clock;
+use crate::testing::{self, Harness};
+use crate::{Server, ServerBuilder};
+
+/// After this, the process exits whatever is still at work. Every answered write is durable anyway.
+const EXIT_WITHIN: Duration = Duration::from_millis(900);
+
+#[derive(Args)]
+pub(super) struct Options {
+    /// A SQLite file, :memory:, or a postgres:// URL
+    #[arg(
+        long,
+        env = "CRDLITE_DATABASE",
+        hide_env_values = true,
+        default_value = "crdlite.db"
+    )]
+    database: String,
+    /// Where to listen; port 0 picks a free one
+    #[arg(
+        long,
+        env = "CRDLITE_LISTEN",
+        value_name = "HOST:PORT",
+        default_value = "127.0.0.1:7443"
+    )]
+    listen: String,
+    /// Where the administrator's kubeconfig appears once the server is ready
+    #[arg(
+        long,
+        env = "CRDLITE_WRITE_KUBECONFIG",
+        value_name = "FILE",
+        default_value = "crdlite.kubeconfig"
+    )]
+    write_kubeconfig: PathBuf,
+    /// Apply a YAML or JSON file, or a folder of them, before ready; may be repeated
+    #[arg(long, env = "CRDLITE_APPLY", value_name = "PATH")]
+    apply: Vec<PathBuf>,
+    /// Delete objects whose owners are gone
+    #[arg(long, env = "CRDLITE_GARBAGE_COLLECTOR", default_value = "true", switch = ())]
+    garbage_collector: bool,
+    /// Where the webhooks that name a Service listen; may be repeated
+    #[arg(long, env = "CRDLITE_WEBHOOK_SERVICE", value_name = "NS/NAME=HOST:PORT", value_delimiter = ',', value_parser = parse_service)]
+    webhook_service: Vec<Service>,
+    /// Connections served at once; further ones wait
+    #[arg(long, env = "CRDLITE_MAX_CONNECTIONS", value_name = "COUNT", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..))]
+    max_connections: u32,
+    /// Close a connection whose client neither sends a request nor reads for this long
+    #[arg(long, env = "CRDLITE_IDLE_TIMEOUT", value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
+    idle_timeout: u32,
+    /// For test suites: a manual clock, and the controls under /crdlite/v1/testing/
+    #[arg(long, env = "CRDLITE_TESTING", default_value = "false", switch = ())]
+    testing: bool,
+    /// Stop when the parent process ends, even if it is killed
+    #[arg(long, env = "CRDLITE_EXIT_WITH_PARENT", default_value = "false", switch = ())]
+    pub exit_with_parent: bool,
+    #[command(flatten)]
+    security: Security,
+    #[command(flatten)]
+    pub logging: logging::Options,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Security")]
+struct Security {
+    /// Serve loopback without TLS or a token
+    #[arg(long, env = "CRDLITE_PLAIN_HTTP", default_value = "false", switch = ())]
+    plain_http: bool,
+    /// Serve this PEM certificate chain in place of a generated one
+    #[arg(
+        long,
+        env = "CRDLITE_TLS_CERT_FILE",
+        value_name = "FILE",
+        requires = "tls_key_file"
+    )]
+    tls_cert_file: Option<PathBuf>,
+    /// The PEM key of that certificate
+    #[arg(
+        long,
+        env = "CRDLITE_TLS_KEY_FILE",
+        value_name = "FILE",
+        requires = "tls_cert_file",
+        alias = "tls-private-key-file"
+    )]
+    tls_key_file: Option<PathBuf>,
+    /// Add a host name or an IP address to the generated certificate; may be repeated
+    #[arg(
+        long,
+        env = "CRDLITE_TLS_SAN",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
+    tls_san: Vec<String>,
+    /// Accept client certificates signed by the authorities in this PEM file
+    #[arg(long, env = "CRDLITE_CLIENT_CA_FILE", value_name = "FILE")]
+    client_ca_file: Option<PathBuf>,
+    /// Accept the tokens of this file; a line is: token,user,uid,"group1,group2"
+    #[arg(
+        long,
+        env = "CRDLITE_TOKEN_FILE",
+        value_name = "FILE",
+        alias = "token-auth-file"
+    )]
+    token_file: Option<PathBuf>,
+    /// Replace the administrator's token at start
+    #[arg(long, env = "CRDLITE_ROTATE_TOKEN", default_value = "false", switch = ())]
+    rotate_token: bool,
+}
+
+/// A flag that is written `--flag`, `--flag=true` or `--flag=false`.
+trait Switch {
+    fn switch(self, _: ()) -> Self;
+}
+
+impl Switch for Arg {
+    fn switch(self, (): ()) -> Self {
+        self.action(ArgAction::Set)
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+            .value_name("BOOL")
+            .value_parser(BoolishValueParser::new())
+            .hide_possible_values(true)
+    }
+}
+
+#[derive(Clone)]
+struct Service {
+    namespace: String,
+    name: String,
+    address: String,
+}
+
+fn parse_service(text: &str) -> Result<Service, &'static str> {
+    let parse = || {
+        let (service, address) = text.split_once('=')?;
+        let (namespace, name) = service.split_once('/')?;
+        let authority: axum::http::uri::Authority = address.parse().ok()?;
+        let whole =
+            ![namespace, name, authority.host()].contains(&"") && authority.port().is_some();
+        whole.then(|| Service {
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+            address: address.to_owned(),
+        })
+    };
+    parse().ok_or("expected NS/NAME=HOST:PORT, as in system/hooks=127.0.0.1:9443")
+}
+
+impl Options {
+    pub(super) fn settings(self) -> ServerBuilder {
+        let security = self.security;
+        let services = self.webhook_service.into_iter();
+        let settings = ServerBuilder {
+            database: self.database,
+            listen: self.listen,
+            kubeconfig: Some(self.write_kubeconfig),
+            manifest_paths: self.apply,
+            garbage_collector: self.garbage_collector,
+            webhook_services: services
+                .map(|s| (format!("{}/{}", s.namespace, s.name), s.address))
+                .collect(),
+            plain_http: security.plain_http,
+            tls_files: security.tls_cert_file.zip(security.tls_key_file),
+            tls_names: security.tls_san,
+            client_ca_file: security.client_ca_file,
+            token_file: security.token_file,
+            rotate_token: security.rotate_token,
+            ..Server::builder()
+        };
+        settings
+            .max_connections(self.max_connections)
+            .idle_timeout(Duration::from_secs(self.idle_timeout.into()))
+    }
+}
+
+pub(super) async fn run(options: Options) -> Result<(), Failure> {
+    options.logging.install();
+    let (testing, exit_with_parent) = (options.testing, options.exit_with_parent);
+    until_stopped(options.settings(), testing, exit_with_parent).await
+}
+
+pub(super) async fn until_stopped(
+    mut settings: ServerBuilder,
+    testing: bool,
+    exit_with_parent: bool,
+) -> Result<(), Failure> {
+    raise_open_file_limit();
+    let mut stop = pin!(stop::requested(exit_with_parent)?);
+    let kubeconfig = settings.kubeconfig.clone();
+    let start = async {
+        Ok::<_, Failure>(if testing {
+            settings.clock = Clock::manual();
+            let (harness, access) = Harness::start(settings, Some(testing::routes)).await?;
+            (
+                access.url,
+                Either::Left(async move { harness.shutdown().await }),
+            )
+        } else {
+            let server = settings.start().await?;
+            (server.url().to_owned(), Either::Right(server.shutdown()))
+        })
+    };
+    let (url, shutdown) = tokio::select! {
+        started = start => started?,
+        () = &mut stop => return Ok(()),
+    };
+    tracing::info!(url, "ready");
+    say(format_args!("crdlite is listening on {url}"));
+    if let Some(path) = kubeconfig {
+        let path = shell_word(&path.to_string_lossy());
+        say(format_args!(
+            "Try: kubectl --kubeconfig {path} get namespaces"
+        ));
+    }
+    stop.await;
+    tracing::info!("stopping");
+    let _ = tokio::time::timeout(EXIT_WITHIN, shutdown).await;
+    Ok(())
+}
+
+/// The usual soft limit of 1,024 is less than the connections that the server may take.
+fn raise_open_file_limit() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, getrlimit, setrlimit};
+        let mut limit = getrlimit(Resource::Nofile);
+        limit.current = limit.maximum;
+        // If this is refused, the accept loop copes with the limit that there is.
+        let _ = setrlimit(Resource::Nofile, limit);
+    }
+}

@@ -1,0 +1,259 @@
+//! Who is calling: a client certificate, a bearer token, or anyone on plain loopback HTTP.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use jiff::Timestamp;
+use parking_lot::RwLock;
+use rustls::pki_types::CertificateDer;
+
+use crate::meta::{ApiError, Reason, Status};
+use crate::registry::User;
+
+const ADMINISTRATORS: &str = "system:masters";
+const AUTHENTICATED: &str = "system:authenticated";
+
+/// Tokens are compared by their hash, so the time that a comparison takes says nothing of them.
+type Hash = [u8; 32];
+
+fn hash(token: &str) -> Hash {
+    let digest = digest(&SHA256, token.as_bytes());
+    digest.as_ref().try_into().unwrap_or([0; 32])
+}
+
+/// The hash of a token that can be replaced while the server runs.
+#[derive(Clone)]
+pub(crate) struct TokenDigest(Arc<RwLock<Hash>>);
+
+impl TokenDigest {
+    pub(crate) fn new(token: &str) -> Self {
+        Self(Arc::new(RwLock::new(hash(token))))
+    }
+
+    pub(crate) fn set(&self, token: &str) {
+        *self.0.write() = hash(token);
+    }
+}
+
+/// What a connection has shown of its client.
+pub(crate) enum Peer {
+    /// Plain HTTP, which is served on loopback only.
+    Plain,
+    Unknown,
+    Certified {
+        user: Arc<User>,
+        until: Timestamp,
+    },
+}
+
+impl Peer {
+    /// `chain` was verified in the handshake.
+    pub(crate) fn with_tls(chain: Option<&[CertificateDer<'_>]>) -> Self {
+        let leaf = chain.and_then(<[_]>::first);
+        leaf.and_then(Self::certified).unwrap_or(Self::Unknown)
+    }
+
+    fn certified(leaf: &CertificateDer<'_>) -> Option<Self> {
+        let (_, leaf) = x509_parser::parse_x509_certificate(leaf).ok()?;
+        let name = leaf.subject().iter_common_name().last()?.as_str().ok()?;
+        let groups = leaf.subject().iter_organization();
+        let groups = groups.filter_map(|group| group.as_str().ok());
+        let until = leaf.validity().not_after.timestamp();
+        (!name.is_empty()).then(|| Self::Certified {
+            user: authenticated(user(name, groups)),
+            until: Timestamp::from_second(until).unwrap_or(Timestamp::MAX),
+        })
+    }
+}
+
+fn user<'a>(name: &str, groups: impl IntoIterator<Item = &'a str>) -> User {
+    User {
+        name: name.to_owned(),
+        uid: String::new(),
+        groups: groups.into_iter().map(String::from).collect(),
+        extra: Default::default(),
+    }
+}
+
+fn authenticated(mut user: User) -> Arc<User> {
+    if !user.groups.iter().any(|group| group == AUTHENTICATED) {
+        user.groups.push(AUTHENTICATED.to_owned());
+    }
+    Arc::new(user)
+}
+
+pub(crate) struct Authenticator {
+    admin_token: TokenDigest,
+    admin: Arc<User>,
+    anonymous: Arc<User>,
+    listed: HashMap<Hash, Arc<User>>,
+}
+
+impl Authenticator {
+    pub(crate) fn new(admin_token: TokenDigest, listed: Vec<(String, User)>) -> Self {
+        let entry = |(token, user): (String, User)| (hash(&token), authenticated(user));
+        Self {
+            admin_token,
+            admin: authenticated(user("admin", [ADMINISTRATORS])),
+            anonymous: Arc::new(user("system:anonymous", ["system:unauthenticated"])),
+            listed: listed.into_iter().map(entry).collect(),
+        }
+    }
+
+    pub(crate) async fn identify(&self, peer: &Peer, head: &Parts) -> Result<Arc<User>, ApiError> {
+        match peer {
+            Peer::Plain => check_local(head)?,
+            // A connection can outlive its certificate.
+            Peer::Certified { user, until } if Timestamp::now() <= *until => {
+                return Ok(user.clone());
+            }
+            Peer::Certified { .. } | Peer::Unknown => {}
+        }
+        match (bearer_token(head), peer) {
+            (Some(token), _) => self.holder_of(token).await.ok_or(ApiError::Unauthorized),
+            (None, Peer::Plain) => Ok(self.admin.clone()),
+            (None, _) if is_public(head.uri.path()) => Ok(self.anonymous.clone()),
+            (None, _) => Err(ApiError::Unauthorized),
+        }
+    }
+
+    pub(crate) async fn holder_of(&self, token: &str) -> Option<Arc<User>> {
+        let hash = hash(token);
+        if hash == *self.admin_token.0.read() {
+            return Some(self.admin.clone());
+        }
+        self.listed.get(&hash).cloned()
+    }
+}
+
+fn bearer_token(head: &Parts) -> Option<&str> {
+    let header = head.headers.get(AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, token) = header.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+fn is_public(path: &str) -> bool {
+    matches!(
+        path,
+        "/healthz" | "/livez" | "/readyz" | "/version" | "/version/"
+    )
+}
+
+/// For routes that no role can grant.
+pub(crate) fn require_administrator(user: &User) -> Result<(), ApiError> {
+    match user.groups.iter().any(|group| group == ADMINISTRATORS) {
+        true => Ok(()),
+        false => Err(forbidden(format!(
+            "User {:?} is not in {ADMINISTRATORS}",
+            user.name
+        ))),
+    }
+}
+
+/// Keeps web pages out: one can send requests to loopback, or point its own name there.
+fn check_local(head: &Parts) -> Result<(), ApiError> {
+    let text = |name| Some(head.headers.get(name)?.to_str().unwrap_or_default());
+    let authority = head.uri.authority().map(Authority::as_str);
+    let mut hosts = [authority, text(HOST)].into_iter().flatten();
+    if let Some(host) = hosts.find(|host| !is_loopback(host)) {
+        return Err(forbidden(format!("the Host {host:?} is not loopback")));
+    }
+    let host = authority.or_else(|| text(HOST));
+    match text(ORIGIN) {
+        Some(origin) if host.is_none() || origin.strip_prefix("http://") != host => Err(forbidden(
+            format!("the Origin {origin:?} is not this server"),
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn is_loopback(authority: &str) -> bool {
+    authority.parse::<Authority>().is_ok_and(|parsed| {
+        let host = parsed.host().trim_matches(['[', ']']);
+        let local = host.eq_ignore_ascii_case("localhost")
+            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        local && !authority.contains('@')
+    })
+}
+
+fn forbidden(why: String) -> ApiError {
+    Status::failure(Reason::Forbidden, format!("forbidden: {why}"), None).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::http::Request;
+
+    use super::*;
+
+    /// The caller's name, or the code of the refusal.
+    async fn outcome(peer: &Peer, path: &str, headers: &[(&str, &str)]) -> String {
+        let listed = vec![("listed".to_owned(), user("ann", []))];
+        let authenticator = Authenticator::new(TokenDigest::new("secret"), listed);
+        let request = Request::get(path);
+        let request = headers
+            .iter()
+            .fold(request, |r, (name, value)| r.header(*name, *value));
+        let (head, ()) = request.body(()).unwrap().into_parts();
+        match authenticator.identify(peer, &head).await {
+            Ok(user) => user.name.clone(),
+            Err(refusal) => refusal.to_status().code.to_string(),
+        }
+    }
+
+    #[tokio::test]
+    async fn over_tls_only_health_and_version_need_no_credentials() {
+        let certified = |until| Peer::Certified {
+            user: Arc::new(user("bob", [])),
+            until,
+        };
+        let cases = [
+            (Peer::Unknown, "/api", "Bearer secret", "admin"),
+            (Peer::Unknown, "/api", "bearer listed", "ann"),
+            (Peer::Unknown, "/api", "Bearer secre", "401"),
+            (Peer::Unknown, "/api", "Basic secret", "401"),
+            (Peer::Unknown, "/api", "", "401"),
+            (Peer::Unknown, "/metrics", "", "401"),
+            (Peer::Unknown, "/healthz/../api", "", "401"),
+            (Peer::Unknown, "/readyz?verbose", "", "system:anonymous"),
+            (Peer::Unknown, "/version", "", "system:anonymous"),
+            (Peer::Unknown, "/healthz", "Bearer wrong", "401"),
+            (certified(Timestamp::MAX), "/api", "", "bob"),
+            (certified(Timestamp::UNIX_EPOCH), "/api", "", "401"),
+        ];
+        for (peer, path, header, want) in cases {
+            let got = outcome(&peer, path, &[("authorization", header)]).await;
+            assert_eq!(got, want, "{path} with {header:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn plain_http_refuses_foreign_hosts_and_origins() {
+        let cases = [
+            ("127.0.0.1:80", None, "admin"),
+            ("LOCALHOST", None, "admin"),
+            ("[::1]:80", None, "admin"),
+            ("localhost:80", Some("http://localhost:80"), "admin"),
+            ("example.com", None, "403"),
+            ("localhost.example.com", None, "403"),
+            ("example.com@localhost", None, "403"),
+            ("localhost:80", Some("http://example.com"), "403"),
+            ("localhost:80", Some("http://localhost:3000"), "403"),
+            ("localhost:80", Some("null"), "403"),
+        ];
+        for (host, origin, want) in cases {
+            let mut headers = vec![("host", host)];
+            headers.extend(origin.map(|origin| ("origin", origin)));
+            assert_eq!(
+                outcome(&Peer::Plain, "/api", &headers).await,
+                want,
+                "{headers:?}"
+            );
+        }
+    }
+}

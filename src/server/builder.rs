@@ -1,0 +1,171 @@
+//! The settings of a server.
+
+use std::collections::HashMap;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+
+use super::connection::Limits;
+use super::{Error, Server};
+use crate::meta::Clock;
+use crate::meta::manifests::Manifest;
+use crate::store::Store;
+
+/// Wraps the routes of a server, inside its authentication.
+pub(crate) type Wrapper = Arc<dyn Fn(Router) -> Router + Send + Sync>;
+
+/// The settings of a [`Server`]. Each method matches a flag of `crdlite serve`.
+///
+/// Unless told otherwise, a server keeps its data in memory, listens on a free port of loopback
+/// and writes no file.
+#[derive(Clone)]
+#[must_use]
+pub struct ServerBuilder {
+    pub(crate) database: String,
+    /// A store to use in place of `database`. It outlives the server.
+    pub(crate) store: Option<Store>,
+    pub(crate) listen: String,
+    /// A socket to use in place of `listen`, so that a restart never gives its port up.
+    pub(crate) socket: Option<Arc<TcpListener>>,
+    pub(crate) kubeconfig: Option<PathBuf>,
+    pub(crate) manifest_paths: Vec<PathBuf>,
+    pub(crate) manifests: Vec<Manifest>,
+    pub(crate) plain_http: bool,
+    pub(crate) tls_files: Option<(PathBuf, PathBuf)>,
+    pub(crate) tls_names: Vec<String>,
+    pub(crate) client_ca_file: Option<PathBuf>,
+    pub(crate) token_file: Option<PathBuf>,
+    pub(crate) rotate_token: bool,
+    pub(crate) webhook_services: HashMap<String, String>,
+    pub(crate) garbage_collector: bool,
+    pub(crate) limits: Limits,
+    pub(crate) clock: Clock,
+    pub(crate) wrapper: Option<Wrapper>,
+}
+
+impl Default for ServerBuilder {
+    fn default() -> Self {
+        Self {
+            database: ":memory:".to_owned(),
+            store: None,
+            listen: "127.0.0.1:0".to_owned(),
+            socket: None,
+            kubeconfig: None,
+            manifest_paths: Vec::new(),
+            manifests: Vec::new(),
+            plain_http: false,
+            tls_files: None,
+            tls_names: Vec::new(),
+            client_ca_file: None,
+            token_file: None,
+            rotate_token: false,
+            webhook_services: HashMap::new(),
+            garbage_collector: true,
+            limits: Limits::default(),
+            clock: Clock::system(),
+            wrapper: None,
+        }
+    }
+}
+
+impl ServerBuilder {
+    /// Where the data lives: the path of a SQLite file, `:memory:`, or a `postgres://` URL.
+    pub fn database(mut self, database: impl Into<String>) -> Self {
+        self.database = database.into();
+        self
+    }
+
+    /// The `HOST:PORT` to listen on. Port 0 picks a free one.
+    pub fn listen(mut self, address: impl Into<String>) -> Self {
+        self.listen = address.into();
+        self
+    }
+
+    /// Writes the administrator's kubeconfig there once the server is ready. A file that crdlite
+    /// did not write is never replaced.
+    pub fn write_kubeconfig(mut self, path: impl Into<PathBuf>) -> Self {
+        self.kubeconfig = Some(path.into());
+        self
+    }
+
+    /// Applies a file of YAML or JSON, or a folder of them, before the server is ready.
+    pub fn apply(mut self, path: impl Into<PathBuf>) -> Self {
+        self.manifest_paths.push(path.into());
+        self
+    }
+
+    /// Serves without TLS and takes every caller for the administrator. For loopback only.
+    pub fn plain_http(mut self, plain: bool) -> Self {
+        self.plain_http = plain;
+        self
+    }
+
+    /// Serves this PEM certificate chain and key in place of a generated certificate.
+    pub fn tls_files(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.tls_files = Some((certificate.into(), key.into()));
+        self
+    }
+
+    /// Adds a host name or an IP address to the generated certificate.
+    pub fn tls_san(mut self, name: impl Into<String>) -> Self {
+        self.tls_names.push(name.into());
+        self
+    }
+
+    /// Accepts client certificates that one of the authorities in this PEM file signed. The common
+    /// name is the user and each organisation a group.
+    pub fn client_ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.client_ca_file = Some(path.into());
+        self
+    }
+
+    /// Accepts the bearer tokens of this file, whose lines are `token,user,uid,"group1,group2"`.
+    pub fn token_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.token_file = Some(path.into());
+        self
+    }
+
+    /// Replaces the administrator's token at start.
+    pub fn rotate_token(mut self, rotate: bool) -> Self {
+        self.rotate_token = rotate;
+        self
+    }
+
+    /// Says at which `HOST:PORT` the webhooks that name this Service listen.
+    pub fn webhook_service(
+        mut self,
+        namespace: impl Into<String>,
+        name: impl Into<String>,
+        address: impl Into<String>,
+    ) -> Self {
+        let service = format!("{}/{}", namespace.into(), name.into());
+        self.webhook_services.insert(service, address.into());
+        self
+    }
+
+    /// Whether objects whose owners are gone are deleted. On by default.
+    pub fn garbage_collector(mut self, enabled: bool) -> Self {
+        self.garbage_collector = enabled;
+        self
+    }
+
+    /// How many connections are served at once. Further ones wait.
+    pub fn max_connections(mut self, count: u32) -> Self {
+        self.limits.connections = count;
+        self
+    }
+
+    /// How long a connection stays open while its client neither sends a request nor reads.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.limits.idle = timeout;
+        self
+    }
+
+    /// Starts the server on the current tokio runtime and returns once it is ready.
+    pub async fn start(self) -> Result<Server, Error> {
+        Server::start(self).await
+    }
+}

@@ -1,0 +1,159 @@
+//! One connection: its handshake, its requests and its end.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::http::Request;
+use axum::response::{IntoResponse, Response};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tower::ServiceExt;
+
+use super::activity::Activity;
+use crate::http::authenticate::{Authenticator, Peer};
+
+/// The time for the TLS handshake, and again for the head of the first request.
+const OPENING: Duration = Duration::from_secs(10);
+
+/// The time that requests under way get when their connection has to close.
+const CLOSING: Duration = Duration::from_millis(500);
+
+/// HTTP/2 pings find peers that have vanished while their watches are quiet.
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_STREAMS: u32 = 1000;
+const MAX_HEADER_BYTES: u32 = 256 * 1024;
+const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub connections: u32,
+    pub idle: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 4096,
+            // Longer than Go's and hyper's clients keep an idle connection, so that they close first.
+            idle: Duration::from_secs(120),
+        }
+    }
+}
+
+/// What all connections of a server share.
+pub(super) struct Connections {
+    pub routes: Router,
+    pub acceptor: Option<TlsAcceptor>,
+    pub authenticator: Authenticator,
+    pub limits: Limits,
+    pub tracker: TaskTracker,
+    pub shutdown: CancellationToken,
+}
+
+impl Connections {
+    pub(super) async fn serve(self: Arc<Self>, stream: TcpStream) {
+        // This fails only on a connection that is gone already.
+        let _ = stream.set_nodelay(true);
+        let Some(acceptor) = &self.acceptor else {
+            return Box::pin(self.speak_http(stream, Peer::Plain)).await;
+        };
+        let opening = timeout(OPENING.min(self.limits.idle), handshake(acceptor, stream));
+        match Box::pin(self.shutdown.run_until_cancelled(opening)).await {
+            Some(Ok(Ok(stream))) => {
+                let peer = Peer::with_tls(stream.get_ref().1.peer_certificates());
+                Box::pin(self.speak_http(stream, peer)).await;
+            }
+            Some(Ok(Err(cause))) => tracing::debug!(%cause, "a TLS handshake failed"),
+            Some(Err(_)) | None => {}
+        }
+    }
+
+    async fn speak_http<S>(self: Arc<Self>, stream: S, peer: Peer)
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let client = Arc::new((self.clone(), peer));
+        let activity = Arc::new(Activity::default());
+        let service = service_fn(|request| {
+            let (client, busy) = (client.clone(), activity.begin());
+            async move {
+                let (server, peer) = &*client;
+                let response = server.answer(peer, request).await;
+                Ok::<_, Infallible>(response.map(|body| busy.follow(body)))
+            }
+        });
+        let mut builder = auto::Builder::new(Spawner(self.tracker.clone()));
+        builder
+            .http1()
+            .header_read_timeout(None)
+            .max_buf_size(MAX_HEADER_BYTES as usize)
+            .http2()
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_INTERVAL)
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(MAX_HEADER_BYTES);
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+        // A token of its own, so that connections do not contend for one lock on every poll.
+        let shutdown = self.shutdown.child_token();
+        tokio::select! {
+            biased;
+            () = shutdown.cancelled() => {}
+            _ = connection.as_mut() => return,
+            () = activity.stalled(OPENING.min(self.limits.idle), self.limits.idle) => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        let _ = timeout(CLOSING, connection).await;
+    }
+
+    async fn answer(&self, peer: &Peer, request: Request<Incoming>) -> Response {
+        let (mut head, body) = request.into_parts();
+        match self.authenticator.identify(peer, &head).await {
+            Ok(user) => head.extensions.insert(user),
+            Err(refusal) => return refusal.into_response(),
+        };
+        let request = Request::from_parts(head, Body::new(body));
+        let Ok(response) = self.routes.clone().oneshot(request).await;
+        response
+    }
+}
+
+async fn handshake(
+    acceptor: &TlsAcceptor,
+    mut stream: TcpStream,
+) -> std::io::Result<TlsStream<TcpStream>> {
+    let mut first = [TLS_HANDSHAKE_RECORD];
+    stream.peek(&mut first).await?;
+    if first == [TLS_HANDSHAKE_RECORD] {
+        return acceptor.accept(stream).await;
+    }
+    let hint = "HTTP/1.0 400 Bad Request\r\n\r\nThis port serves HTTPS. For HTTP, start crdlite with --plain-http.\n";
+    stream.write_all(hint.as_bytes()).await?;
+    stream.shutdown().await?;
+    // Closing with input unread would reset the connection before the client has the hint.
+    let mut rest = stream.take(MAX_HEADER_BYTES.into());
+    tokio::io::copy(&mut rest, &mut tokio::io::sink()).await?;
+    Err(std::io::Error::other("the client spoke plain HTTP"))
+}
+
+/// Runs the streams of HTTP/2 as tasks that shutdown waits for. They end with their connection.
+#[derive(Clone)]
+struct Spawner(TaskTracker);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Spawner {
+    fn execute(&self, stream: F) {
+        self.0.spawn(stream);
+    }
+}

@@ -1,0 +1,96 @@
+//! The static token file, in kube-apiserver's format: `token,user,uid,"group1,group2"`.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::Error;
+use crate::meta::manifests::decode_text;
+use crate::registry::User;
+
+pub(super) fn read(path: &Path) -> Result<Vec<(String, User)>, Error> {
+    let bytes = std::fs::read(path).map_err(|cause| Error::file(path, cause))?;
+    decode_text(&bytes)
+        .and_then(|text| parse(&text))
+        .map_err(|(line, problem)| Error::file(path, format!("line {line}: {problem}")))
+}
+
+/// A problem comes with its line, and never quotes it: the line holds a secret.
+fn parse(text: &str) -> Result<Vec<(String, User)>, (usize, String)> {
+    let (mut users, mut seen) = (Vec::new(), HashMap::new());
+    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        let (token, user) = parse_line(line).map_err(|problem| (number, problem.to_owned()))?;
+        if let Some(first) = seen.insert(token.clone(), number) {
+            return Err((number, format!("repeats the token of line {first}")));
+        }
+        users.push((token, user));
+    }
+    Ok(users)
+}
+
+fn parse_line(line: &str) -> Result<(String, User), &'static str> {
+    let fields = split(line).ok_or("a quote is not closed")?;
+    let (token, name, uid, groups) = match fields.as_slice() {
+        [token, name, uid] => (token, name, uid, ""),
+        [token, name, uid, groups] => (token, name, uid, groups.as_str()),
+        [_, _, _, _, ..] => return Err("several groups must be quoted, as in \"one,two\""),
+        _ => return Err("expected token,user,uid and optionally \"group1,group2\""),
+    };
+    if token.is_empty() || name.is_empty() {
+        return Err("the token and the user must not be empty");
+    }
+    let groups = groups.split(',').map(str::trim).filter(|g| !g.is_empty());
+    let user = User {
+        name: name.clone(),
+        uid: uid.clone(),
+        groups: groups.map(String::from).collect(),
+        extra: Default::default(),
+    };
+    Ok((token.clone(), user))
+}
+
+fn split(line: &str) -> Option<Vec<String>> {
+    let (mut fields, mut field, mut quoted) = (Vec::new(), String::new(), false);
+    let mut characters = line.chars().peekable();
+    while let Some(character) = characters.next() {
+        match character {
+            '"' if quoted && characters.next_if_eq(&'"').is_some() => field.push('"'),
+            '"' => quoted = !quoted,
+            ',' if !quoted => fields.push(std::mem::take(&mut field).trim().to_owned()),
+            other => field.push(other),
+        }
+    }
+    fields.push(field.trim().to_owned());
+    (!quoted).then_some(fields)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_gives_a_user_or_names_its_fault() {
+        let cases = [
+            ("t,ann,1", "t ann 1 []"),
+            ("# note\n\n t , ann , 1 , dev ", r#"t ann 1 ["dev"]"#),
+            (r#"t,"a""n",,"dev, ops""#, r#"t a"n  ["dev", "ops"]"#),
+            ("t,ann", "1: expected token,user,uid"),
+            ("t,ann,1,dev,ops", "1: several groups must be quoted"),
+            ("\nt,ann,1,\"dev", "2: a quote is not closed"),
+            (",ann,1", "1: the token and the user must not be empty"),
+            ("t,ann,1\nt,bob,2", "2: repeats the token of line 1"),
+        ];
+        for (text, want) in cases {
+            let got = match parse(text) {
+                Ok(users) => {
+                    let (token, user) = &users[0];
+                    format!("{token} {} {} {:?}", user.name, user.uid, user.groups)
+                }
+                Err((line, problem)) => format!("{line}: {problem}"),
+            };
+            assert!(got.starts_with(want), "{text:?} gave {got:?}");
+        }
+    }
+}
