@@ -1,0 +1,97 @@
+//! Connections: both HTTP versions, and the bounds on clients that are slow, idle or many.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crdlite::testing::TestServer;
+use http_body_util::Empty;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::support::{Api, CRDS, Client, crd, soon};
+
+const IDLE: Duration = Duration::from_millis(500);
+
+async fn connect(api: &Client) -> TcpStream {
+    let (_, address) = api.url.split_once("://").unwrap();
+    TcpStream::connect(address).await.unwrap()
+}
+
+/// What the server says before it closes the connection.
+async fn until_closed(api: &Client, request: &str) -> String {
+    let (mut stream, mut answer) = (connect(api).await, String::new());
+    stream.write_all(request.as_bytes()).await.unwrap();
+    soon(stream.read_to_string(&mut answer)).await.unwrap();
+    answer
+}
+
+#[tokio::test]
+async fn http2_is_offered() {
+    let api = Api::start().await;
+    let mut tls = api.tls.clone();
+    tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    let connector = tokio_rustls::TlsConnector::from(Arc::new(tls));
+    let stream = connector
+        .connect("localhost".try_into().unwrap(), connect(&api).await)
+        .await
+        .unwrap();
+    assert_eq!(stream.get_ref().1.alpn_protocol(), Some(&b"h2"[..]));
+    let handshake =
+        hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
+    let (mut sender, connection) = handshake.await.unwrap();
+    tokio::spawn(connection);
+    let request =
+        hyper::Request::get(format!("{}/readyz", api.url)).body(Empty::<bytes::Bytes>::new());
+    assert_eq!(
+        sender
+            .send_request(request.unwrap())
+            .await
+            .unwrap()
+            .status(),
+        200
+    );
+}
+
+#[tokio::test]
+async fn http_on_the_tls_port_gets_a_hint_and_a_silent_client_is_closed() {
+    let api = Api::with(TestServer::builder().configure(|s| s.idle_timeout(IDLE))).await;
+    assert!(
+        until_closed(&api, "GET / HTTP/1.1\r\n\r\n")
+            .await
+            .contains("--plain-http")
+    );
+    assert_eq!(until_closed(&api, "").await, "");
+    assert_eq!(until_closed(&api, "\x16\x03").await, "");
+}
+
+#[tokio::test]
+async fn slow_and_idle_clients_are_closed_but_a_quiet_watch_is_not() {
+    let api =
+        Api::with(TestServer::builder().configure(|s| s.plain_http(true).idle_timeout(IDLE))).await;
+    let mut watch = api.watch(CRDS).await;
+    let request = "GET /livez HTTP/1.1\r\nHost: localhost\r\n\r\n";
+    let unfinished = "GET /livez HTTP/1.1\r\nHos";
+    assert_eq!(until_closed(&api, unfinished).await, "");
+    assert!(until_closed(&api, request).await.ends_with("ok"));
+    assert!(
+        until_closed(&api, &format!("{request}{unfinished}"))
+            .await
+            .ends_with("ok")
+    );
+    api.define(crd("Widget")).await;
+    assert_eq!(watch.next().await.unwrap()["type"], "ADDED");
+}
+
+#[tokio::test]
+async fn past_the_limit_a_connection_waits_for_a_free_place() {
+    let settings = TestServer::builder().configure(|s| s.max_connections(1).idle_timeout(IDLE));
+    let api = Api::with(settings).await;
+    let first = connect(&api).await.into_std().unwrap();
+    api.get("/livez").await.ok();
+    assert_eq!(
+        first.peek(&mut [0]).unwrap(),
+        0,
+        "the first must have been closed by now"
+    );
+}

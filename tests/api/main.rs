@@ -1,0 +1,8 @@
+//! The integration tests, in one binary so that they are linked once.
+
+mod connections;
+mod credentials;
+mod envtest;
+mod serving;
+mod support;
+mod test_server;

@@ -1,0 +1,81 @@
+//! What the integration tests share: a server with a client, the real binary, and fixtures.
+
+#[cfg(feature = "cli")]
+mod binary;
+pub mod certificates;
+mod client;
+
+use std::ops::Deref;
+use std::time::Duration;
+
+use crdlite::testing::{TestServer, TestServerBuilder};
+use serde_json::{Value, json};
+
+#[cfg(feature = "cli")]
+pub use binary::{Binary, crdlite, signal};
+pub use client::Client;
+
+pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";
+
+/// A test server and the administrator's client for it. Its clock moves only by `server.advance`.
+pub struct Api {
+    pub server: TestServer,
+    client: Client,
+}
+
+impl Api {
+    pub async fn start() -> Self {
+        Self::with(TestServer::builder()).await
+    }
+
+    pub async fn with(settings: TestServerBuilder) -> Self {
+        let server = settings.start().await.unwrap();
+        let client = Client::new(&server.kubeconfig());
+        Self { server, client }
+    }
+}
+
+impl Deref for Api {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+/// A namespaced type in `example.com/v1` that keeps any field and has a status subresource.
+pub fn crd(kind: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.example.com")},
+        "spec": {
+            "group": "example.com",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{
+                "name": "v1",
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "schema": {"openAPIV3Schema": {
+                    "type": "object",
+                    "x-kubernetes-preserve-unknown-fields": true,
+                }},
+            }],
+        },
+    })
+}
+
+/// An instance of `crd("Widget")`.
+pub fn widget(name: &str) -> Value {
+    json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": name}})
+}
+
+/// Waits for an event that must come. The limit only keeps a broken test from hanging.
+pub async fn soon<T>(event: impl Future<Output = T>) -> T {
+    let limited = tokio::time::timeout(Duration::from_secs(60), event);
+    limited.await.expect("nothing happened for a minute")
+}
