@@ -37,6 +37,10 @@ impl Registry {
                 .forbidden("resourceVersion should not be set on objects to be created");
             return Err(endpoint.invalid(object.meta_str("name"), vec![cause]));
         }
+        // Before ownership is recorded: nobody owns what a create drops.
+        for field in ["deletionTimestamp", "deletionGracePeriodSeconds"] {
+            object.set_meta(field, Value::Null);
+        }
         request.warn(dedup_owner_references(&mut object["metadata"]));
         managed::record_update(
             &endpoint.schema,
