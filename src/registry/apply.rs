@@ -7,38 +7,30 @@ use super::strategy::Part;
 use super::update::Update;
 use super::{Input, Registry, Request};
 use crate::meta::decode::Decoded;
-use crate::meta::{ApiError, Object, dedup_owner_references};
-use crate::patch::managed;
+use crate::meta::{ApiError, Lookup, Object, dedup_owner_references, split_api_version};
+use crate::patch::managed::Manager;
 
 impl Registry {
     /// The object that results from an applied configuration.
-    pub(super) fn merge_applied(
+    pub(super) async fn merge_applied(
         &self,
         update: Update<'_>,
         old: Option<&Value>,
         config: &Decoded,
+        manager: &Manager,
         force: bool,
     ) -> Result<Value, ApiError> {
         let Update {
             endpoint,
             key,
-            part,
             request,
             ..
         } = update;
-        report_fields(&config.duplicates, &[], request).map_err(ApiError::BadRequest)?;
-        let scaled = (part == Part::Scale)
-            .then(|| endpoint.scale_config(&config.value))
-            .transpose()?;
-        let config = scaled.as_ref().unwrap_or(&config.value);
-        let mut object = managed::apply(
-            &endpoint.schema,
-            old,
-            config,
-            &self.manager(endpoint, part, request),
-            force,
-        )?;
-        endpoint.take_in(&mut object, &[], Source::Patch, request)?;
+        check_config(config, &endpoint.api_version, &endpoint.kind, request)?;
+        let mut object = self
+            .merge_config(endpoint, old, &config.value, manager, force)
+            .await?;
+        endpoint.take_in(&mut object, &[], Source::Apply, request)?;
         if old.is_none() && object.meta_str("name").is_empty() {
             object.set_meta("name", &*key.name);
         }
@@ -87,4 +79,20 @@ impl Registry {
         .await?;
         Ok(request.take_warnings())
     }
+}
+
+/// Unlike other bodies, a configuration has to name its type in full.
+pub(super) fn check_config(
+    config: &Decoded,
+    api_version: &str,
+    kind: &str,
+    request: &Request,
+) -> Result<(), ApiError> {
+    let given = (config.value.text("apiVersion"), config.value.text("kind"));
+    if given != (api_version, kind) {
+        let ((group, version), kind) = (split_api_version(given.0), given.1);
+        let why = format!("invalid object type: {group}/{version}, Kind={kind}");
+        return Err(ApiError::BadRequest(why));
+    }
+    report_fields(&config.duplicates, &[], request).map_err(ApiError::BadRequest)
 }

@@ -125,16 +125,27 @@ impl Registry {
     }
 
     /// Brings objects of any of the type's versions to one, and prunes them by its schema.
-    async fn convert(
+    pub(super) async fn convert(
         &self,
-        _endpoint: &Endpoint,
+        endpoint: &Endpoint,
         mut objects: Vec<Value>,
         to: &ResourceType,
     ) -> Result<Vec<Value>, ApiError> {
-        for object in objects
+        let outdated = objects
             .iter_mut()
-            .filter(|object| object["apiVersion"] != to.api_version)
-        {
+            .filter(|object| object["apiVersion"] != to.api_version);
+        if let Some(hook) = endpoint.conversion_hook() {
+            let mut places: Vec<_> = outdated.collect();
+            if !places.is_empty() {
+                let sent = places.iter_mut().map(|place| place.take()).collect();
+                let converted = Box::pin(self.convert_by_hook(hook, sent, to)).await?;
+                for (place, object) in places.into_iter().zip(converted) {
+                    *place = object;
+                }
+            }
+            return Ok(objects);
+        }
+        for object in outdated {
             object["apiVersion"] = to.api_version.as_str().into();
             to.reshape(object)?;
         }

@@ -10,6 +10,7 @@ use crate::meta::{ApiError, FieldPath, Object, ObjectKey, normalize_metadata};
 pub(super) enum Source {
     Body,
     Patch,
+    Apply,
 }
 
 impl ResourceType {
@@ -22,12 +23,14 @@ impl ResourceType {
         request: &Request,
     ) -> Result<(), ApiError> {
         self.check_type(object, source)?;
-        let faults = self
-            .shape(object)
-            .and_then(|unknown| report_fields(duplicates, &unknown, request));
+        let unknown = match source {
+            Source::Apply => self.shape_applied(object),
+            Source::Body | Source::Patch => self.shape(object),
+        };
+        let faults = unknown.and_then(|unknown| report_fields(duplicates, &unknown, request));
         faults.map_err(|why| match source {
             Source::Body => undecodable(&self.kind, &self.version, &why),
-            Source::Patch => bad_patch(object, why),
+            Source::Patch | Source::Apply => bad_patch(object, why),
         })?;
         self.strategy.apply_defaults(object);
         Ok(())
@@ -43,13 +46,23 @@ impl ResourceType {
         Ok(unknown)
     }
 
+    /// An apply's result keeps the nulls that its schema forbids, so that validation refuses them.
+    fn shape_applied(&self, object: &mut Value) -> Result<Vec<String>, String> {
+        if !self.is_custom() {
+            return self.shape(object);
+        }
+        object.child_mut("metadata");
+        normalize_metadata(&mut object["metadata"])?;
+        crate::schema::prune_applied(&self.schema, object).map(|()| Vec::new())
+    }
+
     fn check_type(&self, object: &mut Value, source: Source) -> Result<(), ApiError> {
         let unrecognized = |object: &Value, why: String| match source {
             Source::Body => ApiError::BadRequest(format!(
                 "the object provided is unrecognized (must be of type {}): {why}",
                 self.kind
             )),
-            Source::Patch => bad_patch(object, why),
+            Source::Patch | Source::Apply => bad_patch(object, why),
         };
         if !object.is_object() {
             return Err(unrecognized(object, "it is not a JSON object".to_owned()));

@@ -5,6 +5,7 @@
 mod admission;
 mod apply;
 mod catalog;
+mod conversion_hook;
 mod convert;
 mod create;
 mod custom;
@@ -16,6 +17,7 @@ pub(crate) mod kinds;
 mod list;
 mod namespace;
 mod owners;
+mod ownership;
 mod request;
 mod resource;
 mod revise;

@@ -3,13 +3,18 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::apply::check_config;
 use super::intake::{report_fields, undecodable};
 use super::strategy::Part;
 use super::update::Update;
-use super::{Input, ResourceType, table};
+use super::{Endpoint, Input, ResourceType, table};
 use crate::meta::{ApiError, FieldError, FieldPath, Lookup, Object, normalize_metadata};
+use crate::patch::managed::{self, Manager, SCALE_VERSION};
 use crate::schema::builtin;
 use crate::store::Document;
+
+/// The replicas of an object that has none, until a write sets them.
+const UNSET: i64 = i32::MIN as i64;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -128,17 +133,41 @@ impl ResourceType {
         }
         Ok(Document::encode(&paths.scale_of(&object)))
     }
+}
 
-    /// The object after its Scale is replaced or patched.
-    pub(super) fn rescaled(&self, update: Update<'_>, old: &Value) -> Result<Value, ApiError> {
+impl Endpoint {
+    /// The object after its Scale is replaced, patched or applied, with its `managedFields`.
+    pub(super) fn rescaled(
+        &self,
+        update: Update<'_>,
+        old: &Value,
+        manager: Manager,
+    ) -> Result<Value, ApiError> {
         let (paths, schema) = (self.scale_paths()?, builtin::scale_schema());
+        let path_in = |api_version: &str| {
+            let own = self
+                .sibling(api_version)
+                .and_then(|version| version.scale.as_ref());
+            own.unwrap_or(paths).spec_replicas_path.clone()
+        };
+        let manager = Manager {
+            api_version: SCALE_VERSION.to_owned(),
+            ..manager
+        };
+        let mut live = paths.scale_of(old);
+        if lookup(old, &paths.spec_replicas_path).is_null() {
+            live["spec"]["replicas"] = UNSET.into();
+        }
+        managed::lend_to_scale(old, &path_in, &mut live);
         let (mut scale, duplicates) = match update.input {
-            Input::Patch(patch) => (
-                patch.apply(paths.scale_of(old), &schema)?,
-                patch.duplicates(),
-            ),
-            Input::Replace(body) | Input::Apply { config: body, .. } => {
-                (body.value.clone(), &body.duplicates[..])
+            Input::Patch(patch) => (patch.apply(live.clone(), &schema)?, patch.duplicates()),
+            Input::Replace(body) => (body.value.clone(), &body.duplicates[..]),
+            Input::Apply { config, force } => {
+                check_config(config, SCALE_VERSION, "Scale", update.request)?;
+                (
+                    managed::apply(&schema, Some(&live), &config.value, &manager, *force, None)?,
+                    &[][..],
+                )
             }
         };
         let shape = |scale: &mut Value| {
@@ -155,27 +184,23 @@ impl ResourceType {
         };
         shape(&mut scale).map_err(|why| undecodable("Scale", "v1", &why))?;
         self.place_at(&mut scale, update.key)?;
+        if !matches!(update.input, Input::Apply { .. }) {
+            managed::record_update(&schema, Some(&live), &mut scale, &manager);
+        }
+        let replicas = scale.int("spec.replicas");
+        if replicas == UNSET {
+            let why = format!(
+                "the spec replicas field {:?} cannot be empty",
+                paths.spec_replicas_path
+            );
+            return Err(ApiError::BadRequest(why));
+        }
         let mut object = old.clone();
-        paths.set_replicas(
-            &mut object,
-            scale["spec"]["replicas"].as_i64().unwrap_or(0).into(),
-        );
+        paths.set_replicas(&mut object, replicas.into());
+        managed::return_from_scale(&mut object, &path_in, &scale);
         for precondition in ["uid", "resourceVersion"] {
             object.set_meta(precondition, scale["metadata"][precondition].take());
         }
         Ok(object)
-    }
-
-    /// An applied Scale, as the configuration of the object that says the same.
-    pub(super) fn scale_config(&self, scale: &Value) -> Result<Value, ApiError> {
-        let mut config = json!({"apiVersion": self.api_version, "kind": self.kind});
-        for field in ["name", "namespace", "uid", "resourceVersion"] {
-            config.set_meta(field, scale["metadata"][field].clone());
-        }
-        if let Some(replicas) = scale["spec"].get("replicas") {
-            self.scale_paths()?
-                .set_replicas(&mut config, replicas.clone());
-        }
-        Ok(config)
     }
 }

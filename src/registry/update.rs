@@ -82,7 +82,7 @@ impl Registry {
         if !may_create || update.part != Part::Whole {
             return Err(ApiError::NotFound(key.clone()));
         }
-        let object = self.propose(update, None)?;
+        let object = self.propose(update, None).await?;
         let uid = object.meta_str("uid");
         if !uid.is_empty() {
             let why = format!(
@@ -109,7 +109,7 @@ impl Registry {
             ..
         } = update;
         let old = Arc::new(self.read_value(endpoint, &stored).await?);
-        let mut object = self.propose(update, Some(&old))?;
+        let mut object = self.propose(update, Some(&old)).await?;
         check_preconditions(update, &object, &old)?;
         let attempt = Attempt {
             endpoint,
@@ -171,7 +171,7 @@ impl Registry {
     }
 
     /// The object that the request asks for, with its `managedFields`.
-    fn propose(&self, update: Update<'_>, old: Option<&Value>) -> Result<Value, ApiError> {
+    async fn propose(&self, update: Update<'_>, old: Option<&Value>) -> Result<Value, ApiError> {
         let Update {
             endpoint,
             key,
@@ -179,11 +179,16 @@ impl Registry {
             request,
             ..
         } = update;
+        let manager = self.manager(endpoint, part, request);
         let mut object = match (update.input, old) {
-            (Input::Apply { config, force }, _) => {
-                return self.merge_applied(update, old, config, *force);
+            (_, Some(old)) if part == Part::Scale => {
+                return endpoint.rescaled(update, old, manager);
             }
-            (_, Some(old)) if part == Part::Scale => endpoint.rescaled(update, old)?,
+            (Input::Apply { config, force }, _) => {
+                return self
+                    .merge_applied(update, old, config, &manager, *force)
+                    .await;
+            }
             (Input::Replace(body), _) => body.value.clone(),
             (Input::Patch(patch), _) => {
                 let mut patched =
@@ -194,12 +199,8 @@ impl Registry {
             }
         };
         request.warn(dedup_owner_references(&mut object["metadata"]));
-        managed::record_update(
-            &endpoint.schema,
-            old,
-            &mut object,
-            &self.manager(endpoint, part, request),
-        );
+        self.record_update(endpoint, old, &mut object, &manager)
+            .await;
         Ok(object)
     }
 }

@@ -22,6 +22,6 @@ mod values;
 pub(crate) use defaults::apply_defaults;
 pub(crate) use json_path::JsonPath;
 pub(crate) use model::{Additional, ListType, Rule, Schema, SchemaType};
-pub(crate) use prune::prune;
+pub(crate) use prune::{prune, prune_applied};
 pub(crate) use rules::Condition;
 pub(crate) use validator::Validator;

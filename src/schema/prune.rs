@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::trail::Trail;
-use super::{Schema, embedded};
+use super::{Schema, SchemaType, embedded};
 use crate::meta::{FieldError, FieldPath};
 
 /// Prunes a resource, leaving its own `apiVersion`, `kind` and `metadata` alone. Gives the paths of the
@@ -18,12 +18,34 @@ pub(crate) fn prune(schema: &Schema, object: &mut Value) -> Result<Vec<String>, 
     Ok(pruned.unknown)
 }
 
+/// As `prune`, but a null stays wherever the schema has a type to refuse it with.
+pub(crate) fn prune_applied(schema: &Schema, object: &mut Value) -> Result<(), String> {
+    let mut pruned = Pruned {
+        keeps_typed_nulls: true,
+        ..Pruned::default()
+    };
+    if let Value::Object(fields) = object {
+        let root = FieldPath::default();
+        pruned.object(
+            schema,
+            fields,
+            schema.preserve_unknown_fields,
+            true,
+            &Trail::Root(&root),
+        );
+    }
+    pruned
+        .malformed
+        .map_or(Ok(()), |error| Err(error.to_string()))
+}
+
 /// What pruning found.
 #[derive(Default)]
 pub(super) struct Pruned {
     pub unknown: Vec<String>,
     unknown_metadata: Vec<String>,
     pub malformed: Option<FieldError>,
+    keeps_typed_nulls: bool,
 }
 
 impl Pruned {
@@ -88,9 +110,11 @@ impl Pruned {
                 ),
             };
             if value.is_null()
-                && field.is_some_and(|field| !field.nullable && field.default.is_none())
+                && let Some(field) =
+                    field.filter(|field| !field.nullable && field.default.is_none())
             {
-                return false;
+                return self.keeps_typed_nulls
+                    && (field.kind != SchemaType::Any || field.int_or_string);
             }
             if is_resource && embedded::is_meta_field(name) {
                 return true;

@@ -16,6 +16,7 @@ pub(crate) struct Validator {
     status: ValueChecks,
     has_unique_lists: bool,
     has_embedded_resources: bool,
+    has_rules: bool,
     /// Compiled at their first use.
     rules: OnceLock<Option<Rules>>,
 }
@@ -34,12 +35,14 @@ impl Validator {
                 matches!(node.list_type, Some(ListType::Set | ListType::Map))
             }),
             has_embedded_resources: any_node(schema, |node| node.embedded_resource),
+            has_rules: any_node(schema, |node| !node.rules.is_empty()),
             rules: OnceLock::new(),
         })
     }
 
+    /// Compiles nothing, so an async thread may ask.
     pub(crate) fn has_rules(&self) -> bool {
-        self.rules().is_some()
+        self.has_rules
     }
 
     fn rules(&self) -> Option<&Rules> {

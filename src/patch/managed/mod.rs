@@ -7,9 +7,11 @@ mod fieldset;
 mod last_applied;
 mod merge;
 mod refusal;
+mod scale;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod versions;
 
 use jiff::Timestamp;
 use serde_json::{Map, Value};
@@ -17,10 +19,12 @@ use serde_json::{Map, Value};
 use crate::meta::decode::approximate_size;
 use crate::meta::{ApiError, Object, format_time};
 use crate::schema::Schema;
-use changes::Changes;
 use entries::{Entries, Entry, Operation, Owner};
 use refusal::Conflicts;
+pub(crate) use scale::{SCALE_VERSION, lend_to_scale, return_from_scale};
 use shape::Shape;
+pub(crate) use versions::Versions;
+use versions::{Context, VersionedChanges};
 
 /// Who writes, and through which route.
 #[derive(Clone, Debug)]
@@ -48,17 +52,30 @@ pub(crate) fn record_update(
     new: &mut Value,
     manager: &Manager,
 ) {
+    record_update_across(schema, live, new, manager, None);
+}
+
+/// As `record_update`, for a type whose `versions` may have different paths.
+pub(crate) fn record_update_across(
+    schema: &Schema,
+    live: Option<&Value>,
+    new: &mut Value,
+    manager: &Manager,
+    versions: Option<&Versions>,
+) {
     let live = live.unwrap_or(&Value::Null);
     let mut entries = starting_entries(live, take_entries(new), manager);
     // An object whose entries were cleared stays untracked until it is applied.
     if !entries.0.is_empty() || live.meta_str("uid").is_empty() {
         let shape = Shape::root(schema);
         follow_schema(&mut entries, shape, manager);
-        credit_update(
-            &mut entries,
-            Changes::between(live, new, shape, manager.ignored),
+        let context = Context {
+            shape,
             manager,
-        );
+            versions,
+        };
+        let changes = context.changes(live, new, &entries);
+        credit_update(&mut entries, changes, manager);
         entries.store(new);
     }
 }
@@ -70,15 +87,21 @@ pub(crate) fn apply(
     config: &Value,
     manager: &Manager,
     force: bool,
+    versions: Option<&Versions>,
 ) -> Result<Value, ApiError> {
     let shape = Shape::root(schema);
+    let context = Context {
+        shape,
+        manager,
+        versions,
+    };
     check_config(config, shape)?;
     let mut live = live.cloned().unwrap_or_else(|| Map::new().into());
     let mut entries = Entries::stored(take_entries(&mut live));
     follow_schema(&mut entries, shape, manager);
     if entries.0.is_empty() && !live.meta_str("uid").is_empty() {
         let name = "before-first-apply".to_owned();
-        let existing = Changes::between(&Value::Null, &live, shape, manager.ignored);
+        let existing = context.changes(&Value::Null, &live, &entries);
         credit_update(
             &mut entries,
             existing,
@@ -94,15 +117,18 @@ pub(crate) fn apply(
     let claimed = config::claims(config, shape, manager.ignored);
     let mut object = live.clone();
     merge::merge(&mut object, config, shape);
-    if !former.fields.is_empty() && former.fields != claimed {
-        let mut owned = claimed.clone();
-        for entry in entries.0.values() {
-            fieldset::add(&mut owned, entry.fields.clone());
-        }
-        merge::prune(&mut object, &former.fields, &owned, shape);
+    let gives_up = former.fields != claimed || former.api_version != manager.api_version;
+    let api_version = manager.api_version.clone();
+    let mut own = Entry {
+        api_version,
+        time: None,
+        fields: claimed,
+    };
+    if gives_up && !former.fields.is_empty() {
+        context.prune(&mut object, &former, entries.0.values().chain([&own]));
     }
 
-    let changes = Changes::between(&live, &object, shape, manager.ignored);
+    let changes = context.changes(&live, &object, &entries);
     let is_kubectl = manager.name == last_applied::KUBECTL;
     if !force {
         let excused = is_kubectl
@@ -113,23 +139,12 @@ pub(crate) fn apply(
             return Err(refusal::conflicting(&conflicts));
         }
     }
-    for entry in entries.0.values_mut() {
-        changes.withdraw_from(&mut entry.fields);
-    }
-    let time = if object == live {
-        former.time
-    } else {
-        Some(format_time(manager.now))
+    changes.withdraw_from(&mut entries);
+    own.time = match object == live {
+        true => former.time,
+        false => Some(format_time(manager.now)),
     };
-    let api_version = manager.api_version.clone();
-    entries.0.insert(
-        applier,
-        Entry {
-            api_version,
-            time,
-            fields: claimed,
-        },
-    );
+    entries.0.insert(applier, own);
     if is_kubectl {
         last_applied::refresh(&mut object, config);
     }
@@ -204,19 +219,17 @@ fn follow_schema(entries: &mut Entries, shape: Shape<'_>, manager: &Manager) {
 }
 
 /// An update takes what it changes from every owner, without a conflict.
-fn credit_update(entries: &mut Entries, changes: Changes, manager: &Manager) {
-    for entry in entries.0.values_mut() {
-        changes.withdraw_from(&mut entry.fields);
-    }
+fn credit_update(entries: &mut Entries, changes: VersionedChanges, manager: &Manager) {
+    changes.withdraw_from(entries);
     entries.drop_empty();
-    if !changes.written.is_empty() {
+    if !changes.own.written.is_empty() {
         let entry = entries
             .0
             .entry(manager.owner(Operation::Update))
             .or_default();
         entry.api_version.clone_from(&manager.api_version);
         entry.time = Some(format_time(manager.now));
-        fieldset::add(&mut entry.fields, changes.written);
+        fieldset::add(&mut entry.fields, changes.own.written);
     }
     entries.cap_updaters();
 }
@@ -233,9 +246,13 @@ fn check_config(config: &Value, shape: Shape<'_>) -> Result<(), ApiError> {
     }
 }
 
-fn conflicts(entries: &Entries, changes: &Changes, excused: &fieldset::FieldSet) -> Conflicts {
+fn conflicts(
+    entries: &Entries,
+    changes: &VersionedChanges,
+    excused: &fieldset::FieldSet,
+) -> Conflicts {
     let contested = entries.0.iter().filter_map(|(owner, entry)| {
-        let mut fields = fieldset::intersection(&changes.written, &entry.fields);
+        let mut fields = fieldset::intersection(&changes.seen_by(entry).written, &entry.fields);
         fieldset::subtract(&mut fields, excused);
         (!fields.is_empty()).then(|| (owner.clone(), fields))
     });

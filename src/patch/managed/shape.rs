@@ -114,7 +114,7 @@ impl<'a> Shape<'a> {
                 .patch_strategy
                 .as_ref()?
                 .starts_with("merge")
-                .then(|| schema.patch_merge_key.as_slice()),
+                .then_some(schema.patch_merge_key.as_slice()),
         }
     }
 

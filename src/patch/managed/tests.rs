@@ -61,7 +61,7 @@ impl Widget {
         self.object.insert(object)["spec"].clone()
     }
 
-    fn try_apply(&mut self, name: &str, spec: Value, force: bool) -> Result<Value, Status> {
+    fn try_apply(&mut self, name: &str, spec: Value, force: bool) -> Result<Value, Box<Status>> {
         let manager = self.manager(name);
         let applied = apply(
             &self.schema,
@@ -69,10 +69,11 @@ impl Widget {
             &manifest(spec),
             &manager,
             force,
+            None,
         );
         applied
             .map(|object| self.keep(object))
-            .map_err(|error| error.to_status())
+            .map_err(|error| Box::new(error.to_status()))
     }
 
     fn apply(&mut self, name: &str, spec: Value) -> Value {

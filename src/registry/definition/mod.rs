@@ -16,6 +16,7 @@ use super::resource::Versions;
 use super::scale::ScalePaths;
 use crate::lifecycle::Policy;
 use crate::meta::{Condition, GroupResource, ObjectKey};
+use crate::schema::definition::APPROVAL_ANNOTATION;
 use crate::store::{Revision, StoreError, Stored};
 
 /// A CRD without its schemas.
@@ -137,7 +138,7 @@ impl Definition {
             policy: Policy::read(&metadata.annotations).0,
             requested: spec.names,
             conditions: status.conditions.unwrap_or_default(),
-            approval: metadata.annotations["api-approved.kubernetes.io"]
+            approval: metadata.annotations[APPROVAL_ANNOTATION]
                 .as_str()
                 .map(str::to_owned),
             loaded: Arc::default(),

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{Definition, Names};
 use crate::meta::{ApiError, Condition, GroupResource, Object};
 use crate::registry::Registry;
+use crate::schema::definition::Approval;
 use crate::store::{Guard, KnownKind, Transaction};
 
 const APPROVAL: &str = "KubernetesAPIApprovalPolicyConformant";
@@ -131,30 +132,22 @@ impl Definition {
 
     /// Only Kubernetes' own groups need an approval.
     fn approval_condition(&self) -> Option<Condition> {
-        let group = self.resource.group();
-        let is_within = |domain: &str| {
-            group
-                .strip_suffix(domain)
-                .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-        };
-        let annotation = self
-            .approval
-            .as_ref()
-            .filter(|_| is_within("k8s.io") || is_within("kubernetes.io"))?;
-        Some(match annotation.starts_with("unapproved") {
-            true => Condition::new(
-                APPROVAL,
-                false,
-                "UnapprovedAnnotation",
-                format!("not approved: {annotation:?}"),
-            ),
-            false => Condition::new(
-                APPROVAL,
+        let annotation = self.approval.as_deref()?;
+        let (holds, reason, message) = match Approval::new(self.resource.group(), annotation)? {
+            Approval::Approved => (
                 true,
                 "ApprovedAnnotation",
                 format!("approved in {annotation}"),
             ),
-        })
+            Approval::Bypassed => (
+                false,
+                "UnapprovedAnnotation",
+                format!("not approved: {annotation:?}"),
+            ),
+            // Validation refuses these.
+            Approval::Missing | Approval::Invalid => return None,
+        };
+        Some(Condition::new(APPROVAL, holds, reason, message))
     }
 }
 

@@ -19,12 +19,16 @@ pub(crate) enum Approval {
 }
 
 impl Approval {
+    fn of(crd: &Value) -> Option<Self> {
+        Self::new(text(&crd["spec"]["group"]), annotation(crd))
+    }
+
     /// None for a group that is not protected.
-    pub(crate) fn of(crd: &Value) -> Option<Self> {
-        let mut labels = text(&crd["spec"]["group"]).rsplit('.');
+    pub(crate) fn new(group: &str, annotation: &str) -> Option<Self> {
+        let mut labels = group.rsplit('.');
         let protected =
             labels.next() == Some("io") && matches!(labels.next(), Some("k8s" | "kubernetes"));
-        protected.then(|| match annotation(crd) {
+        protected.then(|| match annotation {
             "" => Self::Missing,
             reason if reason.starts_with("unapproved") => Self::Bypassed,
             link if Uri::parse_request(link).is_ok_and(|link| !link.host.is_empty()) => {
