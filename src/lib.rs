@@ -14,4 +14,4 @@ mod server;
 mod store;
 pub mod testing;
 
-pub use server::{Error, Server, ServerBuilder};
+pub use server::{Error, Limits, Server, ServerBuilder};

@@ -3,6 +3,7 @@
 mod client;
 mod envtest;
 mod kubeconfig;
+mod limits;
 mod logging;
 mod rotate_token;
 mod serve;

@@ -8,7 +8,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args};
 use futures_util::future::Either;
 
-use super::{Failure, logging, say, shell_word, stop};
+use super::{Failure, limits, logging, say, shell_word, stop};
 use crate::meta::Clock;
 use crate::testing::{self, Harness};
 use crate::{Server, ServerBuilder};
@@ -51,12 +51,6 @@ pub(super) struct Options {
     /// Where the webhooks that name a Service listen; may be repeated
     #[arg(long, env = "CRDLITE_WEBHOOK_SERVICE", value_name = "NS/NAME=HOST:PORT", value_delimiter = ',', value_parser = parse_service)]
     webhook_service: Vec<Service>,
-    /// Connections served at once; further ones wait
-    #[arg(long, env = "CRDLITE_MAX_CONNECTIONS", value_name = "COUNT", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..))]
-    max_connections: u32,
-    /// Close a connection whose client neither sends a request nor reads for this long
-    #[arg(long, env = "CRDLITE_IDLE_TIMEOUT", value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
-    idle_timeout: u32,
     /// For test suites: a manual clock, and the controls under /crdlite/v1/testing/
     #[arg(long, env = "CRDLITE_TESTING", default_value = "false", switch = ())]
     testing: bool,
@@ -65,6 +59,8 @@ pub(super) struct Options {
     pub exit_with_parent: bool,
     #[command(flatten)]
     security: Security,
+    #[command(flatten)]
+    limits: limits::Options,
     #[command(flatten)]
     pub logging: logging::Options,
 }
@@ -160,7 +156,7 @@ impl Options {
     pub(super) fn settings(self) -> ServerBuilder {
         let security = self.security;
         let services = self.webhook_service.into_iter();
-        let settings = ServerBuilder {
+        ServerBuilder {
             database: self.database,
             listen: self.listen,
             kubeconfig: Some(self.write_kubeconfig),
@@ -175,11 +171,9 @@ impl Options {
             client_ca_file: security.client_ca_file,
             token_file: security.token_file,
             rotate_token: security.rotate_token,
+            limits: self.limits.into(),
             ..Server::builder()
-        };
-        settings
-            .max_connections(self.max_connections)
-            .idle_timeout(Duration::from_secs(self.idle_timeout.into()))
+        }
     }
 }
 

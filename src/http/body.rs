@@ -1,45 +1,39 @@
 //! Reading and decoding the body of a request, within limits.
 
-use std::time::Duration;
-
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
 use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Limited};
 
+use crate::meta::ApiError;
 use crate::meta::decode::{self, Decoded, MAX_OBJECT_BYTES};
-use crate::meta::{ApiError, Reason, Status};
 use crate::patch::{Patch, PatchType};
 use crate::registry::{Input, ResourceType};
 use crate::schema::protobuf;
 
-/// How long a client may take to send a body.
-const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) const OBJECT_TYPES: &str =
     "application/json, application/yaml, application/vnd.kubernetes.protobuf";
 const APPLY: &str = "application/apply-patch+yaml";
 
 pub(super) async fn read(body: Body) -> Result<Bytes, ApiError> {
-    match tokio::time::timeout(SEND_TIMEOUT, Limited::new(body, MAX_OBJECT_BYTES).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            Err(ApiError::TooLarge(format!("limit is {MAX_OBJECT_BYTES}")))
-        }
-        Ok(Err(error)) => Err(ApiError::BadRequest(format!(
-            "the body could not be read: {error}"
-        ))),
-        Err(_) => {
-            let message = format!(
-                "Timeout: the body did not arrive within {} seconds",
-                SEND_TIMEOUT.as_secs()
-            );
-            Err(Status {
-                code: 408,
-                ..Status::failure(Reason::Timeout, message, None)
-            }
-            .into())
-        }
+    let too_large = || ApiError::TooLarge(format!("limit is {MAX_OBJECT_BYTES}"));
+    if body.size_hint().lower() > MAX_OBJECT_BYTES as u64 {
+        return Err(too_large());
+    }
+    // The connection's own refusals, of a body that is too slow or finds no room, arrive as errors.
+    let refusal = |error: axum::Error| match error.into_inner().downcast::<ApiError>() {
+        Ok(refusal) => *refusal,
+        Err(other) => ApiError::BadRequest(format!("the body could not be read: {other}")),
+    };
+    match Limited::new(body.map_err(refusal), MAX_OBJECT_BYTES)
+        .collect()
+        .await
+    {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) => Err(error
+            .downcast()
+            .map_or_else(|_| too_large(), |refusal| *refusal)),
     }
 }
 

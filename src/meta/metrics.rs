@@ -23,6 +23,7 @@ pub(crate) struct HookLabels {
 pub(crate) struct Metrics {
     pub request_seconds: Family<RequestLabels, Histogram>,
     pub open_watches: Gauge,
+    pub overload_refusals: Counter,
     pub collector_conflicts: Counter,
     pub cleanup_retries: Counter,
     pub hook_seconds: Family<HookLabels, Histogram>,
@@ -35,6 +36,7 @@ impl Default for Metrics {
                 Histogram::new(exponential_buckets(0.0001, 4.0, 9))
             }),
             open_watches: Gauge::default(),
+            overload_refusals: Counter::default(),
             collector_conflicts: Counter::default(),
             cleanup_retries: Counter::default(),
             hook_seconds: Family::new_with_constructor(|| {
@@ -56,6 +58,11 @@ impl Metrics {
             "open_watches",
             "Watches that are open",
             metrics.open_watches,
+        );
+        registry.register(
+            "overload_refusals",
+            "Requests that got 429 because a limit was reached",
+            metrics.overload_refusals,
         );
         registry.register(
             "collector_conflicts",

@@ -1,7 +1,7 @@
 //! Tells a connection that waits on the server from one that waits on its client.
 //!
-//! One rule bounds slow headers, idle connections and readers that have stopped: a connection is
-//! stalled when the server has nothing to do for it and nothing has moved for a whole period.
+//! A connection is stalled when, for a whole period, it has had no request, or one of its answers has
+//! gone unread. That bounds slow headers, idle connections and watchers that have stopped.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -13,76 +13,100 @@ use std::time::Duration;
 use axum::body::{Body, Bytes, HttpBody};
 use hyper::body::{Frame, SizeHint};
 
+use super::overload::Share;
+
 /// How many times in a period a connection is looked at.
-const LOOKS: u32 = 4;
+const LOOKS: usize = 4;
+/// A count for each look of a period, for the one before them, and for the one under way.
+const SLOTS: usize = LOOKS + 2;
 
 #[derive(Default)]
 pub(super) struct Activity {
-    /// Requests whose next step is the server's: handlers at work, and watches with nothing to say.
-    busy: AtomicUsize,
-    moved: AtomicBool,
+    open_requests: AtomicUsize,
+    /// Whether a request has ended since the last look.
+    was_used: AtomicBool,
+    looks: AtomicUsize,
+    /// Answers that wait for the client to read, by the look since which they do.
+    unread: [AtomicUsize; SLOTS],
 }
 
 impl Activity {
-    pub(super) fn begin(self: &Arc<Self>) -> Busy {
-        let mut request = Busy {
+    pub(super) fn begin(self: &Arc<Self>) -> OpenRequest {
+        self.open_requests.fetch_add(1, Relaxed);
+        OpenRequest {
             activity: self.clone(),
-            counted: false,
-        };
-        request.set(true);
-        request
+            unread_slot: None,
+        }
     }
 
-    /// Returns if no request arrives within `first`, or later on once nothing moves for `period`.
+    /// Returns if no request arrives within `first`, or later on once the connection is stalled.
     pub(super) async fn stalled(&self, first: Duration, period: Duration) {
         tokio::time::sleep(first).await;
-        if self.is_quiet() {
+        if self.is_unused() {
             return;
         }
-        let mut quiet = 0;
-        while quiet < LOOKS {
-            tokio::time::sleep(period / LOOKS).await;
-            quiet = if self.is_quiet() { quiet + 1 } else { 0 };
+        let mut unused = 0;
+        while unused < LOOKS && !self.has_stale_answer() {
+            tokio::time::sleep(period / LOOKS as u32).await;
+            unused = if self.is_unused() { unused + 1 } else { 0 };
         }
     }
 
-    fn is_quiet(&self) -> bool {
-        !self.moved.swap(false, Relaxed) && self.busy.load(Relaxed) == 0
+    fn is_unused(&self) -> bool {
+        !self.was_used.swap(false, Relaxed) && self.open_requests.load(Relaxed) == 0
+    }
+
+    fn has_stale_answer(&self) -> bool {
+        let current = self.looks.fetch_add(1, Relaxed) + 1;
+        self.unread[(current + 1) % SLOTS].load(Relaxed) > 0
     }
 }
 
-/// One request's share in the count.
-pub(super) struct Busy {
+/// A request, from its head to the end of its answer.
+pub(super) struct OpenRequest {
     activity: Arc<Activity>,
-    counted: bool,
+    unread_slot: Option<usize>,
 }
 
-impl Busy {
-    pub(super) fn follow(mut self, body: Body) -> FollowedBody {
-        self.set(false);
-        FollowedBody { body, busy: self }
+impl OpenRequest {
+    /// `shares` are held until the answer has gone out.
+    pub(super) fn follow(mut self, body: Body, shares: [Option<Share>; 2]) -> FollowedBody {
+        self.set_unread(true);
+        FollowedBody {
+            body,
+            request: self,
+            _shares: shares,
+        }
     }
 
-    fn set(&mut self, busy: bool) {
-        self.activity.moved.store(true, Relaxed);
-        match (std::mem::replace(&mut self.counted, busy), busy) {
-            (false, true) => self.activity.busy.fetch_add(1, Relaxed),
-            (true, false) => self.activity.busy.fetch_sub(1, Relaxed),
-            _ => return,
-        };
+    fn set_unread(&mut self, is_unread: bool) {
+        let Activity { looks, unread, .. } = &*self.activity;
+        let slot = is_unread.then(|| looks.load(Relaxed) % SLOTS);
+        if slot == self.unread_slot {
+            return;
+        }
+        if let Some(old) = std::mem::replace(&mut self.unread_slot, slot) {
+            unread[old].fetch_sub(1, Relaxed);
+        }
+        if let Some(new) = slot {
+            unread[new].fetch_add(1, Relaxed);
+        }
     }
 }
 
-impl Drop for Busy {
+impl Drop for OpenRequest {
     fn drop(&mut self) {
-        self.set(false);
+        self.set_unread(false);
+        self.activity.was_used.store(true, Relaxed);
+        self.activity.open_requests.fetch_sub(1, Relaxed);
     }
 }
 
 /// A response body. Once it has yielded a frame, it is polled again only if the client reads.
 pub(super) struct FollowedBody {
     body: Body,
-    busy: Busy,
+    request: OpenRequest,
+    _shares: [Option<Share>; 2],
 }
 
 impl HttpBody for FollowedBody {
@@ -94,7 +118,7 @@ impl HttpBody for FollowedBody {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let frame = Pin::new(&mut self.body).poll_frame(context);
-        self.busy.set(frame.is_pending());
+        self.request.set_unread(frame.is_ready());
         frame
     }
 
@@ -104,5 +128,26 @@ impl HttpBody for FollowedBody {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_is_stale_after_a_whole_period_unread_and_no_sooner() {
+        for looks_before in 0..2 * SLOTS {
+            let activity = Arc::new(Activity::default());
+            let mut request = activity.begin();
+            for _ in 0..looks_before {
+                request.set_unread(true);
+                assert!(!activity.has_stale_answer());
+            }
+            request.set_unread(true);
+            // The first look may come at once, so a period has passed only at the one after `LOOKS`.
+            let first_stale = (1..10).find(|_| activity.has_stale_answer());
+            assert_eq!(first_stale, Some(LOOKS + 1));
+        }
     }
 }

@@ -4,12 +4,10 @@ use std::collections::HashMap;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
 
-use super::connection::Limits;
-use super::{Error, Server};
+use super::{Error, Limits, Server};
 use crate::meta::Clock;
 use crate::meta::manifests::Manifest;
 use crate::store::Store;
@@ -152,15 +150,9 @@ impl ServerBuilder {
         self
     }
 
-    /// How many connections are served at once. Further ones wait.
-    pub fn max_connections(mut self, count: u32) -> Self {
-        self.limits.connections = count;
-        self
-    }
-
-    /// How long a connection stays open while its client neither sends a request nor reads.
-    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
-        self.limits.idle = timeout;
+    /// Bounds on connections, requests, memory and history.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
         self
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Body;
+use axum::body::HttpBody;
 use axum::http::Request;
 use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
@@ -22,8 +22,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
+use super::Limits;
 use super::activity::Activity;
+use super::overload::{Lane, Load, Share};
+use super::upload::Upload;
 use crate::http::authenticate::{Authenticator, Peer};
+use crate::meta::ApiError;
 
 /// The time for the TLS handshake, and again for the head of the first request.
 const OPENING: Duration = Duration::from_secs(10);
@@ -37,21 +41,8 @@ const MAX_STREAMS: u32 = 1000;
 const MAX_HEADER_BYTES: u32 = 256 * 1024;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    pub connections: u32,
-    pub idle: Duration,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            connections: 4096,
-            // Longer than Go's and hyper's clients keep an idle connection, so that they close first.
-            idle: Duration::from_secs(120),
-        }
-    }
-}
+/// What a list that is streamed holds: a page, and its encoding.
+const LONG_LIST_BYTES: usize = 4 << 20;
 
 /// What all connections of a server share.
 pub(super) struct Connections {
@@ -59,6 +50,7 @@ pub(super) struct Connections {
     pub acceptor: Option<TlsAcceptor>,
     pub authenticator: Authenticator,
     pub limits: Limits,
+    pub load: Load,
     pub tracker: TaskTracker,
     pub shutdown: CancellationToken,
 }
@@ -70,7 +62,7 @@ impl Connections {
         let Some(acceptor) = &self.acceptor else {
             return Box::pin(self.speak_http(stream, Peer::Plain)).await;
         };
-        let opening = timeout(OPENING.min(self.limits.idle), handshake(acceptor, stream));
+        let opening = timeout(self.opening_time(), handshake(acceptor, stream));
         match Box::pin(self.shutdown.run_until_cancelled(opening)).await {
             Some(Ok(Ok(stream))) => {
                 let peer = Peer::with_tls(stream.get_ref().1.peer_certificates());
@@ -88,11 +80,13 @@ impl Connections {
         let client = Arc::new((self.clone(), peer));
         let activity = Arc::new(Activity::default());
         let service = service_fn(|request| {
-            let (client, busy) = (client.clone(), activity.begin());
+            let (client, open) = (client.clone(), activity.begin());
             async move {
                 let (server, peer) = &*client;
-                let response = server.answer(peer, request).await;
-                Ok::<_, Infallible>(response.map(|body| busy.follow(body)))
+                let answer = server.answer(peer, request).await;
+                let (response, shares) =
+                    answer.unwrap_or_else(|refusal| (refusal.into_response(), [None, None]));
+                Ok::<_, Infallible>(response.map(|body| open.follow(body, shares)))
             }
         });
         let mut builder = auto::Builder::new(Spawner(self.tracker.clone()));
@@ -112,21 +106,39 @@ impl Connections {
             biased;
             () = shutdown.cancelled() => {}
             _ = connection.as_mut() => return,
-            () = activity.stalled(OPENING.min(self.limits.idle), self.limits.idle) => {}
+            () = activity.stalled(self.opening_time(), self.limits.idle_timeout) => {}
         }
         connection.as_mut().graceful_shutdown();
         let _ = timeout(CLOSING, connection).await;
     }
 
-    async fn answer(&self, peer: &Peer, request: Request<Incoming>) -> Response {
+    fn opening_time(&self) -> Duration {
+        OPENING.min(self.limits.idle_timeout)
+    }
+
+    /// The response, and what it holds of the server's limits until it has been sent.
+    async fn answer(
+        &self,
+        peer: &Peer,
+        request: Request<Incoming>,
+    ) -> Result<(Response, [Option<Share>; 2]), ApiError> {
         let (mut head, body) = request.into_parts();
-        match self.authenticator.identify(peer, &head).await {
-            Ok(user) => head.extensions.insert(user),
-            Err(refusal) => return refusal.into_response(),
-        };
-        let request = Request::from_parts(head, Body::new(body));
+        let (body, _buffer) = Upload::wrap(&head, body, &self.load, self.limits.body_timeout);
+        let user = self.authenticator.identify(peer, &head).await?;
+        head.extensions.insert(user);
+        let lane = Lane::of(&head);
+        let place = self.load.admit(lane)?;
+        let request = Request::from_parts(head, body);
         let Ok(response) = self.routes.clone().oneshot(request).await;
-        response
+        if response.body().size_hint().exact().is_some() {
+            return Ok((response, [None, None]));
+        }
+        // Only now is a list known to be long. A read has changed nothing, so it can still be refused.
+        let pages = (lane == Lane::Read).then(|| self.load.buffer());
+        if let Some(pages) = &pages {
+            pages.grow(LONG_LIST_BYTES)?;
+        }
+        Ok((response, [place, pages]))
     }
 }
 

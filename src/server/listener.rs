@@ -59,9 +59,8 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 
 /// Serves connections until shutdown. Past the limit, new ones wait in the system's backlog.
 pub(super) async fn accept(listener: TcpListener, connections: Arc<Connections>) {
-    let slots = Arc::new(Semaphore::new(
-        connections.limits.connections.max(1) as usize
-    ));
+    let slots = connections.limits.connections;
+    let slots = Arc::new(Semaphore::new(slots.clamp(1, Semaphore::MAX_PERMITS)));
     let serve = async {
         while let Ok(slot) = slots.clone().acquire_owned().await {
             match listener.accept().await {

@@ -6,10 +6,13 @@ mod connection;
 mod credentials;
 mod error;
 pub(crate) mod kubeconfig;
+mod limits;
 pub(crate) mod listener;
 pub(crate) mod manifests;
+mod overload;
 mod tls;
 mod token_file;
+mod upload;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -21,6 +24,7 @@ use tokio_util::task::TaskTracker;
 
 pub use builder::ServerBuilder;
 pub use error::Error;
+pub use limits::Limits;
 
 use crate::controllers::{ControllerOptions, Controllers};
 use crate::http::authenticate::Authenticator;
@@ -28,10 +32,11 @@ use crate::http::{self, health};
 use crate::meta::Metrics;
 use crate::meta::manifests::Manifest;
 use crate::registry::{Registry, RegistryOptions, User};
-use crate::store::{Database, Store, StoreOptions};
+use crate::store::{Database, Store};
 use connection::Connections;
 use credentials::Credentials;
 use kubeconfig::Kubeconfig;
+use overload::Load;
 use tls::TlsSettings;
 
 /// The stack of the threads that crdlite starts: room for the deepest object in an unoptimised build.
@@ -95,7 +100,7 @@ impl Server {
         let inputs = Inputs::read(&settings).await?;
         let store = match &settings.store {
             Some(lent) => lent.clone(),
-            None => open_store(&inputs.database).await?,
+            None => open_store(&inputs.database, &settings.limits).await?,
         };
         let tasks = Tasks::new(settings.store.is_none().then(|| store.clone()));
         match Self::wire(settings, inputs, &store, &tasks).await {
@@ -154,6 +159,7 @@ impl Server {
             acceptor,
             authenticator: Authenticator::new(admin.current(), inputs.tokens),
             limits: settings.limits,
+            load: Load::new(&settings.limits, &registry.metrics.overload_refusals),
             tracker: tasks.tracker.clone(),
             shutdown: tasks.shutdown.clone(),
         });
@@ -180,8 +186,8 @@ impl fmt::Debug for Server {
     }
 }
 
-pub(crate) async fn open_store(database: &Database) -> Result<Store, Error> {
-    let store = Store::open(database, StoreOptions::default()).await;
+pub(crate) async fn open_store(database: &Database, limits: &Limits) -> Result<Store, Error> {
+    let store = Store::open(database, limits.for_store()).await;
     store.map_err(Error::database)
 }
 

@@ -68,7 +68,7 @@ pub(super) async fn run(shared: Arc<Shared>, options: StoreOptions) {
                 samples.push_back((Instant::now(), head));
             }
             tokio::time::sleep(INTERVAL).await;
-            let mut target = head - options.history_changes;
+            let mut target = head - Revision::from(options.history_changes);
             while let Some((_, revision)) =
                 samples.pop_front_if(|(at, _)| at.elapsed() >= options.history_age)
             {

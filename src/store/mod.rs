@@ -53,7 +53,7 @@ pub(crate) struct StoreOptions {
     /// How long a past revision can still be watched from and listed at.
     pub history_age: Duration,
     /// How many changes history may span, whatever their age.
-    pub history_changes: i64,
+    pub history_changes: u32,
 }
 
 impl Default for StoreOptions {

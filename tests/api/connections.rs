@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crdlite::Limits;
 use crdlite::testing::TestServer;
 use http_body_util::Empty;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
+use crate::support::raw::connect;
 use crate::support::{Api, CRDS, Client, crd, soon};
 
-const IDLE: Duration = Duration::from_millis(500);
-
-async fn connect(api: &Client) -> TcpStream {
-    let (_, address) = api.url.split_once("://").unwrap();
-    TcpStream::connect(address).await.unwrap()
+fn impatient() -> Limits {
+    let mut limits = Limits::default();
+    limits.idle_timeout = Duration::from_secs(2);
+    limits
 }
 
 /// What the server says before it closes the connection.
@@ -55,7 +55,7 @@ async fn http2_is_offered() {
 
 #[tokio::test]
 async fn http_on_the_tls_port_gets_a_hint_and_a_silent_client_is_closed() {
-    let api = Api::with(TestServer::builder().configure(|s| s.idle_timeout(IDLE))).await;
+    let api = Api::with(TestServer::builder().configure(|s| s.limits(impatient()))).await;
     assert!(
         until_closed(&api, "GET / HTTP/1.1\r\n\r\n")
             .await
@@ -68,7 +68,8 @@ async fn http_on_the_tls_port_gets_a_hint_and_a_silent_client_is_closed() {
 #[tokio::test]
 async fn slow_and_idle_clients_are_closed_but_a_quiet_watch_is_not() {
     let api =
-        Api::with(TestServer::builder().configure(|s| s.plain_http(true).idle_timeout(IDLE))).await;
+        Api::with(TestServer::builder().configure(|s| s.plain_http(true).limits(impatient())))
+            .await;
     let mut watch = api.watch(CRDS).await;
     let request = "GET /livez HTTP/1.1\r\nHost: localhost\r\n\r\n";
     let unfinished = "GET /livez HTTP/1.1\r\nHos";
@@ -85,7 +86,9 @@ async fn slow_and_idle_clients_are_closed_but_a_quiet_watch_is_not() {
 
 #[tokio::test]
 async fn past_the_limit_a_connection_waits_for_a_free_place() {
-    let settings = TestServer::builder().configure(|s| s.max_connections(1).idle_timeout(IDLE));
+    let mut limits = impatient();
+    limits.connections = 1;
+    let settings = TestServer::builder().configure(|s| s.limits(limits));
     let api = Api::with(settings).await;
     let first = connect(&api).await.into_std().unwrap();
     api.get("/livez").await.ok();

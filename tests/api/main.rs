@@ -3,6 +3,7 @@
 mod connections;
 mod credentials;
 mod envtest;
+mod overload;
 mod serving;
 mod support;
 mod test_server;

@@ -4,6 +4,7 @@
 mod binary;
 pub mod certificates;
 mod client;
+pub mod raw;
 
 use std::ops::Deref;
 use std::time::Duration;
