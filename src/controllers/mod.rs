@@ -1,10 +1,12 @@
-//! Background work: CRD and namespace cleanup, the garbage collector, grace expiry and CRD names.
+//! Background work: CRD and namespace cleanup, the garbage collector, expiry, CRD names and aggregated roles.
 //!
 //! Work that is left is a query on the store, so a restart resumes it. Commits wake the controllers; timers
 //! serve only back-off and deadlines. Each step is bounded, so a large deletion does not starve other writers.
 
+mod aggregation;
 mod cleanup;
 mod collector;
+mod events;
 mod grace;
 mod naming;
 mod runner;
@@ -46,6 +48,8 @@ impl Controllers {
             runner.spawn(naming::Naming::new(&registry)),
             runner.spawn(cleanup::Cleanup::new(&registry)),
             runner.spawn(grace::Grace::new(&registry)),
+            runner.spawn(events::EventExpiry::new(&registry)),
+            runner.spawn(aggregation::Aggregation::new(&registry)),
         ];
         if options.garbage_collector {
             idle_requests.push(runner.spawn(collector::Collector::new(&registry)));

@@ -105,7 +105,7 @@ impl Authenticator {
         }
     }
 
-    pub(crate) async fn identify(&self, peer: &Peer, head: &Parts) -> Result<Arc<User>, ApiError> {
+    pub(crate) fn identify(&self, peer: &Peer, head: &Parts) -> Result<Arc<User>, ApiError> {
         match peer {
             Peer::Plain => check_local(head)?,
             // A connection can outlive its certificate.
@@ -115,14 +115,14 @@ impl Authenticator {
             Peer::Certified { .. } | Peer::Unknown => {}
         }
         match (bearer_token(head), peer) {
-            (Some(token), _) => self.holder_of(token).await.ok_or(ApiError::Unauthorized),
+            (Some(token), _) => self.holder_of(token).ok_or(ApiError::Unauthorized),
             (None, Peer::Plain) => Ok(self.admin.clone()),
             (None, _) if is_public(head.uri.path()) => Ok(self.anonymous.clone()),
             (None, _) => Err(ApiError::Unauthorized),
         }
     }
 
-    pub(crate) async fn holder_of(&self, token: &str) -> Option<Arc<User>> {
+    pub(crate) fn holder_of(&self, token: &str) -> Option<Arc<User>> {
         let hash = hash(token);
         if hash == *self.admin_token.0.read() {
             return Some(self.admin.clone());
@@ -131,7 +131,7 @@ impl Authenticator {
     }
 }
 
-fn bearer_token(head: &Parts) -> Option<&str> {
+pub(super) fn bearer_token(head: &Parts) -> Option<&str> {
     let header = head.headers.get(AUTHORIZATION)?.to_str().ok()?;
     let (scheme, token) = header.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
@@ -146,7 +146,7 @@ pub(crate) fn is_public(path: &str) -> bool {
 
 /// For routes that no role can grant.
 pub(crate) fn require_administrator(user: &User) -> Result<(), ApiError> {
-    match user.groups.iter().any(|group| group == ADMINISTRATORS) {
+    match user.is_administrator() {
         true => Ok(()),
         false => Err(forbidden(format!(
             "User {:?} is not in {ADMINISTRATORS}",
@@ -192,7 +192,7 @@ mod tests {
     use super::*;
 
     /// The caller's name, or the code of the refusal.
-    async fn outcome(peer: &Peer, path: &str, headers: &[(&str, &str)]) -> String {
+    fn outcome(peer: &Peer, path: &str, headers: &[(&str, &str)]) -> String {
         let listed = vec![("listed".to_owned(), user("ann", []))];
         let authenticator = Authenticator::new(TokenDigest::new("secret"), listed);
         let request = Request::get(path);
@@ -200,14 +200,14 @@ mod tests {
             .iter()
             .fold(request, |r, (name, value)| r.header(*name, *value));
         let (head, ()) = request.body(()).unwrap().into_parts();
-        match authenticator.identify(peer, &head).await {
+        match authenticator.identify(peer, &head) {
             Ok(user) => user.name.clone(),
             Err(refusal) => refusal.to_status().code.to_string(),
         }
     }
 
-    #[tokio::test]
-    async fn over_tls_only_health_and_version_need_no_credentials() {
+    #[test]
+    fn over_tls_only_health_and_version_need_no_credentials() {
         let certified = |until| Peer::Certified {
             user: Arc::new(user("bob", [])),
             until,
@@ -227,13 +227,13 @@ mod tests {
             (certified(Timestamp::UNIX_EPOCH), "/api", "", "401"),
         ];
         for (peer, path, header, want) in cases {
-            let got = outcome(&peer, path, &[("authorization", header)]).await;
+            let got = outcome(&peer, path, &[("authorization", header)]);
             assert_eq!(got, want, "{path} with {header:?}");
         }
     }
 
-    #[tokio::test]
-    async fn plain_http_refuses_foreign_hosts_and_origins() {
+    #[test]
+    fn plain_http_refuses_foreign_hosts_and_origins() {
         let cases = [
             ("127.0.0.1:80", None, "admin"),
             ("LOCALHOST", None, "admin"),
@@ -249,11 +249,7 @@ mod tests {
         for (host, origin, want) in cases {
             let mut headers = vec![("host", host)];
             headers.extend(origin.map(|origin| ("origin", origin)));
-            assert_eq!(
-                outcome(&Peer::Plain, "/api", &headers).await,
-                want,
-                "{headers:?}"
-            );
+            assert_eq!(outcome(&Peer::Plain, "/api", &headers), want, "{headers:?}");
         }
     }
 }

@@ -5,10 +5,12 @@ pub(crate) mod authenticate;
 mod body;
 mod collection;
 mod discovery;
+pub(crate) mod gate;
 pub(crate) mod health;
 mod metrics;
 mod openapi;
 mod options;
+mod payloads;
 mod query;
 mod render;
 mod resources;
@@ -16,25 +18,37 @@ pub(crate) mod respond;
 pub(crate) mod target;
 mod watch;
 
+use std::sync::Arc;
+
 use axum::Router;
 use axum::routing::get;
 use tokio_util::sync::CancellationToken;
 
+use self::authenticate::Authenticator;
 use crate::registry::Registry;
 
 #[derive(Clone)]
 pub(crate) struct AppState {
     pub registry: Registry,
+    pub authenticator: Arc<Authenticator>,
     /// Cancelled when the server stops, which ends the watches.
     pub shutdown: CancellationToken,
 }
 
-/// Every request must carry its caller as an `Arc<User>` extension.
-pub(crate) fn router(registry: Registry, shutdown: CancellationToken) -> Router {
+/// Every request must have passed the `Gate`, and carry its caller as an `Arc<User>` extension.
+pub(crate) fn router(
+    registry: Registry,
+    authenticator: Arc<Authenticator>,
+    shutdown: CancellationToken,
+) -> Router {
     Router::new()
         .route("/metrics", get(metrics::scrape))
         .merge(discovery::routes())
         .merge(openapi::routes(registry.clone()))
         .fallback(resources::handle)
-        .with_state(AppState { registry, shutdown })
+        .with_state(AppState {
+            registry,
+            authenticator,
+            shutdown,
+        })
 }

@@ -78,6 +78,7 @@ pub(super) fn write(
                 .not_supported(other, &["", "Ignore", "Strict", "Warn"]),
         ),
     }
+    request.names_manager = !manager.is_empty();
     request.manager = if manager.is_empty() {
         manager_of(user_agent)
     } else {

@@ -14,7 +14,7 @@ use super::options::{self, Deletion, Writing};
 use super::query::Query;
 use super::render::Renderer;
 use super::target::{Target, Verb};
-use super::{AppState, body, collection, respond, watch};
+use super::{AppState, body, collection, payloads, respond, watch};
 use crate::lifecycle::DeleteOptions;
 use crate::meta::{ApiError, Details, ObjectKey, Reason, RequestLabels, Status};
 use crate::registry::{Deleted, Endpoint, Input, Part, Registry, Request, User, Written};
@@ -78,22 +78,25 @@ pub(super) async fn handle(
     response
 }
 
-struct Call<'a> {
-    state: &'a AppState,
-    headers: &'a HeaderMap,
-    target: Target<'a>,
-    query: Query<'a>,
-    verb: Verb,
-    request: Request,
+pub(super) struct Call<'a> {
+    pub state: &'a AppState,
+    pub headers: &'a HeaderMap,
+    pub target: Target<'a>,
+    pub query: Query<'a>,
+    pub verb: Verb,
+    pub request: Request,
 }
 
 impl<'a> Call<'a> {
-    fn registry(&self) -> &'a Registry {
+    pub(super) fn registry(&self) -> &'a Registry {
         &self.state.registry
     }
 
     async fn dispatch(&mut self, body: Body) -> Result<Response, ApiError> {
         let (target, verb) = (&self.target, self.verb);
+        if let Some(kind) = payloads::review_kind(target) {
+            return Box::pin(self.review(kind, body)).await;
+        }
         let endpoint = self
             .registry()
             .catalog
@@ -119,6 +122,16 @@ impl<'a> Call<'a> {
         target.check_names()?;
         self.request.warn(endpoint.deprecation.clone());
         let key = endpoint.key(&target.namespace, &target.name);
+        if !endpoint.is_custom() {
+            self.registry().seed(&key.resource).await?;
+            match (key.resource.as_str(), target.subresource) {
+                ("pods", "eviction") => return Box::pin(self.evict(&endpoint, &key, body)).await,
+                ("serviceaccounts", "token") => {
+                    return Box::pin(self.issue_token(&endpoint, &key, body)).await;
+                }
+                _ => {}
+            }
+        }
         let part = endpoint
             .part(target.subresource)
             .ok_or_else(|| match endpoint.is_custom() {
@@ -214,7 +227,7 @@ impl<'a> Call<'a> {
         Ok(watch::respond(watch, out, self.state))
     }
 
-    fn read_write_options(&mut self, writing: Writing) -> Result<(), ApiError> {
+    pub(super) fn read_write_options(&mut self, writing: Writing) -> Result<(), ApiError> {
         options::write(
             writing,
             &self.query,

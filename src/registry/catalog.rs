@@ -37,12 +37,14 @@ impl Catalog {
     pub(super) async fn load(store: &Store) -> Result<Self, ApiError> {
         let mut builtins: HashMap<GroupResource, Builtin> = HashMap::new();
         for kind in builtin::kinds() {
-            builtins
-                .entry(GroupResource::new(&kind.group, &kind.plural))
-                .or_default()
-                .kinds
-                .push(kind);
+            let storage = storage_of(kind);
+            builtins.entry(storage).or_default().kinds.push(kind);
         }
+        let kinds = builtins[&GroupResource::from("events")].kinds.clone();
+        builtins
+            .entry("events.events.k8s.io".into())
+            .or_default()
+            .kinds = kinds;
         let definitions_resource = GroupResource::definitions();
         let catalog = Self {
             changes: Mutex::new(store.subscribe(&definitions_resource, 0)),
@@ -156,7 +158,7 @@ impl Catalog {
         let served = versions
             .all
             .iter()
-            .position(|candidate| candidate.version == version);
+            .position(|candidate| candidate.version == version && candidate.resource == *resource);
         Ok(served.map(|served| Endpoint {
             versions,
             served,
@@ -173,7 +175,10 @@ impl Catalog {
         let (group, version) = crate::meta::split_api_version(api_version);
         self.refresh().await?;
         match self.served_kind(group, kind) {
-            Some(known) => self.endpoint(&known.resource, version).await,
+            Some(known) => {
+                self.endpoint(&GroupResource::new(group, known.resource.plural()), version)
+                    .await
+            }
             None => Ok(None),
         }
     }
@@ -183,9 +188,8 @@ impl Catalog {
             .iter()
             .find(|builtin| builtin.group == group && builtin.kind == kind)
         {
-            let resource = GroupResource::new(group, &builtin.plural);
             return Some(KnownKind {
-                resource,
+                resource: storage_of(builtin),
                 namespaced: builtin.namespaced,
             });
         }
@@ -212,6 +216,14 @@ impl Catalog {
             Some(known) => Ok(Some(known)),
             None => self.store.known_kind(group, kind).await,
         }
+    }
+}
+
+/// The two Event APIs are versions of one type.
+fn storage_of(kind: &BuiltinKind) -> GroupResource {
+    match kind.group.as_str() {
+        "events.k8s.io" => GroupResource::new("", &kind.plural),
+        group => GroupResource::new(group, &kind.plural),
     }
 }
 

@@ -146,6 +146,9 @@ impl Registry {
             return Ok(objects);
         }
         for object in outdated {
+            if !to.is_custom() {
+                *object = super::kinds::converted(object.take(), &to.api_version);
+            }
             object["apiVersion"] = to.api_version.as_str().into();
             to.reshape(object)?;
         }

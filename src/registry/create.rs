@@ -99,8 +99,10 @@ impl Registry {
             object = self
                 .validate(endpoint, object, None, Part::Whole, request)
                 .await?;
-            self.admit(attempt, &object).await?;
-            let (key, draft) = (key_of(&object), self.draft(endpoint, &object).await?);
+            let provision = self.provide(attempt, &object).await?;
+            let object = provision.object.as_ref().unwrap_or(&object);
+            self.admit(attempt, object).await?;
+            let (key, draft) = (key_of(object), self.draft(endpoint, object).await?);
             check_size(&draft)?;
             let outcome = match request.dry_run {
                 true => match self.store.get(&key).await? {
@@ -109,15 +111,16 @@ impl Registry {
                     }),
                     None => {
                         return Ok(Written {
-                            document: Document::encode(&object),
+                            document: Document::encode(object),
                             created: true,
                         });
                     }
                 },
                 false => {
                     let write = Write::Create(key.clone(), draft);
+                    let guards = guards.iter().cloned().chain(provision.guard);
                     self.store
-                        .commit(Transaction::from(write).guard(guards.clone()))
+                        .commit(Transaction::from(write).guard(guards))
                         .await?
                 }
             };

@@ -237,7 +237,7 @@ impl Registry {
     }
 }
 
-fn check_preconditions(
+pub(super) fn check_preconditions(
     endpoint: &Endpoint,
     key: &ObjectKey,
     metadata: &Metadata,

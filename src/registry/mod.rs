@@ -2,6 +2,8 @@
 //!
 //! A write goes one way: decode, patch, prune and default, mutate, validate, decide, commit, publish.
 
+mod access;
+mod addresses;
 mod admission;
 mod apply;
 mod catalog;
@@ -11,6 +13,8 @@ mod create;
 mod custom;
 mod definition;
 mod delete;
+mod derived;
+mod eviction;
 mod filter;
 mod intake;
 pub(crate) mod kinds;
@@ -18,10 +22,14 @@ mod list;
 mod namespace;
 mod owners;
 mod ownership;
+mod payload;
+mod provision;
 mod request;
 mod resource;
 mod revise;
 mod scale;
+mod scan;
+mod seed;
 mod strategy;
 pub(crate) mod table;
 mod update;
@@ -35,6 +43,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub(crate) use self::access::{Attributes, Rights};
 pub(crate) use self::catalog::Catalog;
 pub(crate) use self::definition::Definition;
 pub(crate) use self::delete::Deleted;
@@ -72,6 +81,11 @@ pub(crate) struct Parts {
     pub hook_failures: Mutex<HashMap<String, String>>,
     /// Held while names are handed out to CRDs.
     naming: tokio::sync::Mutex<()>,
+    /// Held while addresses are handed out to a Service.
+    allocation_turn: Arc<tokio::sync::Mutex<()>>,
+    access: access::Access,
+    hooks: derived::Derived<admission::Hooks>,
+    seeded: seed::Seeded,
 }
 
 impl Deref for Registry {
@@ -92,6 +106,10 @@ impl Registry {
             webhooks: webhook::Client::new(options.webhook_services),
             hook_failures: Mutex::default(),
             naming: tokio::sync::Mutex::default(),
+            allocation_turn: Arc::default(),
+            access: access::Access::default(),
+            hooks: admission::Hooks::unread(),
+            seeded: seed::Seeded::default(),
         }));
         registry.create_system_namespaces().await?;
         Ok(registry)

@@ -28,6 +28,8 @@ pub(crate) struct Request {
     pub user: Arc<User>,
     /// Who comes to own the fields that the write sets.
     pub manager: String,
+    /// Whether the client named the manager. Otherwise it is taken from the user agent.
+    pub names_manager: bool,
     pub dry_run: bool,
     pub validation: FieldValidation,
     warnings: Arc<Mutex<Vec<String>>>,
@@ -41,6 +43,7 @@ impl Request {
         Self {
             user,
             manager: String::new(),
+            names_manager: false,
             dry_run: false,
             validation: FieldValidation::Warn,
             warnings: Arc::default(),

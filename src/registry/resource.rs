@@ -83,11 +83,6 @@ impl ResourceType {
         })
     }
 
-    pub(crate) fn key(&self, namespace: &str, name: &str) -> ObjectKey {
-        self.resource
-            .key(if self.namespaced { namespace } else { "" }, name)
-    }
-
     pub(super) fn invalid(&self, name: &str, errors: Vec<FieldError>) -> ApiError {
         ApiError::invalid(self.group(), &self.kind, name, errors)
     }
@@ -133,6 +128,12 @@ impl Endpoint {
     /// The version in which objects are written.
     pub(crate) fn storage(&self) -> &ResourceType {
         &self.versions.all[self.versions.storage]
+    }
+
+    /// Where an object is stored.
+    pub(crate) fn key(&self, namespace: &str, name: &str) -> ObjectKey {
+        let namespace = if self.namespaced { namespace } else { "" };
+        self.storage().resource.key(namespace, name)
     }
 
     /// Any version of the same type, served or not.

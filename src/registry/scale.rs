@@ -69,7 +69,7 @@ impl ScalePaths {
         counts.chain(selector).collect()
     }
 
-    fn scale_of(&self, object: &Value) -> Value {
+    pub(super) fn scale_of(&self, object: &Value) -> Value {
         let mut scale = json!({
             "apiVersion": "autoscaling/v1", "kind": "Scale", "spec": {},
             "status": {"replicas": lookup(object, &self.status_replicas_path).as_i64().unwrap_or(0)},
@@ -105,7 +105,7 @@ impl ScalePaths {
         scale
     }
 
-    fn set_replicas(&self, object: &mut Value, replicas: Value) {
+    pub(super) fn set_replicas(&self, object: &mut Value, replicas: Value) {
         object.put(self.spec_replicas_path.trim_start_matches('.'), replicas);
     }
 }

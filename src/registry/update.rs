@@ -8,7 +8,7 @@ use super::admission::Attempt;
 use super::intake::Source;
 use super::strategy::{Change, Generation, Part};
 use super::write::check_size;
-use super::{Endpoint, Registry, Request, Written};
+use super::{Attributes, Endpoint, Registry, Request, Written};
 use crate::lifecycle::{Container, is_released, only_removes_finalizers};
 use crate::meta::decode::Decoded;
 use crate::meta::{ApiError, FieldPath, Object, ObjectKey, dedup_owner_references, same_except};
@@ -57,7 +57,7 @@ impl Registry {
             let written = match self.store.get(key).await? {
                 Some(stored) => self.try_update(update, stored).await?,
                 None => match Box::pin(self.create_on_update(update)).await {
-                    Err(ApiError::AlreadyExists { .. }) => None,
+                    Err(ApiError::AlreadyExists { key: taken, .. }) if taken == *key => None,
                     created => Some(created?),
                 },
             };
@@ -82,6 +82,9 @@ impl Registry {
         if !may_create || update.part != Part::Whole {
             return Err(ApiError::NotFound(key.clone()));
         }
+        let named = endpoint.resource.key(&key.namespace, &key.name);
+        self.authorize(&request.user, &Attributes::on("create", &named))
+            .await?;
         let object = self.propose(update, None).await?;
         let uid = object.meta_str("uid");
         if !uid.is_empty() {
@@ -136,6 +139,8 @@ impl Registry {
                 .validate(endpoint, object, Some(&old), part, request)
                 .await?;
         }
+        let provision = self.provide(attempt, &object).await?;
+        let mut object = provision.object.unwrap_or(object);
         self.admit(attempt, &object).await?;
 
         let answer = |document: Document| {
@@ -159,7 +164,11 @@ impl Registry {
             true => self.release(stored, draft).await?,
             false => Write::Replace(stored, draft).into(),
         };
-        let Ok(written) = self.store.commit(transaction).await? else {
+        let Ok(written) = self
+            .store
+            .commit(transaction.guard(provision.guard))
+            .await?
+        else {
             return Ok(None);
         };
         self.after_write(endpoint).await;

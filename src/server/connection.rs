@@ -26,7 +26,8 @@ use super::Limits;
 use super::activity::Activity;
 use super::overload::{Lane, Load, Share};
 use super::upload::Upload;
-use crate::http::authenticate::{Authenticator, Peer};
+use crate::http::authenticate::Peer;
+use crate::http::gate::Gate;
 use crate::meta::ApiError;
 
 /// The time for the TLS handshake, and again for the head of the first request.
@@ -48,7 +49,7 @@ const LONG_LIST_BYTES: usize = 4 << 20;
 pub(super) struct Connections {
     pub routes: Router,
     pub acceptor: Option<TlsAcceptor>,
-    pub authenticator: Authenticator,
+    pub gate: Gate,
     pub limits: Limits,
     pub load: Load,
     pub tracker: TaskTracker,
@@ -124,7 +125,7 @@ impl Connections {
     ) -> Result<(Response, [Option<Share>; 2]), ApiError> {
         let (mut head, body) = request.into_parts();
         let (body, _buffer) = Upload::wrap(&head, body, &self.load, self.limits.body_timeout);
-        let user = self.authenticator.identify(peer, &head).await?;
+        let user = self.gate.admit(peer, &head).await?;
         head.extensions.insert(user);
         let lane = Lane::of(&head);
         let place = self.load.admit(lane)?;

@@ -28,6 +28,7 @@ pub use limits::Limits;
 
 use crate::controllers::{ControllerOptions, Controllers};
 use crate::http::authenticate::Authenticator;
+use crate::http::gate::Gate;
 use crate::http::{self, health};
 use crate::meta::Metrics;
 use crate::meta::manifests::Manifest;
@@ -148,16 +149,24 @@ impl Server {
         let (acceptor, trust) = tls.transpose()?.unzip();
         let access = Kubeconfig::new(address, trust, token);
 
-        let mut routes = http::router(registry.clone(), tasks.shutdown.clone())
-            .merge(health::routes(store.clone(), tasks.shutdown.clone()))
-            .merge(admin.clone().routes());
+        let authenticator = Arc::new(Authenticator::new(admin.current(), inputs.tokens));
+        let mut routes = http::router(
+            registry.clone(),
+            authenticator.clone(),
+            tasks.shutdown.clone(),
+        )
+        .merge(health::routes(store.clone(), tasks.shutdown.clone()))
+        .merge(admin.clone().routes());
         if let Some(wrap) = &settings.wrapper {
             routes = wrap(routes);
         }
         let connections = Arc::new(Connections {
             routes,
             acceptor,
-            authenticator: Authenticator::new(admin.current(), inputs.tokens),
+            gate: Gate {
+                authenticator,
+                registry: registry.clone(),
+            },
             limits: settings.limits,
             load: Load::new(&settings.limits, &registry.metrics.overload_refusals),
             tracker: tasks.tracker.clone(),

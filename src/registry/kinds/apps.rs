@@ -45,6 +45,7 @@ pub(super) const REPLICATION_CONTROLLER: Kind = Kind {
 };
 
 pub(super) const DEPLOYMENT: Kind = Kind {
+    status_spares: &["labels"],
     generation: Generation::ContentAndAnnotations,
     defaults: &[
         ("spec.replicas", Int(1)),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::check::Field;
 use super::defaults::Fill::{Object, Text, With, Within};
 use super::defaults::{Defaults, default_from, default_to, extend_from};
-use super::kind::{EMPTY_STATUS, GENERATIONAL, Kind, PLAIN};
+use super::kind::{EMPTY_STATUS, GENERATIONAL, Kind, PLAIN, USER_METADATA};
 use crate::meta::{Fault, Lookup, NameRule};
 
 const HIGHEST_USER_PRIORITY: i64 = 1_000_000_000;
@@ -95,6 +95,7 @@ pub(super) const POLICY_BINDING: Kind = Kind {
 };
 
 pub(super) const POLICY: Kind = Kind {
+    status_spares: USER_METADATA,
     defaults: &[
         ("spec.failurePolicy", Text("Fail")),
         ("spec.matchConstraints", Within(MATCH_RESOURCES)),

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::check::{Field, Findings};
 use super::defaults::{Defaults, fill};
-use crate::meta::{FieldError, Lookup, NameRule};
+use crate::meta::{FieldError, Lookup, NameRule, Object};
 use crate::registry::strategy::{Change, Generation, Part, Strategy};
 
 /// A name in a field selector, the path it reads, and its text when that is absent.
@@ -18,6 +18,8 @@ pub(super) struct Kind {
     pub put_creates: bool,
     pub returns_deleted: bool,
     pub keeps_status_on_create: bool,
+    /// The fields of the metadata that a write to the status cannot change.
+    pub status_spares: &'static [&'static str],
     pub defaults: Defaults,
     /// The defaults that depend on other fields. They follow those of the table.
     pub derive: fn(&mut Value),
@@ -42,6 +44,7 @@ pub(super) const PLAIN: Kind = Kind {
     put_creates: false,
     returns_deleted: false,
     keeps_status_on_create: false,
+    status_spares: &[],
     defaults: &[],
     derive: |_| {},
     initial_status: None,
@@ -62,6 +65,9 @@ pub(super) const GENERATIONAL: Kind = Kind {
     generation: Generation::Content,
     ..PLAIN
 };
+
+pub(super) const USER_METADATA: &[&str] =
+    &["labels", "annotations", "finalizers", "ownerReferences"];
 
 pub(super) const EMPTY_STATUS: Option<fn() -> Value> = Some(|| serde_json::json!({}));
 
@@ -104,7 +110,11 @@ impl Strategy for Kind {
                 (self.on_create)(object, change.now);
             }
             Some(old) if change.part != Part::Status => (self.on_update)(object, old),
-            Some(_) => {}
+            Some(old) => {
+                for field in self.status_spares {
+                    object.set_meta(field, old["metadata"][field].clone());
+                }
+            }
         }
     }
 

@@ -20,11 +20,23 @@ mod webhooks;
 
 use std::sync::Arc;
 
-pub(crate) use autoscaler::{autoscaler_as_v1, autoscaler_as_v2};
-pub(crate) use event::{event_as_core, event_as_new};
+pub(super) use autoscaler::autoscaler_as_v2;
+use serde_json::Value;
+pub(super) use service::{wants_health_port, wants_node_ports};
 
 use super::strategy::Strategy;
 use kind::{Kind, PLAIN};
+
+/// An object of one of the two kinds that have two versions, in the other version.
+pub(super) fn converted(object: Value, api_version: &str) -> Value {
+    match api_version {
+        "autoscaling/v1" => autoscaler::autoscaler_as_v1(object),
+        "autoscaling/v2" => autoscaler::autoscaler_as_v2(object),
+        "events.k8s.io/v1" => event::event_as_new(object),
+        "v1" if object["kind"] == "Event" => event::event_as_core(object),
+        _ => object,
+    }
+}
 
 /// A kind without rules of its own gets the checks on metadata alone.
 pub(crate) fn strategy_for(group: &str, kind: &str) -> Arc<dyn Strategy> {

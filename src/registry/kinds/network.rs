@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::check::{Field, PROTOCOLS, port_name};
 use super::defaults::Fill::{Text, With};
 use super::defaults::default_to;
-use super::kind::{EMPTY_STATUS, GENERATIONAL, Kind, PLAIN};
+use super::kind::{EMPTY_STATUS, GENERATIONAL, Kind, PLAIN, USER_METADATA};
 use crate::meta::{Lookup, NameRule, names};
 
 pub(super) const ENDPOINTS: Kind = Kind {
@@ -87,6 +87,7 @@ pub(super) const IP_ADDRESS: Kind = Kind {
 };
 
 pub(super) const SERVICE_CIDR: Kind = Kind {
+    status_spares: USER_METADATA,
     initial_status: EMPTY_STATUS,
     check: |range| {
         range

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::check::{Field, equal_except};
 use super::defaults::Fill::{Flag, Text};
 use super::defaults::default_to;
-use super::kind::{Kind, PLAIN};
+use super::kind::{Kind, PLAIN, USER_METADATA};
 use crate::meta::{Lookup, Quantity, format_time};
 
 const ACCESS_MODES: &[&str] = &[
@@ -111,6 +111,7 @@ pub(super) const CAPACITY: Kind = Kind {
 };
 
 pub(super) const ATTACHMENT: Kind = Kind {
+    status_spares: USER_METADATA,
     put_needs_version: true,
     initial_status: Some(|| json!({ "attached": false })),
     immutable: &["spec"],

@@ -23,6 +23,7 @@ const FIXED_SPEC: &str = "pod updates may not change fields other than `spec.con
 pub(super) const PLACEMENT: [&str; 3] = ["nodeSelector", "affinity", "schedulingGates"];
 
 pub(super) const POD: Kind = Kind {
+    status_spares: &["ownerReferences"],
     returns_deleted: true,
     defaults: &[
         ("spec", Within(POD_SPEC)),

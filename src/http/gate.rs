@@ -1,0 +1,105 @@
+//! What every request passes before any route sees it: who calls, as whom, and whether they may.
+
+use std::sync::Arc;
+
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Method};
+use percent_encoding::percent_decode_str;
+
+use super::authenticate::{Authenticator, Peer, bearer_token, is_public};
+use super::query::Query;
+use super::target::{Target, Verb};
+use crate::meta::{ApiError, FieldSelector};
+use crate::registry::{Attributes, Registry, User};
+
+pub(crate) struct Gate {
+    pub authenticator: Arc<Authenticator>,
+    pub registry: Registry,
+}
+
+impl Gate {
+    /// The user that the request is served as. An administrator passes without a read.
+    pub(crate) async fn admit(&self, peer: &Peer, head: &Parts) -> Result<Arc<User>, ApiError> {
+        let mut user = match (self.authenticator.identify(peer, head), bearer_token(head)) {
+            (Err(ApiError::Unauthorized), Some(token)) => {
+                let holder = Box::pin(self.registry.token_holder(token)).await?;
+                Arc::new(holder.ok_or(ApiError::Unauthorized)?)
+            }
+            (identified, _) => identified?,
+        };
+        if let Some(other) = impersonated(&head.headers)? {
+            user = Arc::new(Box::pin(self.registry.impersonate(&user, other)).await?);
+        }
+        if !user.is_administrator() {
+            Box::pin(self.authorize(&user, head)).await?;
+        }
+        Ok(user)
+    }
+
+    async fn authorize(&self, user: &User, head: &Parts) -> Result<(), ApiError> {
+        let (path, method) = (head.uri.path(), head.method.as_str().to_ascii_lowercase());
+        if is_public(path) && matches!(head.method, Method::GET | Method::HEAD) {
+            return Ok(());
+        }
+        let Some(target) = Target::parse(path) else {
+            let asked = Attributes {
+                verb: &method,
+                path: Some(path),
+                ..Attributes::default()
+            };
+            return self.registry.authorize(user, &asked).await;
+        };
+        let query = Query::parse(head.uri.query());
+        let verb = target.verb(&head.method, query.flag("watch") == Some(true));
+        // A list or a watch that selects one name needs the right to that name only.
+        let selector = FieldSelector::parse(query.text("fieldSelector")).unwrap_or_default();
+        let name = match (&*target.name, verb) {
+            ("", Verb::List | Verb::Watch) => {
+                selector.required("metadata.name").unwrap_or_default()
+            }
+            (name, _) => name,
+        };
+        let asked = Attributes {
+            verb: if verb == Verb::Other {
+                &method
+            } else {
+                verb.as_str()
+            },
+            group: target.group,
+            resource: target.plural,
+            subresource: target.subresource,
+            // A role within a namespace can grant rights to the Namespace itself.
+            namespace: if target.resource().is_namespaces() {
+                &target.name
+            } else {
+                &target.namespace
+            },
+            name,
+            path: None,
+        };
+        self.registry.authorize(user, &asked).await
+    }
+}
+
+/// The user that the `Impersonate-` headers describe, if there are any.
+fn impersonated(headers: &HeaderMap) -> Result<Option<User>, ApiError> {
+    let mut user = User::default();
+    for (header, value) in headers {
+        let Some(part) = header.as_str().strip_prefix("impersonate-") else {
+            continue;
+        };
+        let value = String::from_utf8(value.as_bytes().to_vec())
+            .map_err(|_| ApiError::BadRequest(format!("the header {header} is not UTF-8")))?;
+        match (part, part.strip_prefix("extra-")) {
+            ("user", _) if user.name.is_empty() => user.name = value,
+            ("uid", _) if user.uid.is_empty() => user.uid = value,
+            ("group", _) => user.groups.push(value),
+            (_, Some(key)) => {
+                let key = percent_decode_str(key).decode_utf8_lossy().into_owned();
+                user.extra.entry(key).or_default().push(value);
+            }
+            _ => {}
+        }
+    }
+    Ok((user != User::default()).then_some(user))
+}

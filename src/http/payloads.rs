@@ -1,0 +1,88 @@
+//! The POSTs whose body is answered but never stored: reviews, evictions and token requests.
+
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde_json::{Value, json};
+
+use super::options::{Deletion, Writing};
+use super::resources::Call;
+use super::target::{Target, Verb};
+use super::{accept, body};
+use crate::meta::decode::Decoded;
+use crate::meta::{ApiError, ObjectKey};
+use crate::registry::Endpoint;
+use crate::schema::builtin::{self, BuiltinKind};
+
+pub(super) fn review_kind(target: &Target) -> Option<&'static BuiltinKind> {
+    let named = (target.plural, target.group, target.version);
+    let mut kinds = builtin::reviews().iter();
+    kinds.find(|kind| (&*kind.plural, &*kind.group, &*kind.version) == named)
+}
+
+impl Call<'_> {
+    pub(super) async fn review(
+        &mut self,
+        kind: &BuiltinKind,
+        body: Body,
+    ) -> Result<Response, ApiError> {
+        if !self.target.name.is_empty() || kind.namespaced == self.target.namespace.is_empty() {
+            return Err(ApiError::NoRoute);
+        }
+        let body = self.read_payload(&kind.kind, body).await?;
+        let listed = |token: &str| self.state.authenticator.holder_of(token);
+        let answer =
+            self.registry()
+                .review(kind, &self.target.namespace, body, &self.request, listed);
+        self.answer_payload(&answer.await?)
+    }
+
+    pub(super) async fn evict(
+        &mut self,
+        pods: &Endpoint,
+        key: &ObjectKey,
+        body: Body,
+    ) -> Result<Response, ApiError> {
+        let (registry, body) = (self.registry(), self.read_payload("Eviction", body).await?);
+        let options = registry
+            .admit_eviction(pods, key, body, &self.request)
+            .await?;
+        let options = Deletion::from_body(&options)?.check(&mut self.request)?;
+        registry.evict(pods, key, &options, &self.request).await?;
+        self.answer_payload(&json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "code": 201}))
+    }
+
+    pub(super) async fn issue_token(
+        &mut self,
+        accounts: &Endpoint,
+        key: &ObjectKey,
+        body: Body,
+    ) -> Result<Response, ApiError> {
+        let body = self.read_payload("TokenRequest", body).await?;
+        self.answer_payload(
+            &self
+                .registry()
+                .issue_token(accounts, key, body, &self.request)
+                .await?,
+        )
+    }
+
+    async fn read_payload(&mut self, kind: &str, body: Body) -> Result<Decoded, ApiError> {
+        if self.verb != Verb::Create {
+            return Err(ApiError::MethodNotAllowed);
+        }
+        // What cannot be answered must not be carried out.
+        accept::negotiate(self.headers, &self.query)?;
+        let bytes = body::read(body).await?;
+        self.read_write_options(Writing::Create)?;
+        body::object(self.headers, &bytes, kind)
+    }
+
+    fn answer_payload(&self, answer: &Value) -> Result<Response, ApiError> {
+        let encoding = accept::negotiate(self.headers, &self.query)?.encoding;
+        Ok(encoding.response(
+            StatusCode::CREATED,
+            encoding.transcode(answer.to_string().into())?,
+        ))
+    }
+}

@@ -1,0 +1,305 @@
+//! Asking one webhook: whether it wants the request, what it answers, and what its patch does.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Review;
+use super::hook::{Hook, labels_of};
+use crate::meta::{ApiError, GroupResource, Lookup, ObjectKey, Status, decode};
+use crate::patch::{Patch, PatchType};
+use crate::registry::intake::Source;
+use crate::registry::payload::take_in_payload;
+use crate::registry::{FieldValidation, Registry, ResourceType};
+use crate::schema::Condition;
+use crate::schema::cel::Authorizer;
+
+/// What is left to do after a hook has let a request pass.
+pub(super) struct Allowed<'a> {
+    /// A JSON patch, or nothing.
+    patch: Vec<u8>,
+    /// The new object as the hook saw it, and in which version.
+    shown: Value,
+    version: &'a ResourceType,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Response {
+    uid: String,
+    allowed: bool,
+    status: Option<Status>,
+    patch: Option<String>,
+    patch_type: Option<String>,
+    warnings: Option<Vec<String>>,
+}
+
+impl Registry {
+    /// None if the hook does not want the request. A hook whose failure is ignored allows it as it is.
+    pub(super) async fn consult<'a>(
+        &self,
+        hook: &Arc<Hook>,
+        review: &Review<'a>,
+        object: &Value,
+    ) -> Result<Option<Allowed<'a>>, ApiError> {
+        let Some(version) = hook.version_for(review) else {
+            return Ok(None);
+        };
+        let (key, old) = (review.key(object), review.old.unwrap_or(&Value::Null));
+        let [new, old] = [object, old].map(|object| match &review.endpoint.scale {
+            Some(paths) if review.subresource == "scale" => paths.scale_of(object),
+            _ => object.clone(),
+        });
+        if !hook.selects([&new, &old]) || !self.selects_namespace(hook, &key, [&new, &old]).await? {
+            return Ok(None);
+        }
+        let shown = [
+            self.shown_in(version, review, new).await?,
+            self.shown_in(version, review, old).await?,
+        ];
+        let (asked, verdict) = self
+            .check_conditions(hook, review, review.describe(&key, version, shown))
+            .await?;
+        match verdict {
+            Ok(true) => {}
+            Err(why) if !hook.ignores_failure => return Err(ApiError::Forbidden { key, why }),
+            Ok(false) | Err(_) => return Ok(None),
+        }
+        let api_version = format!("admission.k8s.io/{}", hook.review_version);
+        let mut sent = json!({"apiVersion": api_version, "kind": "AdmissionReview"});
+        sent.put("request", asked);
+        let patch = match self.call(hook, &sent).await {
+            Ok((response, patch)) => {
+                review.request.warn(response.warnings.into_iter().flatten());
+                if !response.allowed {
+                    return Err(denial(&hook.name, response.status.unwrap_or_default()));
+                }
+                patch
+            }
+            Err(_) if hook.ignores_failure => {
+                // The cause may quote the hook's answer, and that the object, which may be a Secret.
+                tracing::warn!(
+                    webhook = hook.name,
+                    "an admission webhook failed, which its policy ignores"
+                );
+                Vec::new()
+            }
+            Err(why) => {
+                return Err(ApiError::Internal(format!(
+                    "failed calling webhook {:?}: {why}",
+                    hook.name
+                )));
+            }
+        };
+        let shown = sent["request"]["object"].take();
+        Ok(Some(Allowed {
+            patch,
+            shown,
+            version,
+        }))
+    }
+
+    /// A Namespace is judged by its own labels. Other cluster-scoped objects always match.
+    async fn selects_namespace(
+        &self,
+        hook: &Hook,
+        key: &ObjectKey,
+        [new, old]: [&Value; 2],
+    ) -> Result<bool, ApiError> {
+        let labels = match &*key.namespace {
+            _ if hook.namespaces.is_empty() => return Ok(true),
+            _ if key.resource.is_namespaces() => labels_of(if new.is_null() { old } else { new }),
+            "" => return Ok(true),
+            name => labels_of(
+                &self
+                    .value_at(&GroupResource::namespaces().key("", name))
+                    .await?,
+            ),
+        };
+        Ok(hook.namespaces.matches(&labels))
+    }
+
+    async fn shown_in(
+        &self,
+        version: &ResourceType,
+        review: &Review<'_>,
+        object: Value,
+    ) -> Result<Value, ApiError> {
+        if object.is_null()
+            || !review.shows_own_kind()
+            || object["apiVersion"] == version.api_version
+        {
+            return Ok(object);
+        }
+        let mut converted = Box::pin(self.convert(review.endpoint, vec![object], version)).await?;
+        Ok(converted.pop().unwrap_or_default())
+    }
+
+    /// Takes the request and gives it back, because expressions may run long and so move to another thread.
+    async fn check_conditions(
+        &self,
+        hook: &Arc<Hook>,
+        review: &Review<'_>,
+        asked: Value,
+    ) -> Result<(Value, Result<bool, String>), ApiError> {
+        if hook.conditions.is_empty() {
+            return Ok((asked, Ok(true)));
+        }
+        let authorizer = match hook.conditions.iter().any(Condition::asks_authorizer) {
+            true => Some(self.authorizer_for(review.request.user.clone()).await?),
+            false => None,
+        };
+        let hook = hook.clone();
+        let check = move || {
+            let authorizer = authorizer.map(|answer| Rc::new(answer) as Authorizer);
+            let verdict = Condition::all_hold(&hook.conditions, &asked, authorizer);
+            (asked, verdict)
+        };
+        let checked = tokio::task::spawn_blocking(check).await;
+        checked.map_err(|error| ApiError::Internal(error.to_string()))
+    }
+
+    /// Gives the hook's response and its decoded patch.
+    async fn call(&self, hook: &Hook, sent: &Value) -> Result<(Response, Vec<u8>), String> {
+        let answer = self
+            .webhooks
+            .review(&hook.client_config, sent, hook.timeout)
+            .await;
+        let answer = answer.map_err(|why| format!("failed to call webhook: {why}"))?;
+        read_response(hook, sent, &answer)
+            .map_err(|why| format!("received invalid webhook response: {why}"))
+    }
+
+    /// The object after a hook's patch, pruned and defaulted again. None if there is no patch.
+    pub(super) async fn patched(
+        &self,
+        hook: &Hook,
+        review: &Review<'_>,
+        object: &Value,
+        Allowed {
+            patch,
+            shown,
+            version,
+        }: Allowed<'_>,
+    ) -> Result<Option<Value>, ApiError> {
+        if matches!(patch.trim_ascii(), b"" | b"[]" | b"null") {
+            return Ok(None);
+        }
+        let fault = |why: &dyn std::fmt::Display| {
+            ApiError::Internal(format!("admission webhook {:?} {why}", hook.name))
+        };
+        if object.is_null() {
+            return Err(fault(
+                &"attempted to modify the object, which is not supported for this operation",
+            ));
+        }
+        let unusable =
+            |error: ApiError| fault(&format_args!("gave a patch that cannot be used: {error}"));
+        let patched = Patch::parse(PatchType::Json, &patch)
+            .and_then(|patch| patch.apply(shown, &version.schema));
+        let mut patched = patched.map_err(unusable)?;
+        let mut lenient = review.request.clone();
+        lenient.validation = FieldValidation::Ignore;
+        if review.shows_own_kind() {
+            version
+                .take_in(&mut patched, &[], Source::Body, &lenient)
+                .map_err(unusable)?;
+            return self
+                .shown_in(review.endpoint, review, patched)
+                .await
+                .map(Some);
+        }
+        let scale = review
+            .endpoint
+            .scale
+            .as_ref()
+            .filter(|_| review.addressee.is_none());
+        let (api_version, kind) = match scale {
+            Some(_) => ("autoscaling/v1", "Scale"),
+            None => (object.text("apiVersion"), object.text("kind")),
+        };
+        let body = decode::Decoded {
+            value: patched,
+            duplicates: Vec::new(),
+        };
+        let patched = take_in_payload(api_version, kind, body, &lenient).map_err(unusable)?;
+        Ok(Some(match scale {
+            Some(paths) => {
+                let mut object = object.clone();
+                paths.set_replicas(&mut object, patched.int("spec.replicas").into());
+                object
+            }
+            None => patched,
+        }))
+    }
+}
+
+/// The older version of the review is checked less strictly, as in Kubernetes.
+fn read_response(hook: &Hook, sent: &Value, answer: &Value) -> Result<(Response, Vec<u8>), String> {
+    if !answer.has("response") {
+        return Err("webhook response was absent".to_owned());
+    }
+    let response = Response::deserialize(&answer["response"]).map_err(|error| error.to_string())?;
+    let patch = BASE64_STANDARD.decode(response.patch.as_deref().unwrap_or_default());
+    let patch = patch.map_err(|_| "response.patch is not base64")?;
+    if hook.review_version != "v1" {
+        return Ok((response, patch));
+    }
+    let (uid, patch_type) = (
+        sent.text("request.uid"),
+        response.patch_type.as_deref().unwrap_or_default(),
+    );
+    if response.uid != uid {
+        return Err(format!(
+            "expected response.uid={uid:?}, got {:?}",
+            response.uid
+        ));
+    }
+    let type_of = |review: &Value| {
+        format!(
+            "{}, Kind={}",
+            review.text("apiVersion"),
+            review.text("kind")
+        )
+    };
+    if type_of(answer) != type_of(sent) {
+        return Err(format!(
+            "expected webhook response of {}, got {}",
+            type_of(sent),
+            type_of(answer)
+        ));
+    }
+    let fault = match (hook.is_mutating, patch.is_empty(), patch_type) {
+        (_, true, "") | (true, false, "JSONPatch") => return Ok((response, patch)),
+        (false, false, _) => "validating webhook may not return response.patch",
+        (false, true, _) => "validating webhook may not return response.patchType",
+        (true, false, "") => "webhook returned response.patch but not response.patchType",
+        (true, true, _) => "webhook returned response.patchType but not response.patch",
+        (true, false, _) => "response.patchType is not JSONPatch",
+    };
+    Err(fault.to_owned())
+}
+
+fn denial(hook: &str, status: Status) -> ApiError {
+    let message = match [&status.message, &status.reason]
+        .into_iter()
+        .find(|text| !text.is_empty())
+    {
+        Some(why) => format!("admission webhook {hook:?} denied the request: {why}"),
+        None => format!("admission webhook {hook:?} denied the request without explanation"),
+    };
+    let code = if (400..600).contains(&status.code) {
+        status.code
+    } else {
+        400
+    };
+    Status {
+        message,
+        code,
+        ..status
+    }
+    .into()
+}
