@@ -8,6 +8,7 @@ mod cleanup;
 mod collector;
 mod events;
 mod grace;
+mod led;
 mod naming;
 mod runner;
 
@@ -17,6 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::led::Led;
 use self::runner::Runner;
 use crate::registry::Registry;
 
@@ -46,13 +48,13 @@ impl Controllers {
         };
         let mut idle_requests = vec![
             runner.spawn(naming::Naming::new(&registry)),
-            runner.spawn(cleanup::Cleanup::new(&registry)),
-            runner.spawn(grace::Grace::new(&registry)),
-            runner.spawn(events::EventExpiry::new(&registry)),
-            runner.spawn(aggregation::Aggregation::new(&registry)),
+            runner.spawn(Led::new(&registry, cleanup::Cleanup::new)),
+            runner.spawn(Led::new(&registry, grace::Grace::new)),
+            runner.spawn(Led::new(&registry, events::EventExpiry::new)),
+            runner.spawn(Led::new(&registry, aggregation::Aggregation::new)),
         ];
         if options.garbage_collector {
-            idle_requests.push(runner.spawn(collector::Collector::new(&registry)));
+            idle_requests.push(runner.spawn(Led::new(&registry, collector::Collector::new)));
         }
         Self {
             registry,

@@ -72,8 +72,16 @@ impl Health {
             Check::Ping => true,
             Check::Shutdown => !self.shutdown.is_cancelled(),
             Check::Database => {
-                let read = tokio::time::timeout(DATABASE_TIMEOUT, self.store.setting("health"));
-                matches!(read.await, Ok(Ok(_)))
+                let read = async {
+                    self.store
+                        .sync()
+                        .await
+                        .and(self.store.setting("health").await)
+                };
+                matches!(
+                    tokio::time::timeout(DATABASE_TIMEOUT, read).await,
+                    Ok(Ok(_))
+                )
             }
         }
     }

@@ -91,7 +91,14 @@ pub(crate) fn path_segment(name: &str) -> Vec<String> {
         return vec![format!("may not be '{name}'")];
     }
     let found = ['/', '%'].into_iter().filter(|c| name.contains(*c));
-    found.map(|c| format!("may not contain '{c}'")).collect()
+    // PostgreSQL cannot store one.
+    let nul = name
+        .contains('\0')
+        .then(|| "may not contain a NUL".to_owned());
+    found
+        .map(|c| format!("may not contain '{c}'"))
+        .chain(nul)
+        .collect()
 }
 
 fn of_part(part: &str, complaints: Vec<String>) -> impl Iterator<Item = String> {

@@ -59,6 +59,7 @@ impl Limits {
             cache_bytes: self.cache_bytes,
             history_age: self.history_age,
             history_changes: self.history_changes,
+            ..StoreOptions::default()
         }
     }
 }

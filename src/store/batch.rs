@@ -30,6 +30,13 @@ pub(super) struct Effects {
     pub ownership_changed: bool,
 }
 
+impl Effects {
+    /// The revision that the events follow.
+    pub(super) fn base(&self) -> Revision {
+        self.revision - self.events.len() as Revision
+    }
+}
+
 pub(super) struct Batch<'a> {
     connection: &'a mut Connection,
     /// The objects that the batch names, as the transactions so far have left them.

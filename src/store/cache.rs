@@ -63,6 +63,14 @@ impl Cache {
         }
     }
 
+    /// Forgets every object, and refuses those that were read before `revision`.
+    pub(super) fn clear(&self, revision: Revision) {
+        let mut state = self.state.lock();
+        state.objects.clear();
+        state.bytes = 0;
+        state.changed.fill(revision);
+    }
+
     fn stripe(&self, key: &ObjectKey) -> usize {
         self.hasher.hash_one(key) as usize % STRIPES
     }

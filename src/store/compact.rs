@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::sql::params;
+use super::sql::{Connection, params};
 use super::{Revision, Shared, Store, StoreError, StoreOptions, Transaction, read};
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -58,6 +58,22 @@ impl Shared {
     }
 }
 
+/// Within a write transaction, drops all history and moves the revision past `beyond`, and past any that a
+/// lost copy of this database can have handed out: no database commits a million changes a second, so
+/// none has overtaken the clock's microseconds.
+pub(super) async fn leap(
+    connection: &mut Connection,
+    beyond: Revision,
+) -> Result<Revision, StoreError> {
+    let (head, _) = read::history_span(connection).await?;
+    let revision = (head.max(beyond) + 1).max(jiff::Timestamp::now().as_microsecond());
+    let drop_history = "DELETE FROM log WHERE body IS NULL OR revision IN (SELECT previous FROM log WHERE previous > 0)";
+    connection.execute(drop_history, &[]).await?;
+    let set = "UPDATE history SET compacted = ?";
+    connection.execute(set, &params![revision]).await?;
+    Ok(revision)
+}
+
 pub(super) async fn run(shared: Arc<Shared>, options: StoreOptions) {
     let compact_for_ever = async {
         // Which revision was the latest when. Age counts from start-up at the earliest.
@@ -75,6 +91,7 @@ pub(super) async fn run(shared: Arc<Shared>, options: StoreOptions) {
                 target = target.max(revision);
             }
             if target > shared.horizon.load(Ordering::SeqCst)
+                && *shared.leading.borrow()
                 && let Err(error) = shared.compact(target).await
             {
                 tracing::warn!(%error, "history was not compacted");

@@ -1,30 +1,102 @@
-//! A consistent copy of a SQLite database that is in use.
+//! A consistent copy of a SQLite database that is in use, and files that appear whole or not at all.
 
-use std::path::Path;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
-use super::sql::params;
+use super::sql::{Connection, params};
+use super::sqlite::private_file;
 use super::{Store, StoreError};
 
 impl Store {
     /// The file must not exist, or be empty.
     pub(crate) async fn copy_to(&self, file: &Path) -> Result<(), StoreError> {
-        // As a URI with a mode, because the copy of a database in memory would stay in memory too.
-        let unopenable = |cause: String| StoreError::Unopenable {
-            path: file.to_owned(),
-            cause,
-        };
-        let absolute = std::path::absolute(file).map_err(|error| unopenable(error.to_string()))?;
-        let uri = url::Url::from_file_path(absolute)
-            .map_err(|()| unopenable("not a file path".to_owned()))?;
-        let mut connection = self.shared.pools.reader().await?;
-        let was_read_only = connection.int("PRAGMA query_only", &[]).await? != 0;
-        connection.execute("PRAGMA query_only = OFF", &[]).await?;
-        let copied = connection
-            .execute("VACUUM INTO ?", &params![format!("{uri}?mode=rwc")])
-            .await;
-        if was_read_only {
-            connection.execute("PRAGMA query_only = ON", &[]).await?;
-        }
-        copied.map(drop)
+        vacuum_into(&mut self.shared.pools.reader().await?, file).await
     }
+}
+
+pub(super) async fn vacuum_into(source: &mut Connection, file: &Path) -> Result<(), StoreError> {
+    if matches!(source, Connection::Postgres(_)) {
+        return Err(StoreError::file(
+            file,
+            "use `crdlite backup` for PostgreSQL",
+        ));
+    }
+    // As a URI with a mode, because the copy of a database in memory would stay in memory too.
+    let absolute = std::path::absolute(file).map_err(|error| StoreError::file(file, error))?;
+    let uri = url::Url::from_file_path(absolute);
+    let uri = uri.map_err(|()| StoreError::file(file, "not a file path"))?;
+    let was_read_only = source.int("PRAGMA query_only", &[]).await? != 0;
+    source.execute("PRAGMA query_only = OFF", &[]).await?;
+    let copied = source
+        .execute("VACUUM INTO ?", &params![format!("{uri}?mode=rwc")])
+        .await;
+    if was_read_only {
+        source.execute("PRAGMA query_only = ON", &[]).await?;
+    }
+    copied.map(drop)
+}
+
+pub(super) async fn replace_with_copy(
+    source: &mut Connection,
+    file: &Path,
+) -> Result<(), StoreError> {
+    let partial = Partial::beside(file)?;
+    vacuum_into(source, &partial.path).await?;
+    partial.install()
+}
+
+/// A database file in the making. Its name is fixed, so the next attempt clears what a killed one left.
+pub(super) struct Partial {
+    pub path: PathBuf,
+    target: PathBuf,
+}
+
+impl Partial {
+    pub(super) fn beside(target: &Path) -> Result<Self, StoreError> {
+        let path = beside(target, ".partial");
+        remove(&path, &["", "-journal", "-wal", "-shm"])?;
+        let created = private_file().create_new(true).open(&path);
+        created.map_err(|error| StoreError::file(target, error))?;
+        let target = target.to_owned();
+        Ok(Self { path, target })
+    }
+
+    /// Makes the file durable and gives it its name. Nothing may have either file open.
+    pub(super) fn install(self) -> Result<(), StoreError> {
+        let failed = |error| StoreError::file(&self.target, error);
+        let file = private_file().open(&self.path).map_err(failed)?;
+        file.sync_all().map_err(failed)?;
+        // SQLite would play the journal of the old file on the new one.
+        remove(&self.target, &["-journal", "-wal", "-shm"])?;
+        std::fs::rename(&self.path, &self.target).map_err(failed)?;
+        let target = std::path::absolute(&self.target).map_err(failed)?;
+        // Not every system can sync a folder.
+        let _ = target.parent().map(|folder| File::open(folder)?.sync_all());
+        Ok(())
+    }
+}
+
+impl Drop for Partial {
+    fn drop(&mut self) {
+        let _ = remove(&self.path, &["", "-journal", "-wal", "-shm"]);
+    }
+}
+
+pub(super) fn beside(file: &Path, suffix: &str) -> PathBuf {
+    let mut path = file.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+fn remove(file: &Path, suffixes: &[&str]) -> Result<(), StoreError> {
+    for path in suffixes.iter().map(|suffix| beside(file, suffix)) {
+        match std::fs::remove_file(&path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                return Err(StoreError::file(&path, error));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use super::format::Upgrade;
+use super::postgres::{self, Address};
 use super::sql::Pools;
 use super::{StoreError, sqlite};
 
@@ -10,21 +12,26 @@ use super::{StoreError, sqlite};
 pub(crate) enum Database {
     Memory,
     File(PathBuf),
+    Postgres(Address),
 }
 
 impl Database {
-    /// Reads the value of `--database`.
+    /// Reads the value of `--database`. What may hold a password never becomes the name of a file.
     pub(crate) fn parse(text: &str) -> Self {
         match text {
             ":memory:" => Self::Memory,
+            url if url.contains("://") || url.contains("password=") => {
+                Self::Postgres(Address(url.to_owned()))
+            }
             path => Self::File(path.into()),
         }
     }
 
-    pub(super) async fn connect(&self) -> Result<Pools, StoreError> {
+    pub(super) async fn connect(&self, upgrade: Upgrade) -> Result<Pools, StoreError> {
         match self {
-            Self::Memory => sqlite::open_memory().await,
-            Self::File(path) => sqlite::open_file(path).await,
+            Self::Memory => sqlite::open_memory(upgrade).await,
+            Self::File(path) => sqlite::open_file(path, upgrade).await,
+            Self::Postgres(address) => Box::pin(postgres::open(address, upgrade)).await,
         }
     }
 }
@@ -34,6 +41,7 @@ impl fmt::Display for Database {
         match self {
             Self::Memory => f.write_str(":memory:"),
             Self::File(path) => path.display().fmt(f),
+            Self::Postgres(address) => address.fmt(f),
         }
     }
 }

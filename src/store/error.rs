@@ -1,6 +1,6 @@
 //! What can go wrong in the store.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::Revision;
@@ -8,10 +8,10 @@ use crate::meta::ApiError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum StoreError {
-    #[error("{} is in use by another crdlite", .0.display())]
-    InUse(PathBuf),
-    #[error("{} is not a crdlite database", .0.display())]
-    Foreign(PathBuf),
+    #[error("{0} is in use by another crdlite")]
+    InUse(String),
+    #[error("{0} is not a crdlite database")]
+    Foreign(String),
     #[error(
         "{database} was written by a newer crdlite (format {found}; this one reads up to {known})"
     )]
@@ -20,18 +20,40 @@ pub(crate) enum StoreError {
         found: i64,
         known: i64,
     },
-    #[error("cannot open {}: {cause}", .path.display())]
-    Unopenable { path: PathBuf, cause: String },
+    #[error(
+        "{database} has format {found} and this crdlite needs {known}; run `crdlite db upgrade`"
+    )]
+    Older {
+        database: String,
+        found: i64,
+        known: i64,
+    },
+    #[error("cannot open {database}: {cause}")]
+    Unopenable { database: String, cause: String },
     #[error("too old resource version: {wanted} ({horizon})")]
     Expired { wanted: Revision, horizon: Revision },
     #[error("the database is damaged: {0}")]
     Damaged(String),
     #[error("the database's disk is full")]
     Full,
+    #[error("the database's disk is over its quota, full or failing")]
+    Disk,
+    /// A write that fails so may have been committed all the same.
+    #[error("the database is unavailable: {0}")]
+    Unavailable(String),
     #[error("the server is shutting down")]
     Closed,
     #[error(transparent)]
     Sql(Arc<sqlx::Error>),
+}
+
+impl StoreError {
+    pub(super) fn file(path: &Path, cause: impl ToString) -> Self {
+        Self::Unopenable {
+            database: path.display().to_string(),
+            cause: cause.to_string(),
+        }
+    }
 }
 
 impl From<sqlx::Error> for StoreError {
@@ -39,7 +61,9 @@ impl From<sqlx::Error> for StoreError {
         if matches!(error, sqlx::Error::PoolClosed) {
             return Self::Closed;
         }
-        super::sqlite::classify(&error).unwrap_or_else(|| Self::Sql(Arc::new(error)))
+        super::sqlite::classify(&error)
+            .or_else(|| super::postgres::classify(&error))
+            .unwrap_or_else(|| Self::Sql(Arc::new(error)))
     }
 }
 
@@ -48,13 +72,19 @@ impl From<StoreError> for ApiError {
         match error {
             StoreError::Expired { .. } => Self::Expired(error.to_string()),
             StoreError::Closed => Self::Unavailable(error.to_string()),
-            StoreError::Full | StoreError::Damaged(_) => {
+            // An outage is logged once, with its cause, and not for every request.
+            StoreError::Unavailable(cause) => {
+                tracing::debug!(cause, "the database did not serve a request");
+                Self::Unavailable("the database is unavailable".to_owned())
+            }
+            StoreError::Full | StoreError::Disk | StoreError::Damaged(_) => {
                 tracing::error!(%error, "storage failed");
                 Self::Internal(error.to_string())
             }
             StoreError::InUse(_)
             | StoreError::Foreign(_)
             | StoreError::Newer { .. }
+            | StoreError::Older { .. }
             | StoreError::Unopenable { .. }
             | StoreError::Sql(_) => {
                 tracing::error!(%error, "storage failed");

@@ -110,6 +110,20 @@ impl Feed {
             }
         }
     }
+
+    /// Jumps over changes that were never published. Subscribers look for them in the log.
+    pub(super) fn restart_at(&self, head: Revision) {
+        let mut state = self.state.lock();
+        state.recent.clear();
+        state.last_change.clear();
+        (state.recent_bytes, state.opened_at) = (0, head);
+        self.head.send_replace(head);
+        for topic in state.topics.values_mut() {
+            topic.events.clear();
+            topic.floor = head;
+            topic.wake.send_replace(());
+        }
+    }
 }
 
 impl State {
@@ -147,6 +161,7 @@ impl Store {
 
     /// Waits until `revision` has been committed.
     pub(crate) async fn reach(&self, revision: Revision) {
+        self.shared.expect(revision);
         // The sender lives as long as `self`, so the wait cannot fail.
         let _ = self
             .shared

@@ -12,8 +12,11 @@ mod document;
 mod error;
 mod feed;
 mod flush;
+mod format;
 mod owners;
+mod postgres;
 mod read;
+mod replica;
 mod settings;
 mod sql;
 mod sqlite;
@@ -27,7 +30,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
@@ -37,8 +40,10 @@ pub(crate) use self::document::{Document, Draft, Form, Stored};
 pub(crate) use self::error::StoreError;
 use self::feed::Feed;
 pub(crate) use self::feed::{Event, Subscription};
+use self::format::Upgrade;
 pub(crate) use self::owners::{Dependents, KnownKind};
 pub(crate) use self::read::{Cursor, Range};
+use self::replica::Replica;
 use self::sql::Pools;
 pub(crate) use self::terminating::Terminating;
 pub(crate) use self::transaction::{Guard, Outcome, Refusal, Transaction, Write};
@@ -54,6 +59,8 @@ pub(crate) struct StoreOptions {
     pub history_age: Duration,
     /// How many changes history may span, whatever their age.
     pub history_changes: u32,
+    /// Whether a database of an older format is upgraded, or refused.
+    pub auto_upgrade: bool,
 }
 
 impl Default for StoreOptions {
@@ -62,6 +69,7 @@ impl Default for StoreOptions {
             cache_bytes: 20 << 20,
             history_age: Duration::from_secs(300),
             history_changes: 250_000,
+            auto_upgrade: true,
         }
     }
 }
@@ -70,7 +78,8 @@ impl Default for StoreOptions {
 #[derive(Clone)]
 pub(crate) struct Store {
     shared: Arc<Shared>,
-    _stop_on_drop: Arc<DropGuard>,
+    /// The store's own tasks do not keep it open.
+    _stop_on_drop: Option<Arc<DropGuard>>,
 }
 
 struct Shared {
@@ -84,6 +93,10 @@ struct Shared {
     terminating_changed: watch::Sender<()>,
     /// Ticks when a commit leaves work for the garbage collector.
     ownership_changed: watch::Sender<()>,
+    /// Present if other servers may write to the database too.
+    replica: Option<Replica>,
+    leading: watch::Sender<bool>,
+    lead_wanted: Notify,
     stop: CancellationToken,
     tasks: TaskTracker,
 }
@@ -94,7 +107,8 @@ impl Store {
         database: &Database,
         options: StoreOptions,
     ) -> Result<Self, StoreError> {
-        let pools = database.connect().await?;
+        let pools = database.connect(Upgrade::new(options.auto_upgrade)).await?;
+        let is_shared = matches!(pools, Pools::Postgres { .. });
         let (head, horizon) = read::history_span(&mut pools.writer().await?).await?;
         let (jobs, queue) = mpsc::channel(writer::QUEUE_LENGTH);
         let shared = Arc::new(Shared {
@@ -105,12 +119,24 @@ impl Store {
             horizon: AtomicI64::new(horizon),
             terminating_changed: watch::Sender::new(()),
             ownership_changed: watch::Sender::new(()),
+            replica: is_shared.then(Replica::default),
+            leading: watch::Sender::new(!is_shared),
+            lead_wanted: Notify::new(),
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
         shared.tasks.spawn(writer::run(shared.clone(), queue));
         shared.tasks.spawn(compact::run(shared.clone(), options));
-        let _stop_on_drop = Arc::new(shared.stop.clone().drop_guard());
+        if let Pools::Postgres { readers, .. } = &shared.pools {
+            let follower = Self {
+                shared: shared.clone(),
+                _stop_on_drop: None,
+            };
+            shared.tasks.spawn(Box::pin(replica::follow(follower)));
+            let presence = postgres::attend(shared.clone(), readers.connect_options());
+            shared.tasks.spawn(Box::pin(presence));
+        }
+        let _stop_on_drop = Some(Arc::new(shared.stop.clone().drop_guard()));
         Ok(Self {
             shared,
             _stop_on_drop,
@@ -128,6 +154,9 @@ impl Store {
     /// Makes every write that was acknowledged so far visible here, and gives the latest revision.
     /// Every request starts with it.
     pub(crate) async fn sync(&self) -> Result<Revision, StoreError> {
+        if let Some(replica) = &self.shared.replica {
+            replica.sync().await?;
+        }
         Ok(self.revision())
     }
 

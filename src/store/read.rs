@@ -131,7 +131,10 @@ impl Store {
             .then(|| version(key, revision, &row, 2))
             .transpose()?;
         // The read may have overtaken the publication of a commit; a later list must not seem older.
-        self.reach(as_of).await;
+        if as_of > self.revision() {
+            self.sync().await?;
+            self.reach(as_of).await;
+        }
         if let Some(stored) = &stored {
             self.shared.cache.fill(stored, as_of);
         }
@@ -303,20 +306,36 @@ impl Store {
         after: Revision,
         up_to: Revision,
     ) -> Result<(Vec<Event>, Revision), StoreError> {
-        self.check_history(after).await?;
+        self.check_horizon(after)?;
+        let changes = self.logged_changes(Some(resource), after, up_to).await?;
+        self.check_history(after).await.map(|()| changes)
+    }
+
+    /// As `changes`, for one type or all. Those that history has dropped are left out.
+    pub(super) async fn logged_changes(
+        &self,
+        resource: Option<&GroupResource>,
+        after: Revision,
+        up_to: Revision,
+    ) -> Result<(Vec<Event>, Revision), StoreError> {
         let mut reached = up_to.min(after + CHANGES_SPAN);
         let sql = format!(
             "SELECT l.resource, l.namespace, l.name, l.revision, l.form, {}, l.previous, p.form, {},
                 CAST(CASE WHEN l.body IS NULL THEN 0 ELSE l.revision END AS BIGINT)
              FROM log l LEFT JOIN log p ON p.revision = l.previous
-             WHERE l.revision > ? AND l.revision <= ? AND l.resource = ? ORDER BY l.revision LIMIT ?",
+             WHERE l.revision > ? AND l.revision <= ? AND ? IN (l.resource, '') ORDER BY l.revision LIMIT ?",
             inline_body("l"),
             inline_body("p")
         );
         let rows = self
             .rows(
                 &sql,
-                &params![after, reached, resource.as_str(), PAGE_OBJECTS as i64 / 2],
+                &params![
+                    after,
+                    reached,
+                    resource.map_or("", GroupResource::as_str),
+                    PAGE_OBJECTS as i64 / 2
+                ],
             )
             .await?;
         let (mut events, mut bytes) = (Vec::new(), 0);
@@ -339,7 +358,6 @@ impl Store {
                 break;
             }
         }
-        self.check_history(after).await?;
         Ok((events, reached))
     }
 
@@ -360,6 +378,15 @@ impl Store {
 
     /// Fails if history no longer reaches back to a revision. Passing after a read vouches for that read.
     pub(crate) async fn check_history(&self, wanted: Revision) -> Result<(), StoreError> {
+        // Another server may have dropped it.
+        if self.shared.replica.is_some() {
+            let horizon = Box::pin(self.int("SELECT compacted FROM history", &[])).await?;
+            self.shared.horizon.fetch_max(horizon, Ordering::SeqCst);
+        }
+        self.check_horizon(wanted)
+    }
+
+    fn check_horizon(&self, wanted: Revision) -> Result<(), StoreError> {
         match self.shared.horizon.load(Ordering::SeqCst) {
             horizon if wanted < horizon => Err(StoreError::Expired { wanted, horizon }),
             _ => Ok(()),

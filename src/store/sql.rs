@@ -4,15 +4,18 @@
 
 use std::borrow::Cow;
 use std::fs::File;
+use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 use sqlx::pool::PoolConnection;
+use sqlx::postgres::PgRow;
 use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
-use sqlx::{AssertSqlSafe, Row as _, Sqlite, SqlitePool};
+use sqlx::{AssertSqlSafe, PgPool, Row as _, Sqlite, SqlitePool};
 
-use super::StoreError;
+use super::postgres::{self, Session};
+use super::{Revision, StoreError};
 use crate::meta::{GroupResource, ObjectKey};
 
 #[derive(Clone, Debug)]
@@ -54,49 +57,124 @@ pub(super) fn key_params(key: &ObjectKey) -> [Param<'_>; 3] {
     params![key.resource.as_str(), &*key.namespace, &*key.name]
 }
 
-pub(super) struct Pools {
-    writers: SqlitePool,
-    readers: SqlitePool,
-    /// Keeps other servers off a database file. A database in memory has none.
-    lock: Mutex<Option<File>>,
+pub(super) enum Pools {
+    Sqlite {
+        writers: SqlitePool,
+        readers: SqlitePool,
+        /// Keeps other servers off a database file. A database in memory has none.
+        lock: Mutex<Option<File>>,
+    },
+    Postgres {
+        writers: PgPool,
+        readers: PgPool,
+    },
 }
 
 impl Pools {
     pub(super) fn sqlite(writers: SqlitePool, readers: SqlitePool, lock: Option<File>) -> Self {
         let lock = Mutex::new(lock);
-        Self {
+        Self::Sqlite {
             writers,
             readers,
             lock,
         }
     }
 
+    pub(super) fn postgres(writers: PgPool, readers: PgPool) -> Self {
+        Self::Postgres { writers, readers }
+    }
+
     pub(super) async fn reader(&self) -> Result<Connection, StoreError> {
-        Ok(Connection(self.readers.acquire().await?))
+        match self {
+            Self::Sqlite { readers, .. } => Ok(Connection::Sqlite(readers.acquire().await?)),
+            Self::Postgres { readers, .. } => Box::pin(postgres::acquire(readers)).await,
+        }
     }
 
     pub(super) async fn writer(&self) -> Result<Connection, StoreError> {
-        Ok(Connection(self.writers.acquire().await?))
+        match self {
+            Self::Sqlite { writers, .. } => Ok(Connection::Sqlite(writers.acquire().await?)),
+            Self::Postgres { writers, .. } => Box::pin(postgres::acquire(writers)).await,
+        }
     }
 
     /// Whether the writer may keep its connection between commits without starving readers.
     pub(super) fn writer_has_own_connection(&self) -> bool {
-        self.lock.lock().is_some()
+        match self {
+            Self::Sqlite { lock, .. } => lock.lock().is_some(),
+            Self::Postgres { .. } => true,
+        }
     }
 
     pub(super) async fn close(&self) {
-        self.readers.close().await;
-        self.writers.close().await;
-        self.lock.lock().take();
+        match self {
+            Self::Sqlite {
+                writers,
+                readers,
+                lock,
+            } => {
+                readers.close().await;
+                writers.close().await;
+                lock.lock().take();
+            }
+            // A database that does not answer must not hold the shutdown up.
+            Self::Postgres { writers, readers } => {
+                let both = async { tokio::join!(readers.close(), writers.close()) };
+                let _ = tokio::time::timeout(Duration::from_secs(1), Box::pin(both)).await;
+            }
+        }
     }
 }
 
-pub(super) struct Connection(PoolConnection<Sqlite>);
+/// PostgreSQL's futures are boxed, so that SQLite's callers do not pay for their size.
+pub(super) enum Connection {
+    Sqlite(PoolConnection<Sqlite>),
+    Postgres(Session),
+}
 
 impl Connection {
     /// Starts the one write transaction that the database allows at a time.
     pub(super) async fn begin(&mut self) -> Result<(), StoreError> {
-        self.execute("BEGIN IMMEDIATE", &[]).await.map(drop)
+        match self {
+            Self::Sqlite(_) => self.execute("BEGIN IMMEDIATE", &[]).await.map(drop),
+            Self::Postgres(session) => Box::pin(session.script(postgres::BEGIN)).await,
+        }
+    }
+
+    /// Commits, and tells other servers of the latest revision if there is a new one.
+    pub(super) async fn commit(&mut self, news: Option<Revision>) -> Result<(), StoreError> {
+        match (&mut *self, news) {
+            (Self::Postgres(session), Some(revision)) => {
+                let sql = format!("NOTIFY crdlite, '{revision}'; COMMIT");
+                Box::pin(session.script(&sql)).await
+            }
+            _ => self.execute("COMMIT", &[]).await.map(drop),
+        }
+    }
+
+    /// How long a statement may take. Only a database across a network can fail to answer.
+    pub(super) fn set_patience(&mut self, patience: Duration) {
+        if let Self::Postgres(session) = self {
+            session.patience = Some(patience);
+        }
+    }
+
+    pub(super) async fn close(self) {
+        match self {
+            Self::Sqlite(connection) => drop(connection.close().await),
+            Self::Postgres(session) => session.close().await,
+        }
+    }
+
+    /// Runs several statements that have no parameters.
+    pub(super) async fn script(&mut self, sql: &str) -> Result<(), StoreError> {
+        match self {
+            Self::Sqlite(connection) => {
+                let script = sqlx::raw_sql(AssertSqlSafe(sql));
+                Ok(script.execute(&mut **connection).await.map(drop)?)
+            }
+            Self::Postgres(session) => Box::pin(session.script(sql)).await,
+        }
     }
 
     /// Gives the number of rows changed.
@@ -105,10 +183,13 @@ impl Connection {
         sql: &str,
         params: &[Param<'_>],
     ) -> Result<u64, StoreError> {
-        Ok(bind(sql, params)
-            .execute(&mut *self.0)
-            .await?
-            .rows_affected())
+        match self {
+            Self::Sqlite(connection) => {
+                let done = bind(sql, params).execute(&mut **connection).await?;
+                Ok(done.rows_affected())
+            }
+            Self::Postgres(session) => Box::pin(session.execute(sql, params)).await,
+        }
     }
 
     pub(super) async fn rows(
@@ -116,11 +197,16 @@ impl Connection {
         sql: &str,
         params: &[Param<'_>],
     ) -> Result<Vec<Row>, StoreError> {
-        Ok(bind(sql, params)
-            .fetch(&mut *self.0)
-            .map_ok(Row)
-            .try_collect()
-            .await?)
+        match self {
+            Self::Sqlite(connection) => {
+                let rows = bind(sql, params).fetch(&mut **connection);
+                Ok(rows.map_ok(Row::Sqlite).try_collect().await?)
+            }
+            Self::Postgres(session) => {
+                let rows = Box::pin(session.rows(sql, params)).await?;
+                Ok(rows.into_iter().map(Row::Postgres).collect())
+            }
+        }
     }
 
     pub(super) async fn row(
@@ -199,17 +285,31 @@ fn chunks<'a, 'p>(
     statements
 }
 
-pub(super) struct Row(SqliteRow);
+pub(super) enum Row {
+    Sqlite(SqliteRow),
+    Postgres(PgRow),
+}
 
 impl Row {
-    /// NULL reads as 0.
+    /// NULL reads as 0. A `sum` must be cast to BIGINT, because PostgreSQL makes it a decimal.
     pub(super) fn int(&self, column: usize) -> Result<i64, StoreError> {
-        Ok(self.0.try_get::<Option<i64>, _>(column)?.unwrap_or(0))
+        let number = match self {
+            Self::Sqlite(row) => row.try_get(column)?,
+            Self::Postgres(row) => postgres::int(row, column)?,
+        };
+        Ok(number.unwrap_or(0))
     }
 
     /// NULL reads as "".
     pub(super) fn text(&self, column: usize) -> Result<&str, StoreError> {
-        Ok(self.0.try_get::<Option<&str>, _>(column)?.unwrap_or(""))
+        Ok(self.nullable_text(column)?.unwrap_or(""))
+    }
+
+    pub(super) fn nullable_text(&self, column: usize) -> Result<Option<&str>, StoreError> {
+        Ok(match self {
+            Self::Sqlite(row) => row.try_get(column)?,
+            Self::Postgres(row) => row.try_get(column)?,
+        })
     }
 
     /// The key in the first three columns.

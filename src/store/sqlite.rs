@@ -1,76 +1,63 @@
-//! Opening a SQLite database: recognising it, locking it and migrating it.
+//! Opening a SQLite database: recognising it and locking it.
 
 use std::fs::{File, OpenOptions, TryLockError};
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
-use sqlx::{ConnectOptions, Connection, SqlSafeStr, SqliteConnection, SqlitePool};
+use sqlx::{ConnectOptions, Connection as _, SqlitePool};
 
-use super::StoreError;
-use super::sql::Pools;
+use super::copy::beside;
+use super::format::Upgrade;
+use super::sql::{Connection, Pools};
+use super::{Database, StoreError};
 
 /// "crdl", in the file's header.
 const APPLICATION_ID: i64 = 0x6372_646c;
 const READERS: u32 = 4;
-const MIGRATIONS: &[(&str, &str)] = &[(
-    "initial",
-    include_str!("../../migrations/sqlite/0001_initial.sql"),
-)];
 
-const FULL: i32 = 13;
+const IO_ERROR: i32 = 10;
 const CORRUPT: i32 = 11;
+const FULL: i32 = 13;
 const NOT_A_DATABASE: i32 = 26;
 
-pub(super) async fn open_memory() -> Result<Pools, StoreError> {
+pub(super) async fn open_memory(upgrade: Upgrade) -> Result<Pools, StoreError> {
     // The data lives as long as its one connection, which readers and the writer share.
     let pool = pool(1, options().filename(":memory:"));
-    let mut connection = pool.acquire().await?;
+    let mut connection = Connection::Sqlite(pool.acquire().await?);
     // A copy in a file must be recognised too.
     let identify = format!("PRAGMA application_id = {APPLICATION_ID}");
-    sqlx::raw_sql(sqlx::AssertSqlSafe(identify))
-        .execute(&mut *connection)
-        .await?;
-    migrate(&mut connection, ":memory:").await?;
+    connection.script(&identify).await?;
+    upgrade.run(&mut connection, &Database::Memory).await?;
     drop(connection);
     Ok(Pools::sqlite(pool.clone(), pool, None))
 }
 
-pub(super) async fn open_file(path: &Path) -> Result<Pools, StoreError> {
-    let unopenable = |cause: std::io::Error| StoreError::Unopenable {
-        path: path.to_owned(),
-        cause: cause.to_string(),
-    };
+pub(super) async fn open_file(path: &Path, upgrade: Upgrade) -> Result<Pools, StoreError> {
+    let failed = |error| StoreError::file(path, error);
+    if !path.exists() {
+        // Whoever deleted the database wants a new one.
+        let lock = private_file().open(lock_path(path));
+        let _ = lock.and_then(|lock| lock.set_len(0));
+    }
     match private_file().create_new(true).open(path) {
-        Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
-            return Err(unopenable(error));
-        }
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(failed(error)),
         _ => {}
     }
     // Links to one file must lead to one lock.
-    let real = path.canonicalize().map_err(unopenable)?;
-    let metadata = real.metadata().map_err(unopenable)?;
-    let is_new = metadata.len() == 0;
-    if !metadata.is_file() || !(is_new || is_ours(&real).await?) {
-        return Err(StoreError::Foreign(path.to_owned()));
-    }
-    let lock = private_file()
-        .create(true)
-        .truncate(false)
-        .open(lock_path(&real))
-        .map_err(unopenable)?;
-    lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => StoreError::InUse(path.to_owned()),
-        TryLockError::Error(error) => unopenable(error),
-    })?;
+    let real = path.canonicalize().map_err(failed)?;
+    let is_new = recognise(path).await?;
+    let mut lock = lock(path, &real)?;
 
     let writers = pool(1, options().filename(&real).pragma("synchronous", "FULL"));
-    let prepared = prepare(&writers, is_new, &path.display().to_string()).await;
+    let prepared = prepare(&writers, is_new, path, upgrade).await;
     if prepared.is_err() {
         writers.close().await;
     }
     prepared?;
+    // Only a hint for `recognise`, so a full disk may refuse it.
+    let _ = lock.write_all(b"The database beside this file has been set up.\n");
     let readers = pool(
         READERS,
         options().filename(&real).pragma("query_only", "ON"),
@@ -78,36 +65,72 @@ pub(super) async fn open_file(path: &Path) -> Result<Pools, StoreError> {
     Ok(Pools::sqlite(writers, readers, Some(lock)))
 }
 
-async fn prepare(writers: &SqlitePool, is_new: bool, name: &str) -> Result<(), StoreError> {
-    let connection = &mut *writers.acquire().await?;
+/// Keeps other servers off a file for as long as the result is open.
+pub(super) fn lock(path: &Path, real: &Path) -> Result<File, StoreError> {
+    let mut options = private_file();
+    let lock = options.create(true).truncate(false).open(lock_path(real));
+    let lock = lock.map_err(|error| StoreError::file(path, error))?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => StoreError::InUse(path.display().to_string()),
+        TryLockError::Error(error) => StoreError::file(path, error),
+    })?;
+    Ok(lock)
+}
+
+async fn prepare(
+    writers: &SqlitePool,
+    is_new: bool,
+    path: &Path,
+    upgrade: Upgrade,
+) -> Result<(), StoreError> {
+    let connection = &mut Connection::Sqlite(writers.acquire().await?);
     if is_new {
         // The id goes into the main file before WAL mode does, so that `is_ours` sees it. Setting both up
         // without a journal is safe: there is nothing to lose yet.
         let set_up = format!(
             "PRAGMA journal_mode = OFF; PRAGMA application_id = {APPLICATION_ID}; PRAGMA journal_mode = WAL"
         );
-        sqlx::raw_sql(sqlx::AssertSqlSafe(set_up))
-            .execute(&mut *connection)
-            .await?;
+        connection.script(&set_up).await?;
     }
     // A copy made by `VACUUM INTO` is not in WAL mode. The first real commit syncs the migrations too.
-    sqlx::raw_sql("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
-        .execute(&mut *connection)
+    let relax = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL";
+    connection.script(relax).await?;
+    upgrade
+        .run(connection, &Database::File(path.into()))
         .await?;
-    migrate(connection, name).await?;
-    sqlx::raw_sql("PRAGMA synchronous = FULL")
-        .execute(connection)
-        .await?;
-    Ok(())
+    connection.script("PRAGMA synchronous = FULL").await
+}
+
+/// Gives whether an existing file is blank, and fails unless it is that or ours.
+async fn recognise(path: &Path) -> Result<bool, StoreError> {
+    let failed = |error| StoreError::file(path, error);
+    let real = path.canonicalize().map_err(failed)?;
+    let metadata = real.metadata().map_err(failed)?;
+    let was_set_up = lock_path(&real).metadata().is_ok_and(|lock| lock.len() > 0);
+    let damaged = |how: &str| {
+        Err(StoreError::Damaged(format!(
+            "{} {how}; restore a backup, or delete the file to start afresh",
+            path.display()
+        )))
+    };
+    match (metadata.is_file(), metadata.len(), was_set_up) {
+        (true, 0, false) => Ok(true),
+        (true, 0, true) => damaged("has been emptied"),
+        (true, ..) if is_ours(&real).await? => Ok(false),
+        (true, _, true) => damaged("has lost its header"),
+        _ => Err(StoreError::Foreign(path.display().to_string())),
+    }
 }
 
 /// Reads the header without creating, locking or recovering anything.
 async fn is_ours(path: &Path) -> Result<bool, StoreError> {
     let read_id = async {
+        // During a checkpoint the header counts more pages than the file has. The pragma lets that pass.
         let mut connection = options()
             .filename(path)
             .read_only(true)
             .immutable(true)
+            .pragma("writable_schema", "ON")
             .connect()
             .await?;
         let id = sqlx::query_scalar::<_, i64>("PRAGMA application_id")
@@ -120,32 +143,6 @@ async fn is_ours(path: &Path) -> Result<bool, StoreError> {
         Ok(id) => Ok(id == APPLICATION_ID),
         Err(error) if primary_code(&error) == Some(NOT_A_DATABASE) => Ok(false),
         Err(error) => Err(error.into()),
-    }
-}
-
-async fn migrate(connection: &mut SqliteConnection, name: &str) -> Result<(), StoreError> {
-    use sqlx::migrate::MigrateError;
-    let migrations = (1..).zip(MIGRATIONS).map(|(version, (description, sql))| {
-        Migration::new(
-            version,
-            (*description).into(),
-            MigrationType::Simple,
-            (*sql).into_sql_str(),
-            false,
-        )
-    });
-    let migrator = Migrator::with_migrations(migrations.collect());
-    match migrator.run_direct(None, connection, false).await {
-        Ok(()) => Ok(()),
-        Err(MigrateError::VersionMissing(found)) => Err(StoreError::Newer {
-            database: name.to_owned(),
-            found,
-            known: MIGRATIONS.len() as i64,
-        }),
-        Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _)) => {
-            Err(error.into())
-        }
-        Err(other) => Err(StoreError::Damaged(other.to_string())),
     }
 }
 
@@ -168,12 +165,10 @@ fn pool(connections: u32, options: SqliteConnectOptions) -> SqlitePool {
 
 /// The lock has a file of its own: closing any handle on the database would drop SQLite's POSIX locks.
 fn lock_path(database: &Path) -> PathBuf {
-    let mut path = database.as_os_str().to_owned();
-    path.push("-lock");
-    path.into()
+    beside(database, "-lock")
 }
 
-fn private_file() -> OpenOptions {
+pub(super) fn private_file() -> OpenOptions {
     let mut options = File::options();
     options.write(true);
     #[cfg(unix)]
@@ -191,6 +186,7 @@ fn primary_code(error: &sqlx::Error) -> Option<i32> {
 pub(super) fn classify(error: &sqlx::Error) -> Option<StoreError> {
     match primary_code(error)? {
         FULL => Some(StoreError::Full),
+        IO_ERROR => Some(StoreError::Disk),
         CORRUPT | NOT_A_DATABASE => Some(StoreError::Damaged(
             error.as_database_error()?.message().to_owned(),
         )),

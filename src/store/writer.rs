@@ -50,7 +50,7 @@ impl Shared {
     }
 
     /// Shows a durable commit to readers, watchers and controllers.
-    fn publish(&self, effects: Effects) {
+    pub(super) fn publish(&self, effects: Effects) {
         // A new CRD may be of a kind that owner references have been waiting for.
         let has_new_kind = effects
             .events
@@ -99,7 +99,15 @@ enum Failure {
 
 impl Writer<'_> {
     async fn serve(&mut self, jobs: Vec<Job>) {
-        match self.commit(&jobs).await {
+        let had_connection = self.connection.is_some();
+        let mut result = self.commit(&jobs).await;
+        // The database may have restarted since the last commit.
+        if had_connection && matches!(result, Err(Failure::RolledBack(StoreError::Unavailable(_))))
+        {
+            result = self.commit(&jobs).await;
+        }
+        match result {
+            Err(Failure::RolledBack(StoreError::Unavailable(_))) => answer(jobs, result),
             // One job's fault must not fail its neighbours.
             Err(Failure::RolledBack(_)) if jobs.len() > 1 => {
                 for job in jobs {
@@ -124,11 +132,15 @@ impl Writer<'_> {
         };
         let transactions: Vec<&Transaction> =
             jobs.iter().flat_map(|job| &job.transactions).collect();
+        let published = self.shared.feed.head();
         let result = match Batch::run(&mut connection, &transactions).await {
+            Ok((_, effects)) if effects.base() < published => Err(Failure::RolledBack(
+                StoreError::Unavailable("it has lost commits".to_owned()),
+            )),
             Ok(done) => connection
-                .execute("COMMIT", &[])
+                .commit(done.1.events.last().map(|event| event.revision))
                 .await
-                .map(|_| done)
+                .map(|()| done)
                 .map_err(Failure::InCommit),
             Err(error) => Err(Failure::RolledBack(error)),
         };
@@ -137,7 +149,10 @@ impl Writer<'_> {
             let _ = connection.execute("ROLLBACK", &[]).await;
         }
         let (outcomes, effects) = result?;
-        self.shared.publish(effects);
+        match &self.shared.replica {
+            Some(replica) => replica.publish_own(self.shared, effects).await,
+            None => self.shared.publish(effects),
+        }
         if self.shared.pools.writer_has_own_connection() {
             self.connection = Some(connection);
         }

@@ -5,13 +5,55 @@ use serde_json::{Value, json};
 use super::*;
 use crate::meta::{GroupResource, Object, ObjectKey};
 
-async fn open() -> Store {
+mod replicas;
+
+/// Makes a test for each database of each of these functions.
+macro_rules! on_every_database {
+    ($($test:ident),* $(,)?) => {
+        mod on_sqlite {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(super::open(&super::Database::Memory).await).await;
+            })*
+        }
+
+        mod on_postgres {
+            $(#[tokio::test]
+            #[ignore = "needs PostgreSQL"]
+            async fn $test() {
+                super::$test(super::open(&super::blank_postgres().await).await).await;
+            })*
+        }
+    };
+}
+
+on_every_database![
+    a_document_carries_its_revision_and_any_text,
+    one_refusal_does_not_fail_its_neighbours,
+    guards_see_the_earlier_writes_of_their_own_commit,
+    every_past_revision_lists_as_it_was_until_it_is_compacted,
+    a_revision_is_not_reused_after_its_row_is_compacted,
+    a_subscriber_that_falls_behind_misses_nothing,
+];
+
+async fn open(database: &Database) -> Store {
     // With no cache, every read is the database's.
     let options = StoreOptions {
         cache_bytes: 0,
         ..StoreOptions::default()
     };
-    Store::open(&Database::Memory, options).await.unwrap()
+    Store::open(database, options).await.unwrap()
+}
+
+/// A new schema on the server that `.ci/postgres` started.
+async fn blank_postgres() -> Database {
+    let url = std::env::var("CRDLITE_TEST_POSTGRES").expect("CRDLITE_TEST_POSTGRES is not set");
+    let schema = format!("test_{}", uuid::Uuid::new_v4().simple());
+    let address = postgres::Address(url.clone());
+    let mut connection = postgres::attach(&address).await.unwrap();
+    let create = format!("CREATE SCHEMA {schema}");
+    connection.script(&create).await.unwrap();
+    Database::parse(&format!("{url}&options=-csearch_path={schema}"))
 }
 
 fn widgets() -> GroupResource {
@@ -57,9 +99,7 @@ async fn specs_at(
     Ok(all)
 }
 
-#[tokio::test]
-async fn a_document_carries_its_revision_and_any_text() {
-    let store = open().await;
+async fn a_document_carries_its_revision_and_any_text(store: Store) {
     let spec = json!({"text": "a/b\n\u{0}\"metadata\":'; DROP TABLE log --", "metadata": {"resourceVersion": "1"}});
     let made = create(&store, "odd\nname", spec.clone()).await;
     let read = store.get(&made.key).await.unwrap().unwrap();
@@ -89,9 +129,7 @@ async fn a_document_carries_its_revision_and_any_text() {
     );
 }
 
-#[tokio::test]
-async fn one_refusal_does_not_fail_its_neighbours() {
-    let store = open().await;
+async fn one_refusal_does_not_fail_its_neighbours(store: Store) {
     let a = create(&store, "a", json!(1)).await;
     let transactions = vec![
         Write::Replace(a.clone(), draft("a", json!(2))).into(),
@@ -123,9 +161,7 @@ async fn one_refusal_does_not_fail_its_neighbours() {
     assert_eq!(specs_at(&store, store.revision(), 9).await.unwrap(), want);
 }
 
-#[tokio::test]
-async fn guards_see_the_earlier_writes_of_their_own_commit() {
-    let store = open().await;
+async fn guards_see_the_earlier_writes_of_their_own_commit(store: Store) {
     let a = create(&store, "a", json!(1)).await;
     let check = |guard: Guard| Transaction::default().guard([guard]);
     let (gone, open) = (
@@ -163,9 +199,7 @@ async fn guards_see_the_earlier_writes_of_their_own_commit() {
     );
 }
 
-#[tokio::test]
-async fn every_past_revision_lists_as_it_was_until_it_is_compacted() {
-    let store = open().await;
+async fn every_past_revision_lists_as_it_was_until_it_is_compacted(store: Store) {
     let (mut random, mut history) = (fastrand::Rng::with_seed(1), Vec::new());
     let mut model = std::collections::BTreeMap::new();
     for step in 0..120 {
@@ -210,18 +244,14 @@ async fn every_past_revision_lists_as_it_was_until_it_is_compacted() {
     );
 }
 
-#[tokio::test]
-async fn a_revision_is_not_reused_after_its_row_is_compacted() {
-    let store = open().await;
+async fn a_revision_is_not_reused_after_its_row_is_compacted(store: Store) {
     write(&store, Write::Remove(create(&store, "a", json!(1)).await)).await;
     let removed_at = store.revision();
     store.compact(removed_at).await.unwrap();
     assert_eq!(create(&store, "a", json!(2)).await.revision, removed_at + 1);
 }
 
-#[tokio::test]
-async fn a_subscriber_that_falls_behind_misses_nothing() {
-    let store = open().await;
+async fn a_subscriber_that_falls_behind_misses_nothing(store: Store) {
     let start = store.revision();
     let mut slow = store.subscribe(&widgets(), start);
     // Together these are more than the feed keeps in memory.
