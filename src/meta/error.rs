@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Cause, Details, FieldError, ObjectKey, Reason, Status};
+use super::{Cause, Details, FieldError, MAX_CAUSES, ObjectKey, Reason, Status};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum ApiError {
@@ -52,7 +52,16 @@ pub(crate) enum ApiError {
 }
 
 impl ApiError {
-    pub(crate) fn invalid(group: &str, kind: &str, name: &str, errors: Vec<FieldError>) -> Self {
+    pub(crate) fn invalid(
+        group: &str,
+        kind: &str,
+        name: &str,
+        mut errors: Vec<FieldError>,
+    ) -> Self {
+        if errors.len() > MAX_CAUSES {
+            errors.truncate(MAX_CAUSES);
+            errors.push(FieldError::unlisted());
+        }
         Self::Invalid {
             group: group.to_owned(),
             kind: kind.to_owned(),

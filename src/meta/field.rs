@@ -1,8 +1,15 @@
 //! What is wrong with one field, in Kubernetes' words.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
 use serde_json::Value;
+
+/// How many causes an answer has at most. Checks that can find a fault in each value stop once they
+/// have more, because a fault takes hundreds of times the memory of a short value.
+pub(crate) const MAX_CAUSES: usize = 1000;
+
+/// A longer path is cut, because every fault below a long key repeats the key.
+const MAX_PATH_BYTES: usize = 2048;
 
 /// A place in an object, as causes name it: `spec.ports[0].name`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -11,14 +18,22 @@ pub(crate) struct FieldPath(String);
 impl FieldPath {
     pub(crate) fn child(&self, name: &str) -> Self {
         match self.0.as_str() {
-            "" => name.into(),
-            path => Self(format!("{path}.{name}")),
+            "" => self.extended(format_args!("{name}")),
+            _ => self.extended(format_args!(".{name}")),
         }
     }
 
     /// An index of a list or a key of a map.
     pub(crate) fn index(&self, index: impl fmt::Display) -> Self {
-        Self(format!("{}[{index}]", self.0))
+        self.extended(format_args!("[{index}]"))
+    }
+
+    fn extended(&self, step: fmt::Arguments<'_>) -> Self {
+        let mut path = Capped(String::with_capacity(self.0.len() + 16));
+        if write!(path, "{}{step}", self.0).is_err() {
+            path.0.push_str("...");
+        }
+        Self(path.0)
     }
 
     pub(crate) fn as_str(&self) -> &str {
@@ -87,6 +102,17 @@ impl FieldPath {
     }
 }
 
+/// Takes what fits into a path, and fails on the rest.
+struct Capped(String);
+
+impl Write for Capped {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let fitting = text.floor_char_boundary(MAX_PATH_BYTES - self.0.len());
+        self.0.push_str(&text[..fitting]);
+        (fitting == text.len()).then_some(()).ok_or(fmt::Error)
+    }
+}
+
 impl From<&str> for FieldPath {
     fn from(path: &str) -> Self {
         Self(path.to_owned())
@@ -146,6 +172,11 @@ pub(crate) struct FieldError {
 }
 
 impl FieldError {
+    /// The last cause of an answer that leaves some out.
+    pub(crate) fn unlisted() -> Self {
+        FieldPath::default().error(Fault::TooMany, None, "further faults are not listed")
+    }
+
     /// The message of the cause, which leaves the path out.
     pub(crate) fn message(&self) -> String {
         let detail = Some(self.detail.as_str()).filter(|detail| !detail.is_empty());

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Fault, FieldError, FieldPath, NameRule, OwnerReference, names};
+use super::{Fault, FieldError, FieldPath, MAX_CAUSES, NameRule, OwnerReference, names};
 
 /// The most that the keys and values of an object's annotations may add up to.
 pub(crate) const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
@@ -173,12 +173,19 @@ struct Check<'a> {
 }
 
 impl Check<'_> {
+    fn has_enough(&self) -> bool {
+        self.errors.len() > MAX_CAUSES
+    }
+
     fn invalid(
         &mut self,
         field: &str,
         value: &str,
         complaints: impl IntoIterator<Item: Into<String>>,
     ) {
+        if self.has_enough() {
+            return;
+        }
         for complaint in complaints {
             self.errors
                 .push(self.at.child(field).invalid(value, complaint));
@@ -284,6 +291,9 @@ impl Check<'_> {
 
     fn managed_fields(&mut self, entries: &[Value]) {
         for (index, entry) in entries.iter().enumerate() {
+            if self.has_enough() {
+                return;
+            }
             let at = |field| self.at.child("managedFields").index(index).child(field);
             let operation = text(&entry["operation"]);
             if !matches!(operation, "Apply" | "Update") {

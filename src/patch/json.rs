@@ -7,7 +7,7 @@ use json_patch::{
 use serde_json::Value;
 
 use super::mistyped;
-use crate::meta::decode::{MAX_DEPTH, MAX_OBJECT_BYTES, approximate_size, json_type, nests_within};
+use crate::meta::decode::{MAX_DEPTH, MAX_OBJECT_BYTES, copy_cost, json_type, nests_within};
 use crate::meta::{ApiError, Details, Reason, Status};
 
 const MAX_OPERATIONS: usize = 10_000;
@@ -98,7 +98,7 @@ impl Operation {
         let fits = |value: &Value| nests_within(value, (MAX_DEPTH + 10).saturating_sub(depth));
         let given = || fits(&self.value).then(|| self.value.clone());
         let mut measure = |value: &Value| {
-            budget.bytes = budget.bytes.checked_sub(approximate_size(value))?;
+            budget.bytes = budget.bytes.checked_sub(copy_cost(value))?;
             fits(value).then_some(())
         };
         Some(match op {

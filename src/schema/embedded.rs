@@ -4,7 +4,9 @@ use serde_json::{Map, Value};
 
 use super::Schema;
 use super::trail::{Trail, visit_containers};
-use crate::meta::{FieldError, FieldPath, NameRule, normalize_metadata, validate_metadata};
+use crate::meta::{
+    FieldError, FieldPath, MAX_CAUSES, NameRule, normalize_metadata, validate_metadata,
+};
 
 const TYPE_FIELDS: [&str; 2] = ["apiVersion", "kind"];
 
@@ -35,6 +37,7 @@ pub(super) fn normalize(
     *metadata = normal;
     Ok(unknown
         .iter()
+        .take(MAX_CAUSES)
         .map(|path| at.child(path).as_str().to_owned())
         .collect())
 }
@@ -43,7 +46,7 @@ pub(super) fn normalize(
 pub(super) fn validate_below(schema: &Schema, value: &Value, at: &FieldPath) -> Vec<FieldError> {
     let mut errors = Vec::new();
     visit_containers(schema, value, &Trail::Root(at), &mut |schema, value, at| {
-        if schema.embedded_resource && value.is_object() {
+        if schema.embedded_resource && value.is_object() && errors.len() <= MAX_CAUSES {
             errors.extend(validate(value, &at.path()));
         }
     });

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::correlate::item_key;
 use super::trail::{Trail, visit_containers};
 use super::{ListType, Schema};
-use crate::meta::{FieldError, FieldPath};
+use crate::meta::{FieldError, FieldPath, MAX_CAUSES};
 
 pub(super) fn validate(schema: &Schema, object: &Value) -> Vec<FieldError> {
     let mut errors = Vec::new();
@@ -18,7 +18,7 @@ pub(super) fn validate(schema: &Schema, object: &Value) -> Vec<FieldError> {
         &Trail::Root(&FieldPath::default()),
         &mut |list, value, at| {
             let Value::Array(items) = value else { return };
-            match list.list_type {
+            match list.list_type.filter(|_| errors.len() <= MAX_CAUSES) {
                 Some(ListType::Set) => {
                     let duplicate = |(index, item): (usize, &Value)| {
                         at.path().index(index).duplicate(item.clone())
@@ -73,5 +73,6 @@ fn repeated<'a, Key: Eq + Hash>(
             .or_insert(1)
             == 2
     };
-    items.iter().enumerate().filter(is_second).collect()
+    let repeats = items.iter().enumerate().filter(is_second);
+    repeats.take(MAX_CAUSES + 1).collect()
 }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::trail::Trail;
 use super::{Schema, SchemaType, embedded};
-use crate::meta::{FieldError, FieldPath};
+use crate::meta::{FieldError, FieldPath, MAX_CAUSES};
 
 /// Prunes a resource, leaving its own `apiVersion`, `kind` and `metadata` alone. Gives the paths of the
 /// unknown fields, or why an embedded resource cannot be read.
@@ -78,7 +78,10 @@ impl Pruned {
                 self.object(schema, fields, preserved, schema.embedded_resource, at);
                 if schema.embedded_resource {
                     match embedded::normalize(fields, &at.path()) {
-                        Ok(unknown) => self.unknown_metadata.extend(unknown),
+                        Ok(unknown) => {
+                            let room = MAX_CAUSES - self.unknown_metadata.len();
+                            self.unknown_metadata.extend(unknown.into_iter().take(room));
+                        }
                         Err(error) => _ = self.malformed.get_or_insert(error),
                     }
                 }
@@ -123,7 +126,7 @@ impl Pruned {
                 self.value(field, value, false, &here);
                 return true;
             }
-            if !preserved {
+            if !preserved && self.unknown.len() < MAX_CAUSES {
                 self.unknown.push(here.dotted().as_str().to_owned());
             }
             preserved

@@ -90,6 +90,22 @@ pub(crate) fn approximate_size(value: &Value) -> usize {
     }
 }
 
+/// What a copy of a value counts against a limit of [`MAX_OBJECT_BYTES`]. An object counts for more
+/// than its JSON, because five bytes of it can take six hundred in memory.
+pub(crate) fn copy_cost(value: &Value) -> usize {
+    const OBJECT_SURCHARGE: usize = 64;
+    match value {
+        Value::Object(map) => {
+            let fields = map
+                .iter()
+                .map(|(key, value)| key.len() + 4 + copy_cost(value));
+            OBJECT_SURCHARGE + fields.sum::<usize>()
+        }
+        Value::Array(items) => 2 + items.iter().map(|item| 1 + copy_cost(item)).sum::<usize>(),
+        scalar => approximate_size(scalar),
+    }
+}
+
 fn too_deep() -> String {
     format!("exceeded max depth of {MAX_DEPTH}")
 }

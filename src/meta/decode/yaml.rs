@@ -8,7 +8,7 @@ use serde_saphyr::granit_parser::{
 };
 
 use super::{
-    Decoded, MAX_DEPTH_WITH_OWNERS, MAX_OBJECT_BYTES, Trail, approximate_size, check_depth, json,
+    Decoded, MAX_DEPTH_WITH_OWNERS, MAX_OBJECT_BYTES, Trail, check_depth, copy_cost, json,
     nests_within, too_deep, yaml_scalar,
 };
 
@@ -36,7 +36,7 @@ pub(crate) struct YamlDocuments<'a> {
     parser: Parser<'a, StrInput<'a>>,
     line: usize,
     anchors: HashMap<usize, Value>,
-    /// What anchors and aliases have copied in this document, in bytes of JSON.
+    /// What anchors and aliases have copied in this document.
     copied: usize,
     duplicates: Vec<String>,
 }
@@ -129,7 +129,7 @@ impl<'a> YamlDocuments<'a> {
             _ => self.mapping(trail, depth + 1)?.into(),
         };
         if let Some(anchor) = anchor {
-            self.charge(approximate_size(&value))?;
+            self.charge(copy_cost(&value))?;
             self.anchors.insert(anchor, value.clone());
         }
         Ok(value)
@@ -138,7 +138,7 @@ impl<'a> YamlDocuments<'a> {
     fn alias(&mut self, anchor: usize, depth: usize) -> Result<Value, String> {
         let value = self.anchors.get(&anchor).cloned();
         let value = value.ok_or_else(|| self.fail("anchor value contains itself"))?;
-        self.charge(approximate_size(&value))?;
+        self.charge(copy_cost(&value))?;
         match nests_within(&value, MAX_DEPTH_WITH_OWNERS - depth) {
             true => Ok(value),
             false => Err(self.fail(&too_deep())),

@@ -7,7 +7,9 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::go_struct;
-use crate::meta::{Fault, FieldError, FieldPath, LabelSelector, Lookup, Quantity, names};
+use crate::meta::{
+    Fault, FieldError, FieldPath, LabelSelector, Lookup, MAX_CAUSES, Quantity, names,
+};
 
 pub(super) type Findings = RefCell<Vec<FieldError>>;
 
@@ -86,7 +88,10 @@ impl<'a> Field<'a> {
 /// Reporting.
 impl Field<'_> {
     pub(super) fn report(&self, error: FieldError) {
-        self.findings.borrow_mut().push(error);
+        let mut findings = self.findings.borrow_mut();
+        if findings.len() <= MAX_CAUSES {
+            findings.push(error);
+        }
     }
 
     pub(super) fn invalid(&self, detail: impl Into<String>) {

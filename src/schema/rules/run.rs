@@ -6,7 +6,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use serde_json::Value;
 
 use super::{Compiled, Rules, field_path};
-use crate::meta::{FieldError, FieldPath};
+use crate::meta::{FieldError, FieldPath, MAX_CAUSES};
 use crate::schema::cel::{Error, Machine, Program, Val};
 use crate::schema::correlate::{OldItems, unchanged};
 use crate::schema::trail::Trail;
@@ -104,7 +104,7 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// Breaks when the budget is spent.
+    /// Breaks when the budget is spent, or the answer is full.
     fn visit(
         &mut self,
         rules: &'a Rules,
@@ -113,6 +113,9 @@ impl<'a> Run<'a> {
         above: Option<&Pair<'a>>,
         at: &Trail,
     ) -> ControlFlow<()> {
+        if self.errors.len() > MAX_CAUSES {
+            return Break(());
+        }
         if new.is_null() {
             return Continue(());
         }

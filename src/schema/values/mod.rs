@@ -11,9 +11,14 @@ use std::sync::OnceLock;
 use serde_json::Value;
 
 use super::format;
-use crate::meta::{Fault, FieldError, FieldPath};
+use crate::meta::{Fault, FieldError, FieldPath, MAX_CAUSES};
 pub(super) use ratchet::Stored;
 pub(super) use translate::translate;
+
+/// The crate finds the first failure or all. All are asked for if one in each value would fit in this.
+const FAILURES_BYTES: usize = 16 << 20;
+/// What a failure takes beside its path.
+const FAILURE_OVERHEAD: usize = 256;
 
 pub(super) struct ValueChecks {
     /// The schema as JSON Schema 2020-12, with notes from which the causes take their words.
@@ -42,10 +47,18 @@ impl ValueChecks {
             Ok(validator) => validator,
             Err(why) => return vec![at.error(Fault::Internal, None, why)],
         };
-        let mut failures: Vec<_> = validator.iter_errors(value).collect();
+        // Only a stored value with faults of its own can excuse any, and that takes all failures.
+        let stored = stored.filter(|stored| !validator.is_valid(stored.value));
+        let is_cut = stored.is_none() && room_for_failures(value, 0) > FAILURES_BYTES;
+        let mut failures: Vec<_> = match is_cut {
+            true => validator.validate(value).err().into_iter().collect(),
+            false => validator.iter_errors(value).collect(),
+        };
         if let Some(stored) = stored {
             failures = ratchet::unexcused(failures, value, stored);
         }
+        let is_cut = is_cut || failures.len() > MAX_CAUSES;
+        failures.truncate(MAX_CAUSES);
         let mut causes = causes::Wording {
             translated: &self.translated,
             root: value,
@@ -54,7 +67,25 @@ impl ValueChecks {
         .of(&failures);
         let mut seen = HashSet::new();
         causes.retain(|cause| seen.insert(cause.clone()));
+        causes.extend(is_cut.then(FieldError::unlisted));
         causes
+    }
+}
+
+/// The memory that one failure in each value would take, given the length of the path so far.
+fn room_for_failures(value: &Value, path_bytes: usize) -> usize {
+    let below = |step: usize, child| room_for_failures(child, path_bytes + step);
+    let own = FAILURE_OVERHEAD + path_bytes;
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, field)| below(name.len() + 1, field))
+            .fold(own, usize::saturating_add),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| below("/0".len(), item))
+            .fold(own, usize::saturating_add),
+        _ => own,
     }
 }
 

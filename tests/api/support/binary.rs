@@ -28,8 +28,13 @@ pub struct Binary {
 impl Binary {
     /// Serves on a free port, with `crdlite.db`, `crdlite.kubeconfig` and `crdlite.log` in `dir`.
     pub async fn serve(dir: &Path, flags: &[&str]) -> Self {
+        Self::launch(crdlite(dir, &[]), dir, flags).await
+    }
+
+    /// As `serve`, through a command that takes the arguments of `crdlite`.
+    pub async fn launch(mut command: Command, dir: &Path, flags: &[&str]) -> Self {
         let log = std::fs::File::create(dir.join("crdlite.log")).unwrap();
-        let mut command = crdlite(dir, &["serve"]);
+        command.arg("serve").current_dir(dir).kill_on_drop(true);
         command.args(flags).env("CRDLITE_LISTEN", "127.0.0.1:0");
         let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let (mut output, mut greeting) =
