@@ -4,6 +4,8 @@
 #[doc(hidden)]
 pub mod cli;
 mod controllers;
+#[cfg(test)]
+mod fuzz;
 mod http;
 mod lifecycle;
 mod meta;

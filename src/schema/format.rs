@@ -18,7 +18,7 @@ macro_rules! matches_pattern {
     }};
 }
 
-pub(super) const FORMATS: &[(&str, Check)] = &[
+pub(crate) const FORMATS: &[(&str, Check)] = &[
     ("bsonobjectid", |text| is_hex(text, 24)),
     ("byte", is_base64),
     ("cidr", is_cidr),

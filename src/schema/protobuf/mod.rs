@@ -267,4 +267,4 @@ fn time(message: &[u8], precision: Precision) -> Result<Value, String> {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

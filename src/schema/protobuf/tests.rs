@@ -52,6 +52,15 @@ fn pod() -> Vec<u8> {
     envelope("v1", "Pod", [metadata, spec, status])
 }
 
+/// Seeds for fuzzing.
+pub(crate) fn samples() -> [Vec<u8>; 3] {
+    let items = message(24, [message(1, [bytes(5, "string")])]);
+    let schema = [bytes(5, "array"), message(8, [bytes(1, "[1]")]), items];
+    let lease = message(2, [message(4, [integer(1, 1), integer(2, 1)])]);
+    let lease = envelope("coordination.k8s.io/v1", "Lease", [lease]);
+    [pod(), definition(schema.concat()), lease]
+}
+
 #[test]
 fn a_pod_loses_its_zero_values_but_not_its_explicit_ones() {
     let want = json!({
