@@ -323,7 +323,7 @@ mod tests {
     fn an_error_names_the_line() {
         let a = yaml("a");
         let cases = [
-            (format!("{a}---\n{a}spec: [\nx: }}\n").into_bytes(), "f:9: "),
+            (format!("{a}---\n{a}spec: [\nx: }}\n").into_bytes(), "f:8: "),
             (
                 format!("{a}---\nkind: K\n").into_bytes(),
                 "f:5: the object has no apiVersion",

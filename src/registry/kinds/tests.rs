@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::autoscaler::{autoscaler_as_v1, autoscaler_as_v2};
 use super::*;
 use crate::meta::{Lookup, decode};
 use crate::registry::strategy::{Change, Part};
