@@ -1,5 +1,6 @@
 //! A Kubernetes-compatible API server for custom resources.
 
+mod admin;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

@@ -1,6 +1,7 @@
 //! The commands of the `crdlite` binary and their output.
 
 mod client;
+mod deletion;
 mod envtest;
 mod kubeconfig;
 mod limits;
@@ -8,11 +9,14 @@ mod logging;
 mod rotate_token;
 mod serve;
 mod stop;
+mod ui;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use crate::admin::text::shell_word;
 
 /// Why a command failed, as one message for the user.
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -29,6 +33,14 @@ struct Arguments {
 enum Command {
     /// Run the server
     Serve(Box<serve::Options>),
+    /// Explain why an object is stuck in deletion, or list all that is terminating
+    Why(deletion::why::Options),
+    /// Show what a delete would remove, orphan and wait on, and change nothing
+    Preview(deletion::preview::Options),
+    /// Remove one finalizer from a terminating object, and record who did and why
+    Release(deletion::release::Options),
+    /// Print a link that signs a browser in to the server's read-only page
+    Ui(ui::Options),
     /// Replace the administrator's token of a running server
     RotateToken(rotate_token::Options),
     /// Fill a folder for KUBEBUILDER_ASSETS, so that envtest suites run on crdlite
@@ -39,6 +51,10 @@ impl Command {
     async fn run(self) -> Result<(), Failure> {
         match self {
             Self::Serve(options) => serve::run(*options).await,
+            Self::Why(options) => deletion::why::run(options).await,
+            Self::Preview(options) => deletion::preview::run(options).await,
+            Self::Release(options) => deletion::release::run(options).await,
+            Self::Ui(options) => ui::run(options).await,
             Self::RotateToken(options) => rotate_token::run(options).await,
             Self::EnvtestAssets(options) => envtest::write_assets(&options),
         }
@@ -74,13 +90,4 @@ fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Fa
 /// Prints a line. A reader that has gone, as `head` does, is no failure.
 fn say(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{line}");
-}
-
-/// A word as a POSIX shell needs it, for commands that the user is meant to paste.
-fn shell_word(word: &str) -> String {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "/._-:=@,+".contains(c);
-    match !word.is_empty() && word.chars().all(plain) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    }
 }

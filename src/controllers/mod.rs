@@ -11,8 +11,7 @@ mod grace;
 mod led;
 mod naming;
 mod runner;
-
-use std::time::Duration;
+mod warning;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -22,11 +21,6 @@ use self::led::Led;
 use self::runner::Runner;
 use crate::registry::Registry;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct ControllerOptions {
-    pub garbage_collector: bool,
-}
-
 #[derive(Clone)]
 pub(crate) struct Controllers {
     registry: Registry,
@@ -35,12 +29,7 @@ pub(crate) struct Controllers {
 }
 
 impl Controllers {
-    pub(crate) fn start(
-        registry: Registry,
-        options: ControllerOptions,
-        tasks: &TaskTracker,
-        stop: CancellationToken,
-    ) -> Self {
+    pub(crate) fn start(registry: Registry, tasks: &TaskTracker, stop: CancellationToken) -> Self {
         let runner = Runner {
             clock: &registry.clock,
             tasks,
@@ -53,7 +42,7 @@ impl Controllers {
             runner.spawn(Led::new(&registry, events::EventExpiry::new)),
             runner.spawn(Led::new(&registry, aggregation::Aggregation::new)),
         ];
-        if options.garbage_collector {
+        if registry.garbage_collector {
             idle_requests.push(runner.spawn(Led::new(&registry, collector::Collector::new)));
         }
         Self {
@@ -78,14 +67,5 @@ impl Controllers {
                 return;
             }
         }
-    }
-
-    /// Moves a manual clock and waits for what that sets off. Returns false for the system's clock.
-    pub(crate) async fn advance(&self, by: Duration) -> bool {
-        // Periods that have just begun must be counted from before the step.
-        self.settle().await;
-        let is_manual = self.registry.clock.advance(by);
-        self.settle().await;
-        is_manual
     }
 }

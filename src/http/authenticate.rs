@@ -118,8 +118,15 @@ impl Authenticator {
             (Some(token), _) => self.holder_of(token).ok_or(ApiError::Unauthorized),
             (None, Peer::Plain) => Ok(self.admin.clone()),
             (None, _) if is_public(head.uri.path()) => Ok(self.anonymous.clone()),
+            #[cfg(feature = "ui")]
+            (None, _) if let Some(user) = self.passes().visitor(head) => Ok(Arc::new(user)),
             (None, _) => Err(ApiError::Unauthorized),
         }
+    }
+
+    #[cfg(feature = "ui")]
+    pub(super) fn passes(&self) -> super::ui::Passes {
+        super::ui::Passes::new(&*self.admin_token.0.read())
     }
 
     pub(crate) fn holder_of(&self, token: &str) -> Option<Arc<User>> {

@@ -1,6 +1,7 @@
 //! Routes, authentication, content negotiation, watch streams, discovery and OpenAPI. No rules.
 
 mod accept;
+mod admin;
 pub(crate) mod authenticate;
 mod body;
 mod collection;
@@ -16,6 +17,8 @@ mod render;
 mod resources;
 pub(crate) mod respond;
 pub(crate) mod target;
+#[cfg(feature = "ui")]
+mod ui;
 mod watch;
 
 use std::sync::Arc;
@@ -41,8 +44,12 @@ pub(crate) fn router(
     authenticator: Arc<Authenticator>,
     shutdown: CancellationToken,
 ) -> Router {
-    Router::new()
+    let routes = Router::new();
+    #[cfg(feature = "ui")]
+    let routes = routes.merge(ui::routes());
+    routes
         .route("/metrics", get(metrics::scrape))
+        .merge(admin::routes())
         .merge(discovery::routes())
         .merge(openapi::routes(registry.clone()))
         .fallback(resources::handle)

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::deletion::{Marks, with_policy};
-use super::{DeleteOptions, Deletion, remove_finalizer};
-use crate::meta::{Condition, GroupResource, Metadata, Object};
+use super::{DeleteOptions, Deletion, Propagation, remove_finalizer};
+use crate::meta::{Condition, GroupResource, Metadata, Object, ObjectKey};
 
 pub(crate) const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 /// A namespace keeps this one in `spec.finalizers`.
@@ -30,6 +30,28 @@ impl Container {
         match self {
             Self::Definition => GroupResource::definitions(),
             Self::Namespace => GroupResource::namespaces(),
+        }
+    }
+
+    /// The keys of the CRD and of the namespace that hold an object, if it has them.
+    pub(crate) fn around(key: &ObjectKey) -> impl Iterator<Item = ObjectKey> + use<> {
+        let definition = GroupResource::definitions().key("", key.resource.as_str());
+        let namespace = GroupResource::namespaces().key("", &key.namespace);
+        [definition, namespace]
+            .into_iter()
+            .filter(|container| !container.name.is_empty())
+    }
+
+    /// The namespace that the contents of the container `key` are confined to.
+    pub(crate) fn namespace(self, key: &ObjectKey) -> Option<&str> {
+        (self == Self::Namespace).then_some(&key.name)
+    }
+
+    /// How the contents are deleted. As in Kubernetes, a namespace overrides the policy that finalizers preset.
+    pub(crate) fn sweep_options(self) -> DeleteOptions {
+        DeleteOptions {
+            propagation: (self == Self::Namespace).then_some(Propagation::Background),
+            ..DeleteOptions::default()
         }
     }
 

@@ -59,7 +59,7 @@ pub(crate) fn decide(
         (Some(deadline), _) if recorded == 0 => (deadline, 0),
         (Some(deadline), Some(asked)) if asked < recorded => {
             match shifted(deadline, asked - recorded) {
-                past if past < now => (now, asked.min(1)),
+                past if past < now => (now.min(deadline), asked.min(1)),
                 // A deadline beyond the end of the calendar was cut there, so it cannot be moved back exactly.
                 earlier => (earlier.min(shifted(now, asked)), asked),
             }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::resource::builtin_strategy;
-use super::revise::empty_guard;
+
 use super::{Endpoint, Registry, Request, namespace};
 use crate::lifecycle::{self, Container, DeleteOptions, Deletion, Protection, is_released};
 use crate::meta::{ApiError, GroupResource, Metadata, ObjectKey};
@@ -122,7 +122,7 @@ impl Registry {
         // A create that races the DELETE of a protected CRD makes this guard fail.
         let is_first = !stored.document.metadata()?.is_terminating();
         let protected = container.filter(|_| is_first && self.protection(&stored.key).is_some());
-        let guards = protected.map(|container| empty_guard(container, &stored.key));
+        let guards = protected.and_then(|container| self.empty_guard(container, &stored.key));
         Ok(Transaction::from(Write::Replace(stored.clone(), draft)).guard(guards))
     }
 
@@ -149,11 +149,8 @@ impl Registry {
                 .into_iter()
                 .zip(self.store.commit_each(transactions).await?)
             {
-                if outcome.is_err()
-                    && let Some(current) = self.store.get(&key).await?
-                    && current.document.metadata()?.uid == uid
-                {
-                    pending.push(current);
+                if outcome.is_err() {
+                    pending.extend(self.current(&key, &uid).await?);
                 }
             }
         }

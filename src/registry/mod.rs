@@ -52,7 +52,7 @@ pub(crate) use self::list::{ListEnd, ListOptions, Listing, Snapshot};
 pub(crate) use self::owners::OwnerLookup;
 pub(crate) use self::request::{FieldValidation, Request, User};
 pub(crate) use self::resource::{Endpoint, ResourceType};
-pub(crate) use self::revise::empty_guard;
+
 pub(crate) use self::strategy::Part;
 pub(crate) use self::update::Input;
 pub(crate) use self::watch::{Watch, WatchEvent, WatchOptions, WatchStart};
@@ -64,6 +64,7 @@ use crate::store::Store;
 pub(crate) struct RegistryOptions {
     pub clock: Clock,
     pub metrics: Metrics,
+    pub garbage_collector: bool,
     /// Where the webhooks that name a Service really listen: `NAMESPACE/NAME` to `HOST:PORT`.
     pub webhook_services: HashMap<String, String>,
 }
@@ -76,6 +77,8 @@ pub(crate) struct Parts {
     pub catalog: Catalog,
     pub clock: Clock,
     pub metrics: Metrics,
+    /// Whether objects whose owners are gone are deleted.
+    pub garbage_collector: bool,
     pub webhooks: webhook::Client,
     /// Why the pre-stop hook failed, by the uid of each object whose grace period is still running.
     pub hook_failures: Mutex<HashMap<String, String>>,
@@ -103,6 +106,7 @@ impl Registry {
             store,
             clock: options.clock,
             metrics: options.metrics,
+            garbage_collector: options.garbage_collector,
             webhooks: webhook::Client::new(options.webhook_services),
             hook_failures: Mutex::default(),
             naming: tokio::sync::Mutex::default(),

@@ -61,6 +61,11 @@ impl<'a> OwnerLookup<'a> {
         Ok(Owner { state, guard })
     }
 
+    /// For an object whose removal goes before, in the same commit. The guard still confirms it.
+    pub(crate) fn suppose_gone(&mut self, key: &ObjectKey) {
+        self.objects.insert(key.clone(), None);
+    }
+
     /// Where the owner would be stored, whatever version the reference names; or why it cannot be looked for.
     pub(crate) async fn locate(
         &mut self,

@@ -57,8 +57,8 @@ impl Registry {
         if !self.contents(container, &stored.key).await?.is_empty() {
             return Ok(Write::Replace(stored, draft).into());
         }
-        let empty = empty_guard(container, &stored.key);
-        Ok(Transaction::from(Write::Remove(stored)).guard([empty]))
+        let empty = self.empty_guard(container, &stored.key);
+        Ok(Transaction::from(Write::Remove(stored)).guard(empty))
     }
 
     /// How many objects of each type a CRD or a namespace holds. Types with none are left out.
@@ -69,6 +69,7 @@ impl Registry {
     ) -> Result<Vec<(GroupResource, i64)>, ApiError> {
         Ok(match container {
             Container::Namespace => self.store.counts(Some(&key.name)).await?,
+            Container::Definition if self.shadows_builtin(key) => Vec::new(),
             Container::Definition => {
                 let resource = GroupResource::from(&*key.name);
                 let count = self
@@ -78,6 +79,32 @@ impl Registry {
                 Vec::from_iter((count > 0).then_some((resource, count)))
             }
         })
+    }
+
+    /// Says in the commit that a container holds nothing.
+    pub(crate) fn empty_guard(&self, container: Container, key: &ObjectKey) -> Option<Guard> {
+        match container {
+            Container::Definition if self.shadows_builtin(key) => None,
+            Container::Definition => Some(Guard::NoInstances((*key.name).into())),
+            Container::Namespace => Some(Guard::EmptyNamespace(key.name.to_string())),
+        }
+    }
+
+    /// A CRD with the name of a built-in type has no instances: the objects of that type are not its to delete.
+    fn shadows_builtin(&self, definition: &ObjectKey) -> bool {
+        self.catalog.builtin(&(*definition.name).into()).is_some()
+    }
+
+    /// The latest version of an object, unless it has gone or was made anew.
+    pub(crate) async fn current(
+        &self,
+        key: &ObjectKey,
+        uid: &str,
+    ) -> Result<Option<Stored>, ApiError> {
+        let Some(stored) = self.store.get(key).await? else {
+            return Ok(None);
+        };
+        Ok((stored.document.metadata()?.uid == uid).then_some(stored))
     }
 
     fn edited(&self, stored: &Stored, edit: impl FnOnce(&mut Value)) -> Result<Value, ApiError> {
@@ -113,14 +140,6 @@ impl Registry {
             object.set_meta("managedFields", after["metadata"]["managedFields"].take());
         }
         Ok(object)
-    }
-}
-
-/// Says in the commit that a container holds nothing.
-pub(crate) fn empty_guard(container: Container, key: &ObjectKey) -> Guard {
-    match container {
-        Container::Definition => Guard::NoInstances((*key.name).into()),
-        Container::Namespace => Guard::EmptyNamespace(key.name.to_string()),
     }
 }
 

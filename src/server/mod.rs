@@ -26,7 +26,7 @@ pub use builder::ServerBuilder;
 pub use error::Error;
 pub use limits::Limits;
 
-use crate::controllers::{ControllerOptions, Controllers};
+use crate::controllers::Controllers;
 use crate::http::authenticate::Authenticator;
 use crate::http::gate::Gate;
 use crate::http::{self, health};
@@ -129,6 +129,7 @@ impl Server {
         let options = RegistryOptions {
             clock: settings.clock,
             metrics: Metrics::default(),
+            garbage_collector: settings.garbage_collector,
             webhook_services: settings.webhook_services,
         };
         // Together, so that a new database gets its first rows in one commit.
@@ -172,11 +173,9 @@ impl Server {
             tracker: tasks.tracker.clone(),
             shutdown: tasks.shutdown.clone(),
         });
-        let options = ControllerOptions {
-            garbage_collector: settings.garbage_collector,
-        };
+
         let (tracker, shutdown) = (&tasks.tracker, &tasks.shutdown);
-        let controllers = Controllers::start(registry.clone(), options, tracker, shutdown.clone());
+        let controllers = Controllers::start(registry.clone(), tracker, shutdown.clone());
         tracker.spawn(listener::accept(inputs.listener, connections));
         if !matches!(inputs.database, Database::Memory | Database::File(_)) {
             tracker.spawn(shutdown.clone().run_until_cancelled_owned(admin.follow()));

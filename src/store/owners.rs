@@ -59,14 +59,13 @@ pub(crate) struct WaitingLink {
 }
 
 impl Store {
-    pub(crate) async fn dependents(
+    /// The objects of a type that have owners.
+    pub(crate) async fn owned(
         &self,
-        of: &Dependents,
-        limit: usize,
+        resource: &GroupResource,
     ) -> Result<Vec<ObjectKey>, StoreError> {
-        let (sql, mut params) = of.select("resource, namespace, name", "LIMIT ?");
-        params.push((limit as i64).into());
-        self.rows(&sql, &params)
+        let sql = "SELECT DISTINCT resource, namespace, name FROM owners WHERE resource = ?";
+        self.rows(sql, &params![resource.as_str()])
             .await?
             .iter()
             .map(Row::key)
@@ -94,26 +93,26 @@ impl Store {
             .collect()
     }
 
-    /// Forgets the changes to owners whose dependents have all been judged since.
-    pub(crate) async fn forget_checked_owners(&self) -> Result<(), StoreError> {
-        let sql = "DELETE FROM changed_owners WHERE NOT EXISTS (
-            SELECT 1 FROM owners WHERE owner_uid = changed_owners.uid AND checked < changed_owners.revision)";
-        // Only worth a commit once they have piled up: every query for work looks through them.
-        if self.int("SELECT count(*) FROM changed_owners", &[]).await? >= 32 {
-            self.commit(Transaction::default().statement(sql, []))
-                .await
-                .map(drop)?;
-        }
-        Ok(())
+    /// The transaction that forgets some changes to owners whose dependents have all been judged since, once
+    /// they have piled up: every query for work looks through them, in the same order.
+    pub(crate) async fn forget_checked_owners(&self) -> Result<Option<Transaction>, StoreError> {
+        let count = "SELECT count(*) FROM (SELECT 1 FROM changed_owners LIMIT 32) few";
+        let sql = "DELETE FROM changed_owners WHERE uid IN (SELECT uid FROM changed_owners ORDER BY uid LIMIT 1024)
+            AND NOT EXISTS (
+                SELECT 1 FROM owners WHERE owner_uid = changed_owners.uid AND checked < changed_owners.revision)";
+        Ok((self.int(count, &[]).await? == 32).then(|| Transaction::default().statement(sql, [])))
     }
 
-    /// The links along which foreground deletions wait for one another. Only these can form a deadlock.
+    /// The links along which foreground deletions wait for one another, from the owner that was written first.
+    /// Only these can form a deadlock.
     pub(crate) async fn waiting_links(&self) -> Result<Vec<WaitingLink>, StoreError> {
         let sql = "SELECT t.resource, t.namespace, t.name, t.uid, o.owner_uid
-            FROM terminating t CROSS JOIN owners o
+            FROM terminating t CROSS JOIN owners o CROSS JOIN terminating w
             WHERE t.waits > 0 AND t.waits = 1 AND o.blocks = 1
                 AND o.resource = t.resource AND o.namespace = t.namespace AND o.name = t.name
-                AND EXISTS (SELECT 1 FROM terminating w WHERE w.waits > 0 AND w.waits = 1 AND w.uid = o.owner_uid)";
+                AND w.waits > 0 AND w.waits = 1 AND w.uid = o.owner_uid
+                AND (w.namespace = '' OR w.namespace = o.namespace)
+            ORDER BY w.revision, t.revision";
         let read = |row: &Row| {
             Ok(WaitingLink {
                 dependent: row.key()?,

@@ -77,7 +77,7 @@ impl Cursor {
         self.after = (key.namespace.clone(), key.name.clone());
     }
 
-    fn condition(&self) -> (String, Vec<Param<'_>>) {
+    pub(super) fn condition(&self) -> (String, Vec<Param<'_>>) {
         let (range, mut params) = self.range.condition();
         let (namespace, name) = (&*self.after.0, &*self.after.1);
         if self.range.namespace.is_some() {

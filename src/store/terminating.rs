@@ -3,20 +3,42 @@
 use std::collections::BTreeSet;
 
 use super::sql::{Param, Row, params};
-use super::{Range, Revision, Store, StoreError, Transaction};
+use super::{Cursor, Range, Revision, Store, StoreError, Transaction};
 use crate::lifecycle::{Holds, Propagation};
 use crate::meta::{GroupResource, ObjectKey};
-
-const COLUMNS: &str = "resource, namespace, name, uid, since + grace, grace, revision";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Terminating {
     pub key: ObjectKey,
     pub uid: String,
     pub revision: Revision,
-    /// When the grace period ends, in Unix seconds.
-    pub deadline: i64,
+    /// When the deletion was asked for, in Unix seconds.
+    pub since: i64,
     pub grace: i64,
+    finalizers: String,
+}
+
+impl Terminating {
+    /// Reads a key and then `uid, revision, since, grace, finalizers`.
+    pub(super) fn read(row: &Row) -> Result<Self, StoreError> {
+        Ok(Self {
+            key: row.key()?,
+            uid: row.text(3)?.to_owned(),
+            revision: row.int(4)?,
+            since: row.int(5)?,
+            grace: row.int(6)?,
+            finalizers: row.text(7)?.to_owned(),
+        })
+    }
+
+    /// When the grace period ends, in Unix seconds.
+    pub(crate) fn deadline(&self) -> i64 {
+        self.since.saturating_add(self.grace)
+    }
+
+    pub(crate) fn finalizers(&self) -> BTreeSet<&str> {
+        self.finalizers.split_whitespace().collect()
+    }
 }
 
 pub(super) fn waits_code(awaits: Option<Propagation>) -> i64 {
@@ -27,29 +49,20 @@ pub(super) fn waits_code(awaits: Option<Propagation>) -> i64 {
     }
 }
 
-fn read(row: &Row) -> Result<Terminating, StoreError> {
-    Ok(Terminating {
-        key: row.key()?,
-        uid: row.text(3)?.to_owned(),
-        deadline: row.int(4)?,
-        grace: row.int(5)?,
-        revision: row.int(6)?,
-    })
-}
-
 impl Store {
     async fn terminating_where(
         &self,
         clauses: &str,
         params: &[Param<'_>],
     ) -> Result<Vec<Terminating>, StoreError> {
-        let rows = self
-            .rows(
-                &format!("SELECT {COLUMNS} FROM terminating {clauses}"),
-                params,
-            )
-            .await?;
-        rows.iter().map(read).collect()
+        let sql = format!(
+            "SELECT resource, namespace, name, uid, revision, since, grace, finalizers FROM terminating {clauses}"
+        );
+        self.rows(&sql, params)
+            .await?
+            .iter()
+            .map(Terminating::read)
+            .collect()
     }
 
     pub(crate) async fn terminating_of(
@@ -58,6 +71,47 @@ impl Store {
     ) -> Result<Vec<Terminating>, StoreError> {
         self.terminating_where("WHERE resource = ?", &params![resource.as_str()])
             .await
+    }
+
+    pub(crate) async fn terminating(
+        &self,
+        key: &ObjectKey,
+    ) -> Result<Option<Terminating>, StoreError> {
+        let clauses = "WHERE resource = ? AND namespace = ? AND name = ?";
+        Ok(self
+            .terminating_where(clauses, &super::sql::key_params(key))
+            .await?
+            .pop())
+    }
+
+    /// The next terminating objects of a range, as they are now.
+    pub(crate) async fn terminating_page(
+        &self,
+        cursor: &mut Cursor,
+        limit: usize,
+    ) -> Result<Vec<Terminating>, StoreError> {
+        let (within, mut params) = cursor.condition();
+        params.push((limit as i64).into());
+        let clauses = format!("WHERE {within} ORDER BY namespace, name LIMIT ?");
+        let page = self.terminating_where(&clauses, &params).await?;
+        if let Some(last) = page.last() {
+            cursor.pass(&last.key);
+        }
+        Ok(page)
+    }
+
+    /// Terminating objects in the order in which their deletion was asked for, from after a time and a uid.
+    pub(crate) async fn oldest_terminating(
+        &self,
+        namespace: Option<&str>,
+        (since, uid): (i64, &str),
+        limit: usize,
+    ) -> Result<Vec<Terminating>, StoreError> {
+        let within = namespace.map_or("", |_| "namespace = ? AND");
+        let clauses = format!("WHERE {within} (since, uid) > (?, ?) ORDER BY since, uid LIMIT ?");
+        let mut params = Vec::from_iter(namespace.map(Param::from));
+        params.extend(params![since, uid, limit as i64]);
+        self.terminating_where(&clauses, &params).await
     }
 
     /// Objects whose grace period is running and that were written after a revision, in that order.
@@ -86,6 +140,24 @@ impl Store {
                 *holds.finalizers.entry(finalizer.to_owned()).or_default() += row.int(1)?;
             }
             holds.in_grace += row.int(2)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the finalizers of one terminating object of a range, if any has some. Unlike a tally, it counts nothing.
+    pub(crate) async fn sample_holds(
+        &self,
+        range: &Range,
+        holds: &mut Holds,
+    ) -> Result<(), StoreError> {
+        let (within, params) = range.condition();
+        let clauses = format!("WHERE {within} AND finalizers <> '' LIMIT 1");
+        for held in self.terminating_where(&clauses, &params).await? {
+            holds.finalizers.extend(
+                held.finalizers()
+                    .into_iter()
+                    .map(|name| (name.to_owned(), 1)),
+            );
         }
         Ok(())
     }

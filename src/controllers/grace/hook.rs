@@ -8,6 +8,7 @@ use serde_json::json;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
+use crate::controllers::warning::warn_about;
 use crate::lifecycle::Hook;
 use crate::meta::{HookLabels, Moment, ObjectKey};
 use crate::registry::Registry;
@@ -93,14 +94,20 @@ impl Call {
             answer = call => answer,
             () = self.ran_out() => None,
         };
+        let seconds = started.map_or(0.0, |started| started.elapsed().as_secs_f64());
         let result = match answer {
             Some(Ok(())) => "success",
             Some(Err(why)) => {
-                tracing::warn!(object = ?self.key.to_string(), why, "the pre-stop hook failed");
-                let mut failures = self.registry.hook_failures.lock();
-                // Unless the period ended, and its entry was dropped, while the call failed.
-                if self.deadline.has_changed().is_ok() {
-                    failures.insert(self.uid.clone(), why);
+                {
+                    let mut failures = self.registry.hook_failures.lock();
+                    // Unless the period ended, and its entry was dropped, while the call failed.
+                    if self.deadline.has_changed().is_ok() {
+                        failures.insert(self.uid.clone(), why.clone());
+                    }
+                }
+                if let Ok(Some(stored)) = self.registry.current(&self.key, &self.uid).await {
+                    let message = format!("the pre-stop hook failed: {why}");
+                    warn_about(&self.registry, &stored, "FailedPreStopHook", &message).await;
                 }
                 "failure"
             }
@@ -109,7 +116,6 @@ impl Call {
                 "cut_off"
             }
         };
-        let seconds = started.map_or(0.0, |started| started.elapsed().as_secs_f64());
         self.registry
             .metrics
             .hook_seconds
@@ -121,8 +127,7 @@ impl Call {
         // The object goes as it is stored, so that no conversion can fail.
         let stored = self
             .registry
-            .store
-            .get(&self.key)
+            .current(&self.key, &self.uid)
             .await
             .map_err(|error| error.to_string())?;
         let object = stored

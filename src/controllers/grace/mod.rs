@@ -5,7 +5,7 @@
 
 mod hook;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -29,6 +29,8 @@ pub(super) struct Grace {
     timers: HashMap<String, Timer>,
     deadlines: BTreeSet<(Moment, String)>,
     hooks: Hooks,
+    /// With this many timers, those of periods that a DELETE has ended are looked for.
+    prune_at: usize,
 }
 
 struct Timer {
@@ -47,6 +49,7 @@ impl Grace {
             timers: HashMap::new(),
             deadlines: BTreeSet::new(),
             hooks: Hooks::new(registry),
+            prune_at: BATCH,
         }
     }
 
@@ -63,7 +66,7 @@ impl Grace {
             None => {
                 let left = match object.revision <= self.started_at {
                     true => object
-                        .deadline
+                        .deadline()
                         .saturating_sub(clock.now().as_second())
                         .min(object.grace),
                     false => object.grace,
@@ -87,15 +90,24 @@ impl Grace {
         );
     }
 
+    /// A period may be of any length, so the timers of those that ended early cannot be left to run out.
+    async fn prune(&mut self) -> Result<(), ApiError> {
+        let running = self.registry.store.in_grace(0, i32::MAX as usize).await?;
+        let running: HashSet<_> = running.into_iter().map(|object| object.uid).collect();
+        for (uid, timer) in self.timers.extract_if(|uid, _| !running.contains(uid)) {
+            self.hooks.forget(&uid);
+            self.deadlines.remove(&(timer.deadline, uid));
+        }
+        self.prune_at = BATCH + 2 * self.timers.len();
+        Ok(())
+    }
+
     /// The final DELETE, on that uid only. Finalizers still hold the object.
     async fn expire(&mut self, due: Vec<(Moment, String)>) -> Result<(), ApiError> {
         let mut expired = Vec::with_capacity(due.len());
         for (_, uid) in &due {
-            if let Some(timer) = self.timers.get(uid)
-                && let Some(stored) = self.registry.store.get(&timer.key).await?
-                && stored.document.metadata()?.uid == *uid
-            {
-                expired.push(stored);
+            if let Some(timer) = self.timers.get(uid) {
+                expired.extend(self.registry.current(&timer.key, uid).await?);
             }
         }
         let options = DeleteOptions {
@@ -119,11 +131,15 @@ impl Controller for Grace {
         let changed = self.registry.store.in_grace(self.seen, BATCH).await?;
         let has_more = changed.len() == BATCH;
         // The index may be ahead of what readers are shown, and a hook must see the marked object.
-        self.seen = changed.last().map_or(self.seen, |last| last.revision);
-        self.registry.store.reach(self.seen).await;
+        let latest = changed.last().map_or(self.seen, |last| last.revision);
+        self.registry.store.reach(latest).await;
         self.registry.catalog.refresh().await?;
+        self.seen = latest;
         changed.into_iter().for_each(|object| self.track(object));
         self.hooks.reap();
+        if self.timers.len() >= self.prune_at {
+            self.prune().await?;
+        }
 
         let now = self.registry.clock.moment();
         let due: Vec<_> = self

@@ -1,0 +1,59 @@
+//! Who uses a tool, and what they may see and change through it.
+
+use std::sync::Arc;
+
+use crate::meta::{ApiError, ObjectKey};
+use crate::registry::{Attributes, Registry, Request, Rights, User};
+
+/// The tools show an object only to someone who may `get` it, and change it only for someone who may `update` it.
+pub(crate) struct Caller {
+    pub(super) registry: Registry,
+    pub(super) user: Arc<User>,
+    rights: Rights,
+}
+
+impl Caller {
+    /// Catches up with every acknowledged write first.
+    pub(crate) async fn new(registry: &Registry, user: Arc<User>) -> Result<Self, ApiError> {
+        registry.catalog.refresh().await?;
+        let (registry, rights) = (registry.clone(), registry.rights(&user).await?);
+        Ok(Self {
+            registry,
+            user,
+            rights,
+        })
+    }
+
+    /// The server itself, from which nothing is hidden.
+    pub(super) async fn internal(registry: &Registry) -> Result<Self, ApiError> {
+        Self::new(registry, Request::internal("crdlite").user).await
+    }
+
+    pub(super) fn may(&self, verb: &str, key: &ObjectKey) -> bool {
+        self.rights.allow(&Attributes::on(verb, key))
+    }
+
+    pub(super) fn may_read(&self, key: &ObjectKey) -> bool {
+        self.may("get", key)
+    }
+
+    pub(super) fn require(&self, verb: &str, key: &ObjectKey) -> Result<(), ApiError> {
+        match self.may(verb, key) {
+            true => Ok(()),
+            false => Err(ApiError::Forbidden {
+                key: key.clone(),
+                why: format!("User {:?} cannot {verb} it", self.user.name),
+            }),
+        }
+    }
+
+    /// The seconds from a Unix time until now.
+    pub(super) fn seconds_since(&self, time: i64) -> i64 {
+        self.registry
+            .clock
+            .now()
+            .as_second()
+            .saturating_sub(time)
+            .max(0)
+    }
+}

@@ -1,0 +1,16 @@
+//! The administrator's tools: explaining, previewing and releasing deletions.
+
+mod blockers;
+mod caller;
+mod names;
+mod overview;
+pub(crate) mod preview;
+mod relatives;
+pub(crate) mod release;
+pub(crate) mod text;
+mod why;
+
+pub(crate) use self::caller::Caller;
+pub(crate) use self::names::Name;
+pub(crate) use self::overview::{Page, Stuck};
+pub(crate) use self::why::{Explanation, all_why_text, why_text};

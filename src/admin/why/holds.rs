@@ -1,0 +1,174 @@
+//! What holds a group of like objects by itself: finalizers, a grace period, hooks and failures.
+
+use serde_json::Value;
+
+use super::tree::{Fact, Node};
+use super::{Inquiry, Scope};
+use crate::admin::Name;
+use crate::admin::text::duration;
+use crate::lifecycle::{CLEANUP_FINALIZER, Container, NAMESPACE_FINALIZER, Propagation};
+use crate::meta::{ApiError, Lookup};
+use crate::store::{Stored, Terminating};
+
+impl Inquiry<'_> {
+    /// `example` is the first of `group`, whose members have the same finalizers.
+    pub(super) async fn own_holds(
+        &mut self,
+        group: &[Terminating],
+        example: &Stored,
+        scope: &Scope,
+    ) -> Result<Vec<Node>, ApiError> {
+        let (object, mut causes) = (example.document.to_value()?, Vec::new());
+        let container = Container::of(&example.key.resource);
+        let policies = [Propagation::Foreground, Propagation::Orphan].map(Propagation::finalizer);
+        let in_metadata = group.iter().take(1).flat_map(Terminating::finalizers);
+        let in_spec = object
+            .texts("spec.finalizers")
+            .filter(|_| container == Some(Container::Namespace));
+        let in_spec = in_spec.filter(|name| *name != NAMESPACE_FINALIZER);
+        let mut needs_controller = false;
+        for finalizer in in_metadata.chain(in_spec) {
+            if policies.contains(&Some(finalizer)) {
+                if self.caller.registry.garbage_collector {
+                    continue;
+                }
+                let message = format!(
+                    "finalizer {finalizer} is the garbage collector's, and that is turned off"
+                );
+                causes.push(Node::new(Fact::CollectorOff, message));
+            } else if container == Some(Container::Definition) && finalizer == CLEANUP_FINALIZER {
+                continue;
+            } else {
+                needs_controller = true;
+                causes.push(finalizer_node(&object, finalizer));
+            }
+            self.propose_release(group, finalizer, scope);
+        }
+        if needs_controller && let Some(fault) = self.conversion_fault(example).await {
+            let message =
+                format!("a controller that needs a conversion cannot read or write it: {fault}");
+            causes.push(Node::new(Fact::ConversionHookFailed, message));
+        }
+        causes.extend(self.grace_period(group));
+        causes.extend(container.and_then(|_| cleanup_failure(&object)));
+        Ok(causes)
+    }
+
+    /// A type's hook is asked once, however many lines it has.
+    async fn conversion_fault(&mut self, example: &Stored) -> Option<String> {
+        let resource = &example.key.resource;
+        if !self.conversion_faults.contains_key(resource) {
+            let fault = self.caller.registry.conversion_fault(example).await;
+            self.conversion_faults.insert(resource.clone(), fault);
+        }
+        self.conversion_faults.get(resource)?.clone()
+    }
+
+    fn grace_period(&mut self, group: &[Terminating]) -> Option<Node> {
+        let last = group
+            .iter()
+            .filter(|object| object.grace > 0)
+            .max_by_key(|object| object.deadline())?;
+        let registry = &self.caller.registry;
+        let seconds_left = last
+            .deadline()
+            .saturating_sub(registry.clock.now().as_second())
+            .clamp(0, last.grace);
+        let bound = if group.len() > 1 { "up to " } else { "" };
+        let message = format!(
+            "grace period: {bound}{} left of {}",
+            duration(seconds_left),
+            duration(last.grace)
+        );
+        let mut node = Node::new(Fact::GracePeriod { seconds_left }, message);
+        if let Some(why) = registry.hook_failures.lock().get(&last.uid) {
+            let definition = registry.catalog.definition(&last.key.resource);
+            let hook = definition
+                .as_ref()
+                .and_then(|definition| definition.policy.pre_stop.as_ref());
+            // A query may hold a secret.
+            let url = hook
+                .and_then(|hook| hook.url.split('?').next())
+                .unwrap_or_default();
+            node.causes.push(Node::new(
+                Fact::PreStopHookFailed,
+                format!("the pre-stop hook {url} failed: {why}"),
+            ));
+        }
+        if let [only] = group {
+            let name = Name::from(&only.key);
+            self.propose(
+                &["kubectl", "delete"],
+                &name,
+                &["--grace-period=0", "--force", "--wait=false"],
+            );
+        }
+        Some(node)
+    }
+
+    fn propose_release(&mut self, group: &[Terminating], finalizer: &str, scope: &Scope) {
+        let (name, reach) = match group {
+            [only] => (Name::from(&only.key), None),
+            _ => (scope.holder.clone(), Some(scope.flag)),
+        };
+        let flags: Vec<_> = reach
+            .into_iter()
+            .chain(["--finalizer", finalizer, "--reason", "TEXT"])
+            .collect();
+        self.propose(&["crdlite", "release"], &name, &flags);
+    }
+
+    fn propose(&mut self, command: &[&str], name: &Name, flags: &[&str]) {
+        let argument = name.argument();
+        let namespace = ["-n", &name.namespace];
+        let namespace = if name.namespace.is_empty() {
+            &[][..]
+        } else {
+            &namespace
+        };
+        let words = [command, &[&argument], namespace, flags].concat();
+        let remedy: Vec<_> = words.into_iter().map(str::to_owned).collect();
+        if !self.remedies.contains(&remedy) {
+            self.remedies.push(remedy);
+        }
+    }
+}
+
+fn finalizer_node(object: &Value, finalizer: &str) -> Node {
+    let item = format!("v:{}", Value::from(finalizer));
+    let owns = |entry: &&Value| {
+        let fields = &entry["fieldsV1"];
+        let in_spec = object
+            .texts("spec.finalizers")
+            .any(|name| name == finalizer);
+        fields["f:metadata"]["f:finalizers"].get(&item).is_some()
+            || (in_spec && fields["f:spec"].get("f:finalizers").is_some())
+    };
+    let manager = object.list("metadata.managedFields").iter().find(owns);
+    let manager = manager
+        .map(|entry| entry.text("manager").to_owned())
+        .filter(|name| !name.is_empty());
+    let message = match &manager {
+        Some(manager) => format!("finalizer {finalizer}, added by {manager}"),
+        None => format!("finalizer {finalizer}"),
+    };
+    let finalizer = finalizer.to_owned();
+    Node::new(Fact::Finalizer { finalizer, manager }, message)
+}
+
+fn cleanup_failure(container: &Value) -> Option<Node> {
+    let has_failed = |condition: &&Value| {
+        matches!(
+            condition.text("reason"),
+            "InstanceDeletionFailed" | "ContentDeletionFailed"
+        )
+    };
+    let condition = container
+        .list("status.conditions")
+        .iter()
+        .find(has_failed)?;
+    Some(Node::new(
+        Fact::CleanupFailed,
+        format!("cleanup fails: {}", condition.text("message")),
+    ))
+}

@@ -1,0 +1,356 @@
+//! Why an object is still there: a tree from it down to the root causes.
+//!
+//! Like objects are explained together, so the tree stays small however many there are.
+
+mod holds;
+mod tree;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use futures_util::future::BoxFuture;
+
+pub(crate) use self::tree::Explanation;
+use self::tree::{Fact, Node};
+use super::blockers::{self, Blockers, MOST_OBJECTS, awaits};
+use super::text::{counted, duration};
+use super::{Caller, Name};
+use crate::lifecycle::{Container, DeleteOptions, Propagation};
+use crate::meta::{ApiError, GroupResource, ObjectKey};
+use crate::registry::Registry;
+use crate::store::Terminating;
+
+/// More like objects than this share one line.
+const LISTED_SINGLY: usize = 3;
+/// The most lines for the objects under one cause, and in the whole tree.
+const MOST_SIBLINGS: usize = 20;
+const MOST_GROUPS: usize = 200;
+/// From this depth on, objects that only wait for their dependents are skipped.
+const SKIP_DEPTH: usize = 5;
+const MOST_DEPTH: usize = 12;
+/// How many objects `all_why_text` explains.
+const MOST_TREES: usize = 5;
+
+/// The tree of one object as text, with nothing hidden.
+pub(crate) async fn why_text(registry: &Registry, key: &ObjectKey) -> Result<String, ApiError> {
+    Ok(Caller::internal(registry)
+        .await?
+        .why(key)
+        .await?
+        .to_text(None))
+}
+
+/// The trees of the objects that have been terminating longest; empty if there is none.
+pub(crate) async fn all_why_text(registry: &Registry) -> Result<String, ApiError> {
+    let mut trees = Vec::new();
+    for object in registry
+        .store
+        .oldest_terminating(None, (i64::MIN, ""), MOST_TREES)
+        .await?
+    {
+        match why_text(registry, &object.key).await {
+            Err(ApiError::NotFound(_)) => {}
+            tree => trees.push(tree?),
+        }
+    }
+    Ok(trees.join("\n\n"))
+}
+
+impl Caller {
+    pub(crate) async fn why(&self, key: &ObjectKey) -> Result<Explanation, ApiError> {
+        let mut inquiry = Inquiry {
+            caller: self,
+            explained: HashSet::new(),
+            groups: 0,
+            conversion_faults: HashMap::new(),
+            remedies: Vec::new(),
+        };
+        let tree = match self.registry.store.terminating(key).await? {
+            Some(root) => {
+                inquiry.explained.insert(root.uid.clone());
+                let scope = Scope {
+                    holder: key.into(),
+                    flag: "--blockers",
+                    depth: 0,
+                };
+                inquiry.terminating(vec![root], &scope).await?
+            }
+            None => inquiry.untouched(std::slice::from_ref(key)).await?,
+        };
+        let tree = tree.ok_or_else(|| ApiError::NotFound(key.clone()))?;
+        Ok(Explanation {
+            tree,
+            remedies: inquiry.remedies,
+        })
+    }
+}
+
+struct Inquiry<'a> {
+    caller: &'a Caller,
+    /// By uid. It keeps diamonds from being explained twice, and rings for ever.
+    explained: HashSet<String>,
+    groups: usize,
+    conversion_faults: HashMap<GroupResource, Option<String>>,
+    remedies: Vec<Vec<String>>,
+}
+
+/// Where in the tree a group is.
+struct Scope {
+    /// The nearest single object above it, and the flag with which `release` gets from there to the group.
+    holder: Name,
+    flag: &'static str,
+    depth: usize,
+}
+
+impl Inquiry<'_> {
+    /// The line of some like objects, oldest first; none if that one has gone meanwhile.
+    async fn terminating(
+        &mut self,
+        group: Vec<Terminating>,
+        scope: &Scope,
+    ) -> Result<Option<Node>, ApiError> {
+        let registry = &self.caller.registry;
+        let Some(first) = group.first() else {
+            return Ok(None);
+        };
+        let Some(example) = registry.store.get(&first.key).await? else {
+            return Ok(None);
+        };
+        let mut causes = self.own_holds(&group, &example, scope).await?;
+        let below = |flag| Scope {
+            holder: if group.len() == 1 {
+                Name::from(&first.key)
+            } else {
+                scope.holder.clone()
+            },
+            flag,
+            depth: scope.depth + 1,
+        };
+        if let Some(container) = Container::of(&first.key.resource) {
+            let room = MOST_OBJECTS.saturating_sub(self.explained.len());
+            let contents = blockers::contents(registry, container, &first.key, room).await?;
+            let (count, (noun, flag)) = (
+                contents.total,
+                match container {
+                    Container::Definition => ("instance", "--instances"),
+                    Container::Namespace => ("object", "--blockers"),
+                },
+            );
+            if count > 0 {
+                let node = Node::new(
+                    Fact::Contents { count },
+                    format!("waits for {}", counted(count, noun)),
+                );
+                causes.push(node.because(self.blockers(contents, &below(flag)).await?));
+            }
+        }
+        if awaits(first, Propagation::Orphan) && registry.garbage_collector {
+            causes.push(Node::new(
+                Fact::Orphaning,
+                "waits while its dependents are orphaned",
+            ));
+        }
+        let dependents = blockers::dependents(registry, &group).await?;
+        if let count @ 1.. = dependents.total {
+            let bound = if dependents.is_cut { "at least " } else { "" };
+            let message = format!("waits for {bound}{}", counted(count, "blocking dependent"));
+            let scope = below("--blockers");
+            let nodes = match scope.depth < SKIP_DEPTH {
+                true => self.blockers(dependents, &scope).await?,
+                false => self.chain(dependents, &scope).await?,
+            };
+            causes.push(Node::new(Fact::Dependents { count }, message).because(nodes));
+        }
+        let (seconds, count) = (self.caller.seconds_since(first.since), group.len());
+        let bound = if count > 1 { "up to " } else { "" };
+        let subject = subject(&first.key, group.iter().map(|object| &object.key));
+        let message = format!("{subject}: terminating for {bound}{}", duration(seconds));
+        let object = Name::from(&first.key);
+        Ok(Some(
+            Node::new(
+                Fact::Terminating {
+                    object,
+                    count,
+                    seconds,
+                },
+                message,
+            )
+            .because(causes),
+        ))
+    }
+
+    /// The line of some objects of one type whose deletion has not begun.
+    async fn untouched(&self, keys: &[ObjectKey]) -> Result<Option<Node>, ApiError> {
+        let registry = &self.caller.registry;
+        let Some(first) = keys.first() else {
+            return Ok(None);
+        };
+        let Some(stored) = registry.store.get(first).await? else {
+            return Ok(None);
+        };
+        let (object, count) = (Name::from(first), keys.len());
+        let message = format!("{}: not being deleted", subject(first, keys.iter()));
+        let mut node = Node::new(Fact::NotDeleted { object, count }, message);
+        match registry
+            .decide_deletion(
+                &stored,
+                &stored.document.metadata()?,
+                &DeleteOptions::default(),
+            )
+            .await
+        {
+            Err(ApiError::Forbidden { why, .. }) => {
+                node.causes.push(Node::new(Fact::Protected, why))
+            }
+            other => drop(other?),
+        }
+        Ok(Some(node))
+    }
+
+    fn blockers<'s>(
+        &'s mut self,
+        mut found: Blockers,
+        scope: &'s Scope,
+    ) -> BoxFuture<'s, Result<Vec<Node>, ApiError>> {
+        Box::pin(async move {
+            let read = found.terminating.len() + found.untouched.len();
+            found
+                .terminating
+                .retain(|object| self.caller.may_read(&object.key));
+            found.untouched.retain(|key| self.caller.may_read(key));
+            let hidden = read - found.terminating.len() - found.untouched.len();
+            let visible = found.terminating.len();
+            found
+                .terminating
+                .retain(|object| self.explained.insert(object.uid.clone()));
+            let repeated = visible - found.terminating.len();
+            let unread = found.total.saturating_sub(read);
+            let (mut omitted, pending) = if found.is_cut {
+                (unread, 0)
+            } else {
+                (0, unread)
+            };
+
+            let mut nodes = Vec::new();
+            for group in self.group(found.terminating) {
+                self.groups += 1;
+                if nodes.len() >= MOST_SIBLINGS
+                    || self.groups > MOST_GROUPS
+                    || scope.depth > MOST_DEPTH
+                {
+                    omitted += group.len();
+                } else {
+                    nodes.extend(self.terminating(group, scope).await?);
+                }
+            }
+            found.untouched.sort();
+            for keys in found.untouched.chunk_by(|a, b| a.resource == b.resource) {
+                nodes.extend(self.untouched(keys).await?);
+            }
+            let mut rest = |count, fact, what: &str| {
+                if count > 0 {
+                    nodes.push(Node::new(
+                        fact,
+                        format!("{} {what}", counted(count, "object")),
+                    ));
+                }
+            };
+            rest(
+                pending,
+                Fact::Pending { count: pending },
+                "that cleanup has yet to reach",
+            );
+            rest(
+                hidden,
+                Fact::Hidden { count: hidden },
+                "that you may not read",
+            );
+            rest(
+                repeated,
+                Fact::Omitted { count: repeated },
+                "explained on another line",
+            );
+            rest(
+                omitted,
+                Fact::Omitted { count: omitted },
+                "left out for brevity",
+            );
+            Ok(nodes)
+        })
+    }
+
+    /// Goes down a long chain of dependents in a loop, and explains what is at its ends.
+    async fn chain(&mut self, mut level: Blockers, scope: &Scope) -> Result<Vec<Node>, ApiError> {
+        let (mut ends, mut count) = (Blockers::default(), 0);
+        let only_foreground = BTreeSet::from_iter(Propagation::Foreground.finalizer());
+        while level.total > 0 {
+            let (links, other): (Vec<_>, Vec<_>) =
+                level.terminating.into_iter().partition(|object| {
+                    object.grace == 0
+                        && object.finalizers() == only_foreground
+                        && Container::of(&object.key.resource).is_none()
+                        && self.caller.may_read(&object.key)
+                        && self.explained.len() < MOST_OBJECTS
+                        && self.explained.insert(object.uid.clone())
+                });
+            count += links.len();
+            ends.total += level.total - links.len();
+            ends.terminating.extend(other);
+            ends.untouched.extend(level.untouched);
+            level = blockers::dependents(&self.caller.registry, &links).await?;
+        }
+        let nodes = self.blockers(ends, scope).await?;
+        let message = format!(
+            "through {} waiting only for their own dependents",
+            counted(count, "object")
+        );
+        Ok(match count {
+            0 => nodes,
+            _ => vec![Node::new(Fact::Chain { count }, message).because(nodes)],
+        })
+    }
+
+    /// Objects of one type that the same things hold. The groups and their members are oldest first.
+    fn group(&self, mut objects: Vec<Terminating>) -> Vec<Vec<Terminating>> {
+        objects.sort_by(|a, b| (a.since, &a.key).cmp(&(b.since, &b.key)));
+        let mut alike: BTreeMap<_, Vec<Terminating>> = BTreeMap::new();
+        for object in objects {
+            let resource = object.key.resource.clone();
+            let finalizers = Vec::from_iter(object.finalizers()).join(" ");
+            let hook_fails = self
+                .caller
+                .registry
+                .hook_failures
+                .lock()
+                .contains_key(&object.uid);
+            // Each container has contents of its own.
+            let own = Container::of(&resource).map(|_| object.key.name.clone());
+            alike
+                .entry((resource, finalizers, object.grace > 0, hook_fails, own))
+                .or_default()
+                .push(object);
+        }
+        let mut groups = Vec::new();
+        for group in alike.into_values() {
+            match group.len() > LISTED_SINGLY {
+                true => groups.push(group),
+                false => groups.extend(group.into_iter().map(|object| vec![object])),
+            }
+        }
+        groups.sort_by_key(|group| group.first().map(|oldest| oldest.since));
+        groups
+    }
+}
+
+/// One object by name, or several of one type by their number and the `first`.
+fn subject<'a>(first: &ObjectKey, all: impl ExactSizeIterator<Item = &'a ObjectKey>) -> String {
+    let count = all.len();
+    if count == 1 {
+        return Name::from(first).to_string();
+    }
+    let place = match all.map(|key| &*key.namespace).collect::<HashSet<_>>().len() {
+        _ if first.namespace.is_empty() => String::new(),
+        1 => format!(" in {}", first.namespace),
+        namespaces => format!(" in {namespaces} namespaces"),
+    };
+    format!("{count} {}{place}, such as {}", first.resource, first.name)
+}

@@ -1,0 +1,124 @@
+//! The answer to "why is this stuck?", as data and as text.
+
+use serde::{Deserialize, Serialize};
+
+use crate::admin::Name;
+use crate::admin::text::{printable, shell_word};
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct Explanation {
+    pub tree: Node,
+    /// Commands, as words, that together remove the root causes.
+    pub remedies: Vec<Vec<String>>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct Node {
+    #[serde(flatten)]
+    pub fact: Fact,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<Node>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(tag = "reason", rename_all_fields = "camelCase")]
+pub(crate) enum Fact {
+    /// `count` like objects, of which `object` has waited longest.
+    Terminating {
+        object: Name,
+        count: usize,
+        seconds: i64,
+    },
+    NotDeleted {
+        object: Name,
+        count: usize,
+    },
+    Protected,
+    Finalizer {
+        finalizer: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        manager: Option<String>,
+    },
+    GracePeriod {
+        seconds_left: i64,
+    },
+    PreStopHookFailed,
+    ConversionHookFailed,
+    CleanupFailed,
+    CollectorOff,
+    Contents {
+        count: usize,
+    },
+    Dependents {
+        count: usize,
+    },
+    Orphaning,
+    /// Objects between a cause and its effect that only wait for their dependents.
+    Chain {
+        count: usize,
+    },
+    /// Objects that cleanup has yet to reach.
+    Pending {
+        count: usize,
+    },
+    /// Objects that the caller may not read.
+    Hidden {
+        count: usize,
+    },
+    /// Objects that are explained on another line, or left out for brevity.
+    Omitted {
+        count: usize,
+    },
+}
+
+impl Node {
+    pub(super) fn new(fact: Fact, message: impl Into<String>) -> Self {
+        let (message, causes) = (message.into(), Vec::new());
+        Self {
+            fact,
+            message,
+            causes,
+        }
+    }
+
+    pub(super) fn because(self, causes: Vec<Node>) -> Self {
+        Self { causes, ..self }
+    }
+
+    fn write(&self, indent: &str, text: &mut String) {
+        *text += &printable(&self.message);
+        for (position, cause) in self.causes.iter().enumerate() {
+            let (branch, below) = match position + 1 == self.causes.len() {
+                true => ("└─ ", "   "),
+                false => ("├─ ", "│  "),
+            };
+            text.extend(["\n", indent, branch]);
+            cause.write(&format!("{indent}{below}"), text);
+        }
+    }
+}
+
+impl Explanation {
+    /// With a kubeconfig, the commands name it, so that a pasted one cannot reach another server.
+    pub(crate) fn to_text(&self, kubeconfig: Option<&str>) -> String {
+        let mut text = String::new();
+        self.tree.write("", &mut text);
+        if !self.remedies.is_empty() {
+            text += "\n\nTo free it without waiting:";
+        }
+        for remedy in &self.remedies {
+            let flag = kubeconfig
+                .into_iter()
+                .flat_map(|path| ["--kubeconfig", path]);
+            let words: Vec<_> = remedy
+                .iter()
+                .map(String::as_str)
+                .chain(flag)
+                .map(shell_word)
+                .collect();
+            text.extend(["\n  ", &printable(&words.join(" "))]);
+        }
+        text
+    }
+}
