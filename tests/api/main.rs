@@ -3,6 +3,7 @@
 mod bad_input;
 mod connections;
 mod credentials;
+mod deletion;
 mod envtest;
 mod overload;
 mod serving;

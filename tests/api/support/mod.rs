@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 #[cfg(feature = "cli")]
 pub use binary::{Binary, crdlite, signal};
-pub use client::Client;
+pub use client::{Answer, Client, Watch};
 
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";
@@ -34,6 +34,12 @@ impl Api {
         let server = settings.start().await.unwrap();
         let client = Client::new(&server.kubeconfig());
         Self { server, client }
+    }
+
+    /// Restarts the server. The client is replaced, because it may not have seen its connections close yet.
+    pub async fn restart(&mut self) {
+        self.server.restart().await.unwrap();
+        self.client = Client::new(&self.server.kubeconfig());
     }
 }
 
