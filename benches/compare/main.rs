@@ -1,0 +1,126 @@
+//! Runs the same work on crdlite and on Kubernetes, one after the other, and prints both with their ratio.
+//!
+//! `docs/performance.md` has the command and the method.
+
+mod chart;
+mod client;
+mod fixtures;
+mod load;
+mod report;
+mod servers;
+mod work;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+use report::Report;
+use servers::Side;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// Launch to ready, and idle memory
+    Start,
+    /// Creates, gets, lists, updates, applies, and deleting their CRD
+    Objects,
+    /// The time to a watch event, with one watcher and with 1,000
+    Watches,
+    /// Cascades, namespaces and CRDs
+    Deletion,
+    /// Published CRDs with CEL rules; needs --corpus
+    Corpus,
+    /// The life of one test, against envtest's set-up
+    Testing,
+    /// Rewriting 100,000 objects in a new storage version
+    Migration,
+    /// crdlite alone: one and three replicas; needs --postgres
+    Postgres,
+    /// crdlite alone: from 100,000 objects to a million
+    Million,
+    /// crdlite alone: 2,000 CRDs; needs --corpus
+    Types,
+    /// crdlite alone: writes under slow and stalled readers
+    Churn,
+}
+
+#[derive(Parser)]
+struct Options {
+    /// The parts to run
+    #[arg(default_values = ["start", "objects", "watches", "deletion"])]
+    parts: Vec<Part>,
+    /// A folder with etcd, kube-apiserver and kube-controller-manager. Without it, only crdlite is measured
+    #[arg(long)]
+    kubernetes: Option<PathBuf>,
+    /// A folder whose subfolders have CRDs in `crds/`, Gateway API's HTTPRoute among them
+    #[arg(long)]
+    corpus: Option<PathBuf>,
+    /// The URL of an empty PostgreSQL database
+    #[arg(long)]
+    postgres: Option<String>,
+    /// The crdlite to measure
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_crdlite"))]
+    binary: PathBuf,
+    /// How long the churn lasts
+    #[arg(long, default_value_t = 30)]
+    churn_minutes: u64,
+    /// Draw the ratios into this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    servers::raise_open_file_limit()?;
+    let mut report = Report::default();
+    for &part in &options.parts {
+        let mut sides = vec![Side::Crdlite(options.binary.clone())];
+        if !matches!(
+            part,
+            Part::Postgres | Part::Million | Part::Types | Part::Churn
+        ) {
+            sides.extend(options.kubernetes.clone().map(Side::Kubernetes));
+        }
+        for side in &sides {
+            run(part, side, &options, &mut report.column(side)).await?;
+        }
+    }
+    println!("{report}");
+    if let Some(path) = &options.chart {
+        std::fs::write(path, chart::draw(&report.ratios()))?;
+    }
+    Ok(())
+}
+
+async fn run(
+    part: Part,
+    side: &Side,
+    options: &Options,
+    out: &mut report::Column<'_>,
+) -> Result<()> {
+    let corpus = || options.corpus.as_deref().ok_or("this part needs --corpus");
+    let postgres = || {
+        options
+            .postgres
+            .as_deref()
+            .ok_or("this part needs --postgres")
+    };
+    match part {
+        Part::Start => work::start::run(side, out).await,
+        Part::Objects => work::objects::run(side, out).await,
+        Part::Watches => work::watches::run(side, out).await,
+        Part::Deletion => work::deletion::run(side, out).await,
+        Part::Corpus => work::corpus::run(side, corpus()?, out).await,
+        Part::Testing => work::testing::run(side, out).await,
+        Part::Migration => work::migration::run(side, out).await,
+        Part::Postgres => work::replicas::run(&options.binary, postgres()?, out).await,
+        Part::Million => work::million::run(side, out).await,
+        Part::Types => work::types::run(side, corpus()?, out).await,
+        Part::Churn => work::churn::run(side, options.churn_minutes, out).await,
+    }
+}
