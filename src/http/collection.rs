@@ -89,7 +89,7 @@ impl ListWriter {
                 + 256,
         );
         for document in &documents {
-            let item = self.renderer.item(document, now)?;
+            let item = self.renderer.listed(document, now)?;
             match (self.has_items, is_yaml) {
                 (false, _) => self.write_start(out, is_yaml),
                 (true, false) => out.push(b','),

@@ -15,8 +15,15 @@ pub(super) struct Renderer {
 }
 
 impl Renderer {
-    /// An item of a list, as JSON.
-    pub(super) fn item(&self, document: &Document, now: Timestamp) -> Result<Bytes, ApiError> {
+    /// An item of a list, as JSON. That of a built-in kind leaves its type to the list.
+    pub(super) fn listed(&self, document: &Document, now: Timestamp) -> Result<Bytes, ApiError> {
+        match self.format.shape {
+            Shape::Whole if !self.endpoint.is_custom() => Ok(document.untyped()?),
+            _ => self.item(document, now),
+        }
+    }
+
+    fn item(&self, document: &Document, now: Timestamp) -> Result<Bytes, ApiError> {
         Ok(match self.format.shape {
             Shape::Whole => document.bytes().clone(),
             Shape::Metadata | Shape::MetadataList => {

@@ -84,7 +84,9 @@ impl ResourceType {
     }
 
     pub(super) fn invalid(&self, name: &str, errors: Vec<FieldError>) -> ApiError {
-        ApiError::invalid(self.group(), &self.kind, name, errors)
+        // Kubernetes reports the faults of both Event APIs under the core group.
+        let group = Some(self.group()).filter(|group| *group != "events.k8s.io");
+        ApiError::invalid(group.unwrap_or_default(), &self.kind, name, errors)
     }
 }
 

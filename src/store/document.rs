@@ -84,6 +84,12 @@ impl Document {
         str::from_utf8(text).unwrap_or_default()
     }
 
+    /// The JSON without its `apiVersion` and `kind`.
+    pub(crate) fn untyped(&self) -> Result<Bytes, StoreError> {
+        let members = &self.0[self.metadata_offset()? - METADATA.len() + 1..];
+        Ok([b"{", members].concat().into())
+    }
+
     /// The same state under another revision, as a DELETED event shows it.
     pub(crate) fn at(&self, revision: Revision) -> Result<Self, StoreError> {
         let (head, rest) = self

@@ -196,6 +196,10 @@ async fn resources(
     let describe = |mut types: Vec<Published<'_>>| {
         let is_builtin = types.iter().any(|published| published.builtin.is_some());
         types.retain(|published| published.version == version);
+        // kopf drops a type that does not list `patch`, and its finalizers would then hold the CRD for ever.
+        if accept::user_agent(&headers).starts_with("kopf/") {
+            types.iter_mut().for_each(|published| published.keeps_updates = true);
+        }
         match types.is_empty() {
             true => Err(is_builtin),
             false => Ok(documents::resource_list(&name, &version, &types)),

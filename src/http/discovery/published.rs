@@ -20,6 +20,8 @@ pub(crate) struct Published<'a> {
     /// None for a custom resource.
     pub builtin: Option<&'static BuiltinKind>,
     pub terminating: bool,
+    /// Whether it lists `update` and `patch` while it terminates. They work, but Kubernetes leaves them out.
+    pub keeps_updates: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -78,6 +80,7 @@ impl<'a> Published<'a> {
                 storage_version: storage.map_or("", |version| &version.name),
                 builtin: None,
                 terminating: definition.terminating,
+                keeps_updates: false,
             }
         })
     }
@@ -105,6 +108,7 @@ impl<'a> Published<'a> {
             Some(kind) if !kind.stored => &["create"],
             Some(kind) if kind.kind == "Namespace" => &["create", "delete", "get", "list", "patch", "update", "watch"],
             Some(_) => &["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"],
+            None if self.terminating && self.keeps_updates => &["delete", "deletecollection", "get", "list", "patch", "update", "watch"],
             None if self.terminating => &["delete", "deletecollection", "get", "list", "watch"],
             None => &["delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"],
         }
