@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method};
+use axum::{Extension, Router};
 use percent_encoding::percent_decode_str;
 
 use super::authenticate::{Authenticator, Peer, bearer_token, is_public};
@@ -18,8 +19,8 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    /// The user that the request is served as. An administrator passes without a read.
-    pub(crate) async fn admit(&self, peer: &Peer, head: &Parts) -> Result<Arc<User>, ApiError> {
+    /// The user that the request is served as.
+    pub(crate) async fn identify(&self, peer: &Peer, head: &Parts) -> Result<Arc<User>, ApiError> {
         let mut user = match (self.authenticator.identify(peer, head), bearer_token(head)) {
             (Err(ApiError::Unauthorized), Some(token)) => {
                 let holder = Box::pin(self.registry.token_holder(token)).await?;
@@ -30,13 +31,18 @@ impl Gate {
         if let Some(other) = impersonated(&head.headers)? {
             user = Arc::new(Box::pin(self.registry.impersonate(&user, other)).await?);
         }
-        if !user.is_administrator() {
-            Box::pin(self.authorize(&user, head)).await?;
-        }
         Ok(user)
     }
 
-    async fn authorize(&self, user: &User, head: &Parts) -> Result<(), ApiError> {
+    /// An administrator passes without a read.
+    pub(crate) async fn authorize(&self, user: &User, head: &Parts) -> Result<(), ApiError> {
+        match user.is_administrator() {
+            true => Ok(()),
+            false => Box::pin(self.check_rights(user, head)).await,
+        }
+    }
+
+    async fn check_rights(&self, user: &User, head: &Parts) -> Result<(), ApiError> {
         let (path, method) = (head.uri.path(), head.method.as_str().to_ascii_lowercase());
         if is_public(path) && matches!(head.method, Method::GET | Method::HEAD) {
             return Ok(());
@@ -79,6 +85,12 @@ impl Gate {
         };
         self.registry.authorize(user, &asked).await
     }
+}
+
+/// Answers with the refusal that a request carries as an extension. A test server wraps this as it does the
+/// API, so that its log shows what an operator was denied.
+pub(crate) fn refusals() -> Router {
+    Router::new().fallback(async |Extension(refusal): Extension<ApiError>| refusal)
 }
 
 /// The user that the `Impersonate-` headers describe, if there are any.

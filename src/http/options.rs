@@ -168,6 +168,7 @@ impl Deletion {
             grace_period: self.grace_period_seconds,
             propagation,
             preconditions,
+            by_client: true,
         })
     }
 }

@@ -51,7 +51,7 @@ pub(super) async fn handle(
         {
             respond::page_not_found()
         }
-        Err(error) => error.into_response(),
+        Err(error) => as_addressed(error, &call.target).into_response(),
     };
     respond::add_warnings(&mut response, &call.request.take_warnings());
     let (labels, elapsed) = (
@@ -309,7 +309,7 @@ impl<'a> Call<'a> {
             Deleted::Gone { uid, last: None } => {
                 let details = Details {
                     uid,
-                    ..Details::of(&key.resource, &key.name)
+                    ..Details::of(&out.endpoint.resource, &key.name)
                 };
                 let status = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details});
                 let encoding = out.format.encoding;
@@ -337,6 +337,18 @@ impl<'a> Call<'a> {
         )
         .await
     }
+}
+
+/// Events are stored in the core group, but an error names the group that the request did.
+fn as_addressed(mut error: ApiError, target: &Target) -> ApiError {
+    if let ApiError::NotFound(key)
+    | ApiError::AlreadyExists { key, .. }
+    | ApiError::Conflict { key, .. } = &mut error
+        && key.resource.as_str() == "events"
+    {
+        key.resource = target.resource();
+    }
+    error
 }
 
 fn unsupported(endpoint: &Endpoint, verb: Verb) -> ApiError {

@@ -8,6 +8,8 @@ pub(crate) struct DeleteOptions {
     /// Without one, the object's own finalizers say what happens to its dependents.
     pub propagation: Option<Propagation>,
     pub preconditions: Preconditions,
+    /// Only a client gets the default policy of a kind. A cascade never orphans.
+    pub by_client: bool,
 }
 
 #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]

@@ -44,7 +44,7 @@ impl Registry {
         request.warn(dedup_owner_references(&mut object["metadata"]));
         managed::record_update(
             &endpoint.schema,
-            None,
+            endpoint.blank().as_ref(),
             &mut object,
             &self.manager(endpoint, Part::Whole, request),
         );

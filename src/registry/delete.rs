@@ -5,9 +5,14 @@ use serde_json::Value;
 use super::resource::builtin_strategy;
 
 use super::{Endpoint, Registry, Request, namespace};
-use crate::lifecycle::{self, Container, DeleteOptions, Deletion, Protection, is_released};
+use crate::lifecycle::{
+    self, Container, DeleteOptions, Deletion, Propagation, Protection, is_released,
+};
 use crate::meta::{ApiError, GroupResource, Metadata, ObjectKey};
 use crate::store::{Document, Draft, Stored, Transaction, Write};
+
+const ORPHANED_PODS: &str = "child pods are preserved by default when jobs are deleted; set \
+    propagationPolicy=Background to remove them or set propagationPolicy=Orphan to suppress this warning";
 
 pub(crate) enum Deleted {
     /// Some kinds answer with the object as it last was.
@@ -76,6 +81,9 @@ impl Registry {
         check_preconditions(endpoint, &stored.key, &metadata, options)?;
         self.admit_deletion(endpoint, stored, options, request)
             .await?;
+        if endpoint.kind == "Job" && orphans_by_default(&stored.key, &metadata, options) {
+            request.warn([ORPHANED_PODS.to_owned()]);
+        }
         let decision = self.decide_deletion(stored, &metadata, options).await?;
         Ok((metadata, decision))
     }
@@ -93,7 +101,11 @@ impl Registry {
                 true => None,
                 false => self.grace_period(stored, options.grace_period)?,
             };
-            return Ok(lifecycle::decide(metadata, period, options, now));
+            let mut options = options.clone();
+            if orphans_by_default(&stored.key, metadata, &options) {
+                options.propagation = Some(Propagation::Orphan);
+            }
+            return Ok(lifecycle::decide(metadata, period, &options, now));
         };
         if !metadata.is_terminating() {
             Box::pin(self.check_unprotected(container, &stored.key)).await?;
@@ -232,6 +244,19 @@ impl Registry {
             why,
         })
     }
+}
+
+/// Kubernetes keeps this older default for two kinds, where neither request nor object names a policy.
+fn orphans_by_default(key: &ObjectKey, metadata: &Metadata, options: &DeleteOptions) -> bool {
+    matches!(
+        key.resource.as_str(),
+        "jobs.batch" | "replicationcontrollers"
+    ) && options.by_client
+        && options.propagation.is_none()
+        && !metadata.is_terminating()
+        && !Propagation::Foreground
+            .finalizer()
+            .is_some_and(|name| metadata.has_finalizer(name))
 }
 
 pub(super) fn check_preconditions(

@@ -70,7 +70,15 @@ impl Registry {
                 "EvictionByEvictionAPI",
                 "Eviction API: evicting",
             );
-            let mut transaction = self.revise(&stored, |pod| target.set_on(pod, now)).await?;
+            let mut transaction = self
+                .revise(&stored, |pod| {
+                    target.set_on(pod, now);
+                    for condition in pod.list_mut("status.conditions") {
+                        // A Pod's conditions always show this field.
+                        condition.put("lastProbeTime", condition["lastProbeTime"].clone());
+                    }
+                })
+                .await?;
             if let Some(budget) = budget {
                 transaction = transaction.write(self.revision_of(&budget, |budget| {
                     budget.put(

@@ -33,7 +33,8 @@ impl Registry {
                 return *object = recorded;
             }
         }
-        managed::record_update(&endpoint.schema, old, object, manager);
+        let blank = old.is_none().then(|| endpoint.blank()).flatten();
+        managed::record_update(&endpoint.schema, old.or(blank.as_ref()), object, manager);
     }
 
     /// Merges an applied configuration. Without the hook it could miss a conflict, so then it fails.

@@ -51,7 +51,10 @@ impl ResourceType {
             strategy: builtin_strategy(kind),
             has_status: has("status"),
             scale: has("scale").then(ScalePaths::of_workloads),
-            deprecation: None,
+            deprecation: (kind.kind == "Endpoints").then(|| {
+                "v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice"
+                    .to_owned()
+            }),
             columns: None,
             printer: OnceLock::new(),
         }
@@ -63,6 +66,15 @@ impl ResourceType {
 
     pub(crate) fn is_custom(&self) -> bool {
         self.columns.is_some()
+    }
+
+    /// The empty fields that every object of a built-in kind has. A create does not come to own them.
+    pub(super) fn blank(&self) -> Option<Value> {
+        if self.is_custom() || self.resource.is_definitions() {
+            return None;
+        }
+        let mut blank = Value::Object(Default::default());
+        self.shape(&mut blank).ok().map(|_| blank)
     }
 
     /// The part that a subresource names, if the type has it.

@@ -48,6 +48,8 @@ const LONG_LIST_BYTES: usize = 4 << 20;
 /// What all connections of a server share.
 pub(super) struct Connections {
     pub routes: Router,
+    /// Gets the requests that their caller may not make.
+    pub refusals: Router,
     pub acceptor: Option<TlsAcceptor>,
     pub gate: Gate,
     pub limits: Limits,
@@ -125,12 +127,19 @@ impl Connections {
     ) -> Result<(Response, [Option<Share>; 2]), ApiError> {
         let (mut head, body) = request.into_parts();
         let (body, _buffer) = Upload::wrap(&head, body, &self.load, self.limits.body_timeout);
-        let user = self.gate.admit(peer, &head).await?;
+        let user = self.gate.identify(peer, &head).await?;
+        let routes = match self.gate.authorize(&user, &head).await {
+            Ok(()) => &self.routes,
+            Err(refusal) => {
+                head.extensions.insert(refusal);
+                &self.refusals
+            }
+        };
         head.extensions.insert(user);
         let lane = Lane::of(&head);
         let place = self.load.admit(lane)?;
         let request = Request::from_parts(head, body);
-        let Ok(response) = self.routes.clone().oneshot(request).await;
+        let Ok(response) = routes.clone().oneshot(request).await;
         if response.body().size_hint().exact().is_some() {
             return Ok((response, [None, None]));
         }

@@ -158,11 +158,13 @@ impl Server {
         )
         .merge(health::routes(store.clone(), tasks.shutdown.clone()))
         .merge(admin.clone().routes());
+        let mut refusals = http::gate::refusals();
         if let Some(wrap) = &settings.wrapper {
-            routes = wrap(routes);
+            (routes, refusals) = (wrap(routes), wrap(refusals));
         }
         let connections = Arc::new(Connections {
             routes,
+            refusals,
             acceptor,
             gate: Gate {
                 authenticator,

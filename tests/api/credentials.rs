@@ -158,7 +158,8 @@ mod commands {
             .output()
             .await
             .unwrap();
-        let message = "crdlite: forbidden: User \"dan\" is not in system:masters\n";
+        let message =
+            "crdlite: forbidden: User \"dan\" cannot post path \"/crdlite/v1/rotate-token\"\n";
         assert_eq!(String::from_utf8(output.stderr).unwrap(), message);
     }
 }

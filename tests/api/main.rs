@@ -2,6 +2,9 @@
 
 mod bad_input;
 mod collections;
+mod access;
+mod admission;
+mod builtins;
 mod connections;
 mod credentials;
 mod deletion;

@@ -198,7 +198,9 @@ async fn resources(
         types.retain(|published| published.version == version);
         // kopf drops a type that does not list `patch`, and its finalizers would then hold the CRD for ever.
         if accept::user_agent(&headers).starts_with("kopf/") {
-            types.iter_mut().for_each(|published| published.keeps_updates = true);
+            types
+                .iter_mut()
+                .for_each(|published| published.keeps_updates = true);
         }
         match types.is_empty() {
             true => Err(is_builtin),

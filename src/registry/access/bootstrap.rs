@@ -40,6 +40,8 @@ const ROLES: &[Role] = &[
         [WRITE, "apps", "daemonsets deployments deployments/scale replicasets replicasets/scale statefulsets statefulsets/scale"],
         [WRITE, "autoscaling", "horizontalpodautoscalers"],
         [WRITE, "batch", "cronjobs jobs"],
+        // No longer served, but charts still grant it, which takes holding it.
+        [WRITE, "extensions", "daemonsets deployments deployments/scale ingresses networkpolicies replicasets replicasets/scale"],
         [WRITE, "networking.k8s.io", "ingresses networkpolicies"],
         [WRITE, "policy", "poddisruptionbudgets"],
         [ALL, "coordination.k8s.io", "leases"],
@@ -53,6 +55,8 @@ const ROLES: &[Role] = &[
         [READ, "autoscaling", "horizontalpodautoscalers horizontalpodautoscalers/status"],
         [READ, "batch", "cronjobs cronjobs/status jobs jobs/status"],
         [READ, "discovery.k8s.io", "endpointslices"],
+        [READ, "extensions", "daemonsets daemonsets/status deployments deployments/scale deployments/status ingresses
+            ingresses/status networkpolicies replicasets replicasets/scale replicasets/status"],
         [READ, "networking.k8s.io", "ingresses ingresses/status networkpolicies"],
         [READ, "policy", "poddisruptionbudgets poddisruptionbudgets/status"],
     ]),

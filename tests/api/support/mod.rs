@@ -4,6 +4,7 @@
 mod binary;
 pub mod certificates;
 mod client;
+mod hook;
 pub mod raw;
 
 use std::ops::Deref;
@@ -15,6 +16,8 @@ use serde_json::{Value, json};
 #[cfg(feature = "cli")]
 pub use binary::{Binary, crdlite, signal};
 pub use client::{Answer, Client, Watch};
+pub use client::Client;
+pub use hook::Hook;
 
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";
