@@ -16,7 +16,6 @@ use serde_json::{Value, json};
 #[cfg(feature = "cli")]
 pub use binary::{Binary, crdlite, signal};
 pub use client::{Answer, Client, Watch};
-pub use client::Client;
 pub use hook::Hook;
 
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
