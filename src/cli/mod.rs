@@ -6,6 +6,8 @@ mod envtest;
 mod kubeconfig;
 mod limits;
 mod logging;
+mod migrate;
+mod report;
 mod rotate_token;
 mod serve;
 mod stop;
@@ -41,6 +43,8 @@ enum Command {
     Release(deletion::release::Options),
     /// Print a link that signs a browser in to the server's read-only page
     Ui(ui::Options),
+    /// Move the objects of a CRD to a new version or schema
+    Migrate(migrate::Options),
     /// Replace the administrator's token of a running server
     RotateToken(rotate_token::Options),
     /// Fill a folder for KUBEBUILDER_ASSETS, so that envtest suites run on crdlite
@@ -55,6 +59,7 @@ impl Command {
             Self::Preview(options) => deletion::preview::run(options).await,
             Self::Release(options) => deletion::release::run(options).await,
             Self::Ui(options) => ui::run(options).await,
+            Self::Migrate(options) => migrate::run(options).await,
             Self::RotateToken(options) => rotate_token::run(options).await,
             Self::EnvtestAssets(options) => envtest::write_assets(&options),
         }

@@ -9,6 +9,7 @@ mod collector;
 mod events;
 mod grace;
 mod led;
+mod migration;
 mod naming;
 mod runner;
 mod warning;
@@ -38,6 +39,7 @@ impl Controllers {
         let mut idle_requests = vec![
             runner.spawn(naming::Naming::new(&registry)),
             runner.spawn(Led::new(&registry, cleanup::Cleanup::new)),
+            runner.spawn(Led::new(&registry, migration::Migrations::new)),
             runner.spawn(Led::new(&registry, grace::Grace::new)),
             runner.spawn(Led::new(&registry, events::EventExpiry::new)),
             runner.spawn(Led::new(&registry, aggregation::Aggregation::new)),

@@ -116,7 +116,10 @@ pub(super) fn patch(kind: Option<PatchType>, bytes: &[u8], force: bool) -> Resul
     }
     // Most clients send JSON, which is YAML too but far quicker to read as what it is.
     let config = decode::json(bytes).or_else(|_| decode::yaml(bytes));
-    let config =
-        config.map_err(|why| ApiError::BadRequest(format!("error decoding YAML: {why}")))?;
+    let config = config.map_err(|why| {
+        ApiError::BadRequest(format!(
+            "error decoding YAML: error converting YAML to JSON: {why}"
+        ))
+    })?;
     Ok(Input::Apply { config, force })
 }

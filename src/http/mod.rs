@@ -9,6 +9,7 @@ mod discovery;
 pub(crate) mod gate;
 pub(crate) mod health;
 mod metrics;
+mod migration;
 mod openapi;
 mod options;
 mod payloads;
@@ -51,6 +52,7 @@ pub(crate) fn router(
         .route("/metrics", get(metrics::scrape))
         .merge(admin::routes())
         .merge(discovery::routes())
+        .merge(migration::routes())
         .merge(openapi::routes(registry.clone()))
         .fallback(resources::handle)
         .with_state(AppState {

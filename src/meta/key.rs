@@ -24,6 +24,14 @@ impl GroupResource {
         "namespaces".into()
     }
 
+    pub(crate) fn migrations() -> Self {
+        "storageversionmigrations.storagemigration.k8s.io".into()
+    }
+
+    pub(crate) fn is_migrations(&self) -> bool {
+        self.as_str() == "storageversionmigrations.storagemigration.k8s.io"
+    }
+
     pub(crate) fn is_definitions(&self) -> bool {
         self.as_str() == "customresourcedefinitions.apiextensions.k8s.io"
     }

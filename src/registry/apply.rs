@@ -30,6 +30,10 @@ impl Registry {
         let mut object = self
             .merge_config(endpoint, old, &config.value, manager, force)
             .await?;
+        // A null status says nothing new about an object without one.
+        if object.get("status") == Some(&Value::Null) && old.is_none_or(|old| !old.has("status")) {
+            object.unset("status");
+        }
         endpoint.take_in(&mut object, &[], Source::Apply, request)?;
         if old.is_none() && object.meta_str("name").is_empty() {
             object.set_meta("name", &*key.name);

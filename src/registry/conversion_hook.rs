@@ -46,7 +46,7 @@ impl Endpoint {
 }
 
 impl Registry {
-    /// Converts objects in one call and prunes them. None of them may be in the wanted version already.
+    /// Converts objects in one call, and does not prune them. None of them may be in the wanted version already.
     pub(super) async fn convert_by_hook(
         &self,
         hook: &Value,
@@ -143,7 +143,6 @@ fn accept_answer(
                 .map_err(|why| format!("returned invalid metadata{at}: {why}"))?;
             // A stored object must be readable again, whatever the hook made of it.
             decode::check_depth(object)
-                .and_then(|()| to.strategy.normalize(&to.schema, object))
                 .map_err(|why| format!("returned invalid object{at}: {why}"))?;
             make_numbers_canonical(object);
             Ok(object.take())

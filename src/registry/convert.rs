@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::strategy::Part;
 use super::{Endpoint, Registry, ResourceType};
 use crate::meta::{ApiError, ObjectKey};
-use crate::store::{Document, Draft, Stored};
+use crate::store::{Document, Stored};
 
 impl Registry {
     pub(crate) async fn get(
@@ -85,43 +85,14 @@ impl Registry {
         }
     }
 
-    /// Reads prune and default by the current schema of the version that an object is stored in.
     async fn read_values(
         &self,
         endpoint: &Endpoint,
         stored: &[&Stored],
     ) -> Result<Vec<Value>, ApiError> {
-        let mut objects = Vec::with_capacity(stored.len());
-        for stored in stored {
-            let mut object = stored.document.to_value()?;
-            if let Some(own) = endpoint
-                .sibling(stored.document.api_version())
-                .filter(|own| own.form != stored.form)
-            {
-                own.reshape(&mut object)?;
-                own.strategy.apply_defaults(&mut object);
-            }
-            objects.push(object);
-        }
+        let objects = stored.iter().map(|stored| endpoint.as_read(stored));
+        let objects = objects.collect::<Result<_, _>>()?;
         self.convert(endpoint, objects, endpoint).await
-    }
-
-    /// An object of the endpoint's version as it is to be stored.
-    pub(super) async fn draft(
-        &self,
-        endpoint: &Endpoint,
-        object: &Value,
-    ) -> Result<Draft, ApiError> {
-        let storage = endpoint.storage();
-        if storage.form == endpoint.form {
-            return Ok(Draft::new(object, storage.form));
-        }
-        let converted = Box::pin(self.convert(endpoint, vec![object.clone()], storage))
-            .await?
-            .pop();
-        let mut converted = converted.ok_or_else(lost_in_conversion)?;
-        storage.strategy.apply_defaults(&mut converted);
-        Ok(Draft::new(&converted, storage.form))
     }
 
     /// Brings objects of any of the type's versions to one, and prunes them by its schema.
@@ -141,6 +112,7 @@ impl Registry {
                 let converted = Box::pin(self.convert_by_hook(hook, sent, to)).await?;
                 for (place, object) in places.into_iter().zip(converted) {
                     *place = object;
+                    to.reshape(place)?;
                 }
             }
             return Ok(objects);
@@ -156,6 +128,19 @@ impl Registry {
     }
 }
 
+impl Endpoint {
+    /// An object in the version that it is stored in, pruned and defaulted by that version's current schema.
+    pub(super) fn as_read(&self, stored: &Stored) -> Result<Value, ApiError> {
+        let mut object = stored.document.to_value()?;
+        let own = self.sibling(stored.document.api_version());
+        if let Some(own) = own.filter(|own| own.form != stored.form) {
+            own.reshape(&mut object)?;
+            own.strategy.apply_defaults(&mut object);
+        }
+        Ok(object)
+    }
+}
+
 impl ResourceType {
     fn reshape(&self, object: &mut Value) -> Result<(), ApiError> {
         object["kind"] = self.kind.as_str().into();
@@ -166,6 +151,6 @@ impl ResourceType {
     }
 }
 
-fn lost_in_conversion() -> ApiError {
+pub(super) fn lost_in_conversion() -> ApiError {
     ApiError::Internal("a conversion gave fewer objects than it was given".to_owned())
 }

@@ -102,7 +102,7 @@ impl Registry {
             let provision = self.provide(attempt, &object).await?;
             let object = provision.object.as_ref().unwrap_or(&object);
             self.admit(attempt, object).await?;
-            let (key, draft) = (key_of(object), self.draft(endpoint, object).await?);
+            let (key, (draft, storage)) = (key_of(object), self.draft(endpoint, object).await?);
             check_size(&draft)?;
             let outcome = match request.dry_run {
                 true => match self.store.get(&key).await? {
@@ -118,7 +118,7 @@ impl Registry {
                 },
                 false => {
                     let write = Write::Create(key.clone(), draft);
-                    let guards = guards.iter().cloned().chain(provision.guard);
+                    let guards = guards.iter().cloned().chain(provision.guard).chain(storage);
                     self.store
                         .commit(Transaction::from(write).guard(guards))
                         .await?

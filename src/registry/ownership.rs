@@ -63,6 +63,7 @@ impl Registry {
         endpoint: &Endpoint,
         work: impl Fn(&Versions) -> T,
     ) -> Result<T, ApiError> {
+        let hook = endpoint.conversion_hook().unwrap_or(&Value::Null);
         let all = endpoint.versions.all.iter();
         let schemas = all.map(|version| (version.api_version.clone(), version.schema.clone()));
         let mut versions = Versions::new(schemas.collect());
@@ -72,8 +73,9 @@ impl Registry {
                 return Ok(outcome);
             };
             let to = endpoint.sibling(&wanted.api_version).unwrap_or(endpoint);
+            // Not pruned: an apply's result has to reach validation as it is.
             let converted = self
-                .convert(endpoint, vec![wanted.object.clone()], to)
+                .convert_by_hook(hook, vec![wanted.object.clone()], to)
                 .await?
                 .pop();
             versions.supply(wanted, converted.unwrap_or_default());

@@ -39,33 +39,23 @@ impl ScalePaths {
             .into_iter()
             .chain([&self.status_replicas_path])
             .filter_map(|path| {
-                let (value, at) = (lookup(object, path), FieldPath::from(path.as_str()));
-                match value.as_i64() {
-                    None if value.is_null() => None,
-                    None => Some(at.invalid(
-                        0,
-                        format!("{path} accessor error: {value} is not an integer"),
-                    )),
-                    Some(count @ ..0) => {
+                let at = FieldPath::from(path.as_str());
+                match access(object, path, "int64").map(|found| found.and_then(Value::as_i64)) {
+                    Err(why) => Some(at.invalid(0, why)),
+                    Ok(Some(count @ ..0)) => {
                         Some(at.invalid(count, "should be a non-negative integer"))
                     }
-                    Some(count) if count > i32::MAX.into() => Some(at.invalid(
+                    Ok(Some(count)) if count > i32::MAX.into() => Some(at.invalid(
                         count,
                         format!("should be less than or equal to {}", i32::MAX),
                     )),
-                    Some(_) => None,
+                    Ok(_) => None,
                 }
             });
-        let selector =
-            self.label_selector_path
-                .iter()
-                .filter_map(|path| match lookup(object, path) {
-                    Value::Null | Value::String(_) => None,
-                    other => Some(FieldPath::from(path.as_str()).invalid(
-                        "",
-                        format!("{path} accessor error: {other} is not a string"),
-                    )),
-                });
+        let selector = self.label_selector_path.iter().filter_map(|path| {
+            let why = access(object, path, "string").err()?;
+            Some(FieldPath::from(path.as_str()).invalid("", why))
+        });
         counts.chain(selector).collect()
     }
 
@@ -107,6 +97,58 @@ impl ScalePaths {
 
     pub(super) fn set_replicas(&self, object: &mut Value, replicas: Value) {
         object.put(self.spec_replicas_path.trim_start_matches('.'), replicas);
+    }
+}
+
+/// The value at a path, which must be of a Go type. The error has the words of Go's accessors.
+fn access<'a>(object: &'a Value, path: &str, expected: &str) -> Result<Option<&'a Value>, String> {
+    let mismatch = |at: &str, value: &Value, expected: &str| {
+        format!(
+            "{at} accessor error: {} is of the type {}, expected {expected}",
+            go_text(value),
+            go_type(value)
+        )
+    };
+    let (mut value, mut walked) = (object, String::new());
+    for name in path.split('.').skip(1) {
+        walked = format!("{walked}.{name}");
+        value = match (value, value.get(name)) {
+            (_, Some(field)) => field,
+            (Value::Object(_) | Value::Null, None) => return Ok(None),
+            (other, None) => return Err(mismatch(&walked, other, "map[string]interface{}")),
+        };
+    }
+    match go_type(value) == expected {
+        true => Ok(Some(value)),
+        false => Err(mismatch(path, value, expected)),
+    }
+}
+
+fn go_type(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "<nil>",
+        Value::Bool(_) => "bool",
+        Value::Number(number) if number.is_i64() => "int64",
+        Value::Number(_) => "float64",
+        Value::String(_) => "string",
+        Value::Array(_) => "[]interface {}",
+        Value::Object(_) => "map[string]interface {}",
+    }
+}
+
+fn go_text(value: &Value) -> String {
+    let joined = |parts: Vec<String>| parts.join(" ");
+    match value {
+        Value::Null => "<nil>".to_owned(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => format!("[{}]", joined(items.iter().map(go_text).collect())),
+        Value::Object(fields) => {
+            let pairs = fields
+                .iter()
+                .map(|(name, value)| format!("{name}:{}", go_text(value)));
+            format!("map[{}]", joined(pairs.collect()))
+        }
+        other => other.to_string(),
     }
 }
 

@@ -89,7 +89,7 @@ impl Registry {
         let uid = object.meta_str("uid");
         if !uid.is_empty() {
             let why = format!(
-                "uid mismatch: the provided object specified UID {uid}, and no existing object was found"
+                "uid mismatch: the provided object specified uid {uid}, and no existing object was found"
             );
             return Err(ApiError::Conflict {
                 key: key.clone(),
@@ -150,7 +150,7 @@ impl Registry {
             }))
         };
         managed::keep_times_if_unchanged(&mut object, &old);
-        let draft = self.draft(endpoint, &object).await?;
+        let (draft, storage) = self.draft(endpoint, &object).await?;
         if !is_exempt {
             check_size(&draft)?;
         }
@@ -166,9 +166,10 @@ impl Registry {
         };
         let Ok(written) = self
             .store
-            .commit(transaction.guard(provision.guard))
+            .commit(transaction.guard(provision.guard).guard(storage))
             .await?
         else {
+            self.catalog.refresh().await?;
             return Ok(None);
         };
         self.after_write(endpoint).await;

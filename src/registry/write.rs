@@ -42,6 +42,9 @@ impl Registry {
         part: Part,
         request: &Request,
     ) -> Result<Value, ApiError> {
+        if endpoint.resource.is_migrations() {
+            Box::pin(self.check_migration(endpoint, &object, old.is_none(), request)).await?;
+        }
         let (owned_endpoint, old, now) = (endpoint.clone(), old.cloned(), self.clock.now());
         let check = move || {
             let (endpoint, metadata) = (owned_endpoint, &object["metadata"]);

@@ -1,10 +1,10 @@
 //! The integration tests, in one binary so that they are linked once.
 
-mod bad_input;
-mod collections;
 mod access;
 mod admission;
+mod bad_input;
 mod builtins;
+mod collections;
 mod connections;
 mod credentials;
 mod deletion;
@@ -15,3 +15,4 @@ mod overload;
 mod serving;
 mod support;
 mod test_server;
+mod versions;

@@ -11,6 +11,7 @@ mod scale;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod versions;
 
 use jiff::Timestamp;
@@ -23,6 +24,7 @@ use entries::{Entries, Entry, Operation, Owner};
 use refusal::Conflicts;
 pub(crate) use scale::{SCALE_VERSION, lend_to_scale, return_from_scale};
 use shape::Shape;
+pub(crate) use transfer::{Move, grant_difference, record_patch, restate, without_each_owner};
 pub(crate) use versions::Versions;
 use versions::{Context, VersionedChanges};
 

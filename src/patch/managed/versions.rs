@@ -187,17 +187,22 @@ impl Context<'_> {
             let ((mut whole, schema), version) =
                 whole.or_else(|| Some((versions.convert(merged, own_version)?, own_version)))?;
             let shape = Shape::root(&schema);
-            let gone =
-                Changes::between(&whole, &versions.convert(&rest, version)?.0, shape, &[]).removed;
-            merge::prune(&mut whole, &gone, owned, shape);
+            let mut kept = fields_of(&versions.convert(&rest, version)?.0, shape);
+            fieldset::add(&mut kept, owned.clone());
+            let all = fields_of(&whole, shape);
+            merge::prune(&mut whole, &all, &kept, shape);
             rest = whole;
         }
         let (rest, _) = versions.convert(&rest, &former.api_version)?;
-        let kept = Changes::between(&Value::Null, &rest, Shape::root(&former_schema), &[]).written;
+        let kept = fields_of(&rest, Shape::root(&former_schema));
         Some(
             versions
                 .convert(&without_former(&kept), &self.manager.api_version)?
                 .0,
         )
     }
+}
+
+fn fields_of(object: &Value, shape: Shape<'_>) -> FieldSet {
+    Changes::between(&Value::Null, object, shape, &[]).written
 }

@@ -168,6 +168,11 @@ impl Definition {
         self.condition("Established").is_some_and(Condition::holds)
     }
 
+    pub(crate) fn storage_version(&self) -> &str {
+        let storage = self.versions.iter().find(|version| version.storage);
+        storage.map_or("", |version| &version.name)
+    }
+
     pub(super) fn serves(&self, version: &str) -> bool {
         self.is_established()
             && self

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::lifecycle::Policy;
-use crate::meta::{FieldError, Object};
+use crate::meta::{FieldError, Lookup, Object};
 use crate::registry::strategy::{Change, Generation, Part, Strategy};
 use crate::schema::{Schema, builtin, definition};
 
@@ -33,7 +33,7 @@ impl Strategy for DefinitionStrategy {
     }
 
     fn prepare(&self, crd: &mut Value, change: Change<'_>) {
-        if change.part != Part::Whole {
+        if change.part != Part::Whole && !crd.list("status.storedVersions").is_empty() {
             return;
         }
         if change.old.is_none() {

@@ -7,11 +7,11 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Definition, Version};
-use crate::meta::{ApiError, compare_versions, digest};
+use crate::meta::{ApiError, GroupResource, Object, compare_versions, digest};
 use crate::registry::custom::CustomStrategy;
-use crate::registry::resource::{ResourceType, Versions, api_version};
+use crate::registry::resource::{Endpoint, ResourceType, Versions, api_version};
 use crate::schema::{Schema, builtin};
-use crate::store::{Store, StoreError, Stored};
+use crate::store::{Document, Store, StoreError, Stored};
 
 #[derive(Deserialize)]
 struct Manifest<'a> {
@@ -64,6 +64,23 @@ impl Definition {
             Err(None) => Ok(None),
             Err(Some(error)) => Err(error.into()),
         }
+    }
+
+    /// The storage version of a valid CRD that is not installed.
+    pub(in crate::registry) fn unstored(crd: &Value) -> Result<Endpoint, StoreError> {
+        let stored = Stored {
+            key: GroupResource::definitions().key("", crd.meta_str("name")),
+            revision: 0,
+            form: 0,
+            document: Document::encode(crd),
+        };
+        let definition = Self::read(&stored, None)?;
+        let versions = Arc::new(definition.build_versions(&stored)?);
+        Ok(Endpoint {
+            served: versions.storage,
+            versions,
+            definition: Some(Arc::new(definition)),
+        })
     }
 
     fn build_versions(&self, stored: &Stored) -> Result<Versions, StoreError> {

@@ -10,6 +10,7 @@ mod defaults;
 mod event;
 mod go_struct;
 mod kind;
+mod migration;
 mod network;
 mod pod;
 mod rbac;
@@ -89,6 +90,7 @@ pub(crate) fn strategy_for(group: &str, kind: &str) -> Arc<dyn Strategy> {
         ("storage.k8s.io", "StorageClass") => storage::CLASS,
         ("storage.k8s.io", "VolumeAttachment") => storage::ATTACHMENT,
         ("storage.k8s.io", "VolumeAttributesClass") => storage::ATTRIBUTES_CLASS,
+        ("storagemigration.k8s.io", "StorageVersionMigration") => migration::MIGRATION,
         _ => PLAIN,
     };
     Arc::new(kind)

@@ -49,9 +49,17 @@ impl BuiltinKind {
 
 /// The stored kinds and the reviews, each in the order of Kubernetes' discovery.
 static INDEX: LazyLock<(Vec<BuiltinKind>, Vec<BuiltinKind>)> = LazyLock::new(|| {
-    let all: Vec<BuiltinKind> = serde_json::from_str(include_str!("../../../schemas/kinds.json"))
-        .expect("the embedded index is well formed");
-    all.into_iter().partition(|kind| kind.stored)
+    let files = [
+        include_str!("../../../schemas/kinds.json"),
+        include_str!("../../../schemas/storagemigration.kinds.json"),
+    ];
+    let read = |file| -> Vec<BuiltinKind> {
+        serde_json::from_str(file).expect("the embedded index is well formed")
+    };
+    files
+        .into_iter()
+        .flat_map(read)
+        .partition(|kind| kind.stored)
 });
 
 /// The stored kinds. Where a resource has two versions, the preferred one comes first.

@@ -45,6 +45,9 @@ packages![
     "rbac.v1",
     "scheduling.v1",
     "storage.v1",
+    "storagemigration.v1",
+    "storagemigration.v1alpha1",
+    "storagemigration.v1beta1",
 ];
 
 impl Package {

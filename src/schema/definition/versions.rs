@@ -234,9 +234,8 @@ fn validate_scale(scale: &Value, at: &FieldPath, errors: &mut Vec<FieldError>) {
     ];
     for (field, roots, place) in paths {
         let (path, at) = (text(&scale[field]), at.child(field));
-        if !(path.is_empty() && field == "labelSelectorPath")
-            && !roots.iter().any(|root| path.starts_with(root))
-        {
+        let is_left_out = path.is_empty() && field == "labelSelectorPath";
+        if !is_left_out && !roots.iter().any(|root| path.starts_with(root)) {
             errors.push(validate_path(path, &at).unwrap_or_else(|| {
                 at.invalid(path, format!("should be a json path under {place}"))
             }));

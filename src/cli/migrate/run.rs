@@ -1,0 +1,267 @@
+//! `crdlite migrate run`. The server does the work: this starts a StorageVersionMigration and follows it.
+
+use std::path::{Path, PathBuf};
+
+use axum::http::Method;
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::lines::{self, Lines};
+use super::{escaped, plain};
+use crate::cli::Failure;
+use crate::cli::client::{Client, Refusal, read_json};
+use crate::cli::report::{Bar, Report, objects};
+use crate::meta::{Lookup, Object, decode, digest, manifests};
+use crate::registry::migration::{
+    ATTEMPT_ANNOTATION, Migration, PATCH_ANNOTATION, SKIP_MISSING_ANNOTATION, WAITING_REASON,
+};
+
+const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const MIGRATIONS: &str = "/apis/storagemigration.k8s.io/v1alpha1/storageversionmigrations";
+/// Leaves room in a name for the digest.
+const MAX_PREFIX_BYTES: usize = 230;
+
+#[derive(Args)]
+pub(super) struct Options {
+    /// The CRD's name, such as widgets.example.com
+    crd: String,
+    /// Apply this JSON patch or merge patch, in JSON or YAML, to each object exactly once
+    #[arg(long, value_name = "FILE")]
+    patch: Option<PathBuf>,
+    /// Skip an operation of the patch where an object lacks its field, rather than fail the object
+    #[arg(long, requires = "patch")]
+    skip_missing: bool,
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub(super) async fn run(client: &Client, options: Options, report: &Report) -> Result<(), Failure> {
+    let patch = options.patch.as_deref().map(read_patch).transpose()?;
+    let name = options.crd.strip_prefix("crd/").unwrap_or(&options.crd);
+    if name.is_empty() {
+        return Err("the name of a CRD is required".into());
+    }
+    let crd = client
+        .get(&format!("{DEFINITIONS}/{}", escaped(name)))
+        .await?;
+    let new = manifest(&crd, patch, options.skip_missing);
+    let name = new.meta_str("name");
+    let path = format!("{MIGRATIONS}/{name}");
+    let earlier = match client.get(&path).await {
+        Err(failure)
+            if failure
+                .downcast_ref()
+                .is_some_and(|Refusal(status)| status.code == 404) =>
+        {
+            None
+        }
+        found => Some(found?),
+    };
+    let was_patched = options.patch.is_some()
+        && earlier
+            .as_ref()
+            .is_some_and(|earlier| earlier.flag("status.progress.patched"));
+    let change = earlier
+        .as_ref()
+        .map(|earlier| next_attempt(earlier, options.skip_missing));
+    let dry_run = if options.dry_run { "?dryRun=All" } else { "" };
+    let started = match change {
+        None => client.post(&format!("{MIGRATIONS}{dry_run}"), &new).await?,
+        Some(change) => {
+            let body = Some(("application/merge-patch+json", &change));
+            read_json(
+                client
+                    .send(Method::PATCH, &format!("{path}{dry_run}"), body)
+                    .await?,
+            )
+            .await?
+        }
+    };
+    let outcome = match options.dry_run {
+        true => {
+            lines::ask(
+                client,
+                "rehearsing",
+                "/crdlite/v1/migrate/rehearse",
+                Some(&started),
+            )
+            .await?
+        }
+        false => follow(client, name).await.map_err(|cause| {
+            format!("{cause}; the migration is kept, and the same command follows it again")
+        })?,
+    };
+    let summary = json!({
+        "crd": crd.meta_str("name"),
+        "migration": name,
+        "dryRun": options.dry_run,
+        "succeeded": outcome["succeeded"],
+        "message": outcome["message"],
+        "storageVersion": outcome.at("progress.storageVersion"),
+        "objects": outcome.int("progress.seen"),
+        "rewritten": outcome.int("progress.rewritten"),
+        "patchedEarlier": was_patched,
+        "failures": outcome.list("progress.failures"),
+    });
+    report.print(&summary, &describe(&summary));
+    match outcome.flag("succeeded") {
+        true => Ok(()),
+        false => Err(plain(outcome.text("message")).into()),
+    }
+}
+
+/// The patch as JSON, so that its spelling does not make it another one.
+fn read_patch(path: &Path) -> Result<String, String> {
+    let read = || {
+        let bytes = std::fs::read(path).map_err(|cause| cause.to_string())?;
+        let text = manifests::decode_text(&bytes)
+            .map_err(|(line, problem)| format!("line {line}: {problem}"))?;
+        if let Ok(patch) = decode::json(text.as_bytes()) {
+            return Ok(patch);
+        }
+        let documents: Vec<_> = decode::YamlDocuments::new(&text).collect::<Result<_, _>>()?;
+        let mut patches = documents
+            .into_iter()
+            .map(|(_, patch)| patch)
+            .filter(|patch| !patch.value.is_null());
+        match (patches.next(), patches.next()) {
+            (Some(patch), None) => Ok(patch),
+            _ => Err("it must hold exactly one patch".to_owned()),
+        }
+    };
+    let patch = read().and_then(|patch| match patch.duplicates.first() {
+        Some(field) => Err(format!("duplicate field {field:?}")),
+        None => Ok(patch.value.to_string()),
+    });
+    patch.map_err(|why| format!("{}: {why}", path.display()))
+}
+
+/// The name follows from the CRD and the patch, so a second run finds the first and repeats none of it.
+fn manifest(crd: &Value, patch: Option<String>, skip_missing: bool) -> Value {
+    let (name, uid) = (crd.meta_str("name"), crd.meta_str("uid"));
+    let prefix = name
+        .get(..MAX_PREFIX_BYTES)
+        .unwrap_or(name)
+        .trim_end_matches(['.', '-']);
+    let digest = digest(
+        [uid, patch.as_deref().unwrap_or_default()]
+            .concat()
+            .as_bytes(),
+    );
+    let storage = crd
+        .list("spec.versions")
+        .iter()
+        .find(|version| version.flag("storage"));
+    let mut annotations = json!({ATTEMPT_ANNOTATION: "1"});
+    if let Some(patch) = patch {
+        annotations[PATCH_ANNOTATION] = patch.into();
+        annotations[SKIP_MISSING_ANNOTATION] = skip_missing.to_string().into();
+    }
+    json!({
+        "apiVersion": "storagemigration.k8s.io/v1alpha1",
+        "kind": "StorageVersionMigration",
+        "metadata": {
+            "name": format!("{prefix}-{digest:016x}"),
+            "annotations": annotations,
+            "ownerReferences": [{"apiVersion": crd["apiVersion"], "kind": crd["kind"], "name": name, "uid": uid}],
+        },
+        "spec": {"resource": {
+            "group": crd.text("spec.group"),
+            "version": storage.map(|version| &version["name"]),
+            "resource": crd.text("spec.names.plural"),
+        }},
+    })
+}
+
+fn next_attempt(earlier: &Value, skip_missing: bool) -> Value {
+    let attempt: u64 = Migration::read(earlier).attempt.parse().unwrap_or(0);
+    json!({"metadata": {"annotations": {
+        ATTEMPT_ANNOTATION: attempt.wrapping_add(1).to_string(),
+        SKIP_MISSING_ANNOTATION: skip_missing.then_some("true"),
+    }}})
+}
+
+/// Waits until the latest attempt has ended, or cannot go on. The result has the form of a rehearsal's.
+async fn follow(client: &Client, name: &str) -> Result<Value, Failure> {
+    let bar = Bar::new("migrating");
+    // A watch ends now and then. The next one begins with the present state.
+    loop {
+        client.get(&format!("{MIGRATIONS}/{name}")).await?;
+        let path = format!(
+            "{MIGRATIONS}?watch=true&fieldSelector=metadata.name%3D{name}&timeoutSeconds=60"
+        );
+        let mut events = Lines::open(client, &path, None).await?;
+        while let Some(event) = events
+            .next()
+            .await?
+            .filter(|event| matches!(event.text("type"), "ADDED" | "MODIFIED"))
+        {
+            let migration = Migration::read(&event["object"]);
+            if event.has("object.metadata.deletionTimestamp") {
+                return Err(format!("{name} is being deleted").into());
+            }
+            if !migration.has_begun() {
+                continue;
+            }
+            let progress = migration.progress;
+            bar.show(
+                "migrating",
+                progress.seen.unsigned_abs(),
+                progress.total.unsigned_abs(),
+            );
+            for condition in event
+                .list("object.status.conditions")
+                .iter()
+                .filter(|condition| condition["status"] == "True")
+            {
+                let message = match (
+                    condition.text("type"),
+                    condition.text("reason"),
+                    condition.text("message"),
+                ) {
+                    ("Succeeded" | "Failed", _, message) => message.to_owned(),
+                    (_, WAITING_REASON, message) => {
+                        format!("{message}; the migration goes on when the hook is back")
+                    }
+                    _ => continue,
+                };
+                return Ok(
+                    json!({"succeeded": condition["type"] == "Succeeded", "message": message, "progress": progress}),
+                );
+            }
+        }
+    }
+}
+
+fn describe(summary: &Value) -> String {
+    let (crd, version) = (summary.text("crd"), summary.text("storageVersion"));
+    let (is, rewrote) = if summary.flag("dryRun") {
+        ("would be", "would rewrite")
+    } else {
+        ("is", "rewrote")
+    };
+    let mut lines = vec![format!(
+        "{crd}: {rewrote} {} of {} in {version}",
+        summary.int("rewritten"),
+        objects(summary.int("objects"))
+    )];
+    if summary.flag("patchedEarlier") {
+        lines.push(format!(
+            "An earlier run applied this patch. To apply it again, first: kubectl delete storageversionmigration {}",
+            summary.text("migration")
+        ));
+    }
+    for failure in summary.list("failures") {
+        let name = [failure.text("namespace"), failure.text("name")].join("/");
+        lines.push(plain(&format!(
+            "  {}: {}",
+            name.trim_start_matches('/'),
+            failure.text("cause")
+        )));
+    }
+    if summary.flag("succeeded") {
+        lines.push(format!("status.storedVersions {is} [{version}]"));
+    }
+    lines.join("\n")
+}
