@@ -25,7 +25,7 @@ impl Caller {
     }
 
     /// The server itself, from which nothing is hidden.
-    pub(super) async fn internal(registry: &Registry) -> Result<Self, ApiError> {
+    pub(crate) async fn internal(registry: &Registry) -> Result<Self, ApiError> {
         Self::new(registry, Request::internal("crdlite").user).await
     }
 

@@ -96,6 +96,11 @@ impl Server {
         self.tasks.shutdown.cancel();
     }
 
+    /// Cancelled once the server begins to stop.
+    pub(crate) fn stopping(&self) -> CancellationToken {
+        self.tasks.shutdown.clone()
+    }
+
     async fn start(settings: ServerBuilder) -> Result<Self, Error> {
         // All that can be checked comes first, so that a refused start changes nothing.
         let inputs = Inputs::read(&settings).await?;

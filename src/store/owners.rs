@@ -139,6 +139,15 @@ impl Store {
         };
         rows.first().map(read).transpose()
     }
+
+    /// Every custom kind that is or once was served, with its type.
+    pub(crate) async fn kinds_ever_served(
+        &self,
+    ) -> Result<Vec<(String, GroupResource)>, StoreError> {
+        let rows = self.rows("SELECT kind, resource FROM kinds", &[]).await?;
+        let read = |row: &Row| Ok((row.text(0)?.into(), row.text(1)?.into()));
+        rows.iter().map(read).collect()
+    }
 }
 
 impl Transaction {

@@ -49,6 +49,16 @@ impl TestServer {
         self.wait(self.0.advance(by))
     }
 
+    /// See [`super::TestServer::wait_deleted`].
+    pub fn wait_deleted(
+        &self,
+        target: &str,
+        namespace: &str,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        self.wait(self.0.wait_deleted(target, namespace, timeout))
+    }
+
     /// See [`super::TestServer::compact`].
     pub fn compact(&self) -> Result<(), Error> {
         self.wait(self.0.compact())

@@ -61,7 +61,7 @@ impl Harness {
         Ok((harness, access))
     }
 
-    async fn server(&self) -> Result<RwLockReadGuard<'_, Server>, Error> {
+    pub(super) async fn server(&self) -> Result<RwLockReadGuard<'_, Server>, Error> {
         RwLockReadGuard::try_map(self.running.read().await, Option::as_ref)
             .map_err(|_| Error::system("the server is not running"))
     }

@@ -21,6 +21,7 @@
 
 pub mod blocking;
 mod builder;
+mod deletion;
 mod fault;
 mod harness;
 mod host;
@@ -112,6 +113,31 @@ impl TestServer {
     /// Moves the clock, which ends grace periods and back-offs at once, and then settles.
     pub async fn advance(&self, by: Duration) -> Result<(), Error> {
         self.run(|harness| async move { harness.advance(by).await })
+            .await
+    }
+
+    /// Waits until an object is gone, or has been replaced by another of its name. `target` is
+    /// `TYPE/NAME`, as for kubectl; a cluster-scoped object ignores `namespace`. The timeout passes in
+    /// real time, and its error shows what holds the object, as `crdlite why` does.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use crdlite::testing::TestServer;
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), crdlite::Error> {
+    /// let server = TestServer::builder().apply("examples/widgets").start().await?;
+    /// let waited = server.wait_deleted("widgets/gear", "default", Duration::ZERO).await;
+    /// assert!(matches!(waited, Err(crdlite::Error::Timeout(_))));
+    /// # Ok(()) }
+    /// ```
+    pub async fn wait_deleted(
+        &self,
+        target: &str,
+        namespace: &str,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        let (target, namespace) = (target.to_owned(), namespace.to_owned());
+        self.run(|harness| async move { harness.wait_deleted(&target, &namespace, timeout).await })
             .await
     }
 

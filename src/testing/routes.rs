@@ -45,6 +45,16 @@ struct Advance {
     seconds: Duration,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct WaitDeleted {
+    target: String,
+    #[serde(default)]
+    namespace: String,
+    #[serde(deserialize_with = "fault::seconds")]
+    timeout_seconds: Duration,
+}
+
 async fn control(
     State(harness): State<Weak<Harness>>,
     Extension(user): Extension<Arc<User>>,
@@ -54,7 +64,7 @@ async fn control(
 ) -> Result<Response, ApiError> {
     require_administrator(&user)?;
     let body = axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES).await;
-    let body = body.map_err(|cause| ApiError::TooLarge(cause.to_string()))?;
+    let body = body.map_err(|cause| ApiError::BadRequest(cause.to_string()))?;
     let harness = harness.upgrade().ok_or(ApiError::NoRoute)?;
     let interceptor = &harness.interceptor;
     match (method.as_str(), control.as_str()) {
@@ -66,6 +76,12 @@ async fn control(
         }
         ("POST", "settle") => harness.settle().await?,
         ("POST", "advance") => harness.advance(parse::<Advance>(&body)?.seconds).await?,
+        ("POST", "wait-deleted") => {
+            let wait: WaitDeleted = parse(&body)?;
+            harness
+                .wait_deleted(&wait.target, &wait.namespace, wait.timeout_seconds)
+                .await?;
+        }
         ("POST", "faults") => interceptor.inject(parse(&body)?)?,
         ("DELETE", "faults") => interceptor.clear_faults(),
         ("POST", "drop-watches") => interceptor.drop_watches(),

@@ -11,6 +11,8 @@ mod deletion;
 mod discovery;
 mod envtest;
 mod objects;
+mod finalizer_example;
+mod many_servers;
 mod overload;
 mod serving;
 mod support;

@@ -240,19 +240,78 @@ fn a_bad_object_is_reported_by_start_or_apply() {
         .unwrap();
 }
 
+const LONG: Duration = Duration::from_secs(60);
+
+async fn with_held_widget() -> Api {
+    let mut held = widget("one");
+    held["metadata"]["finalizers"] = json!(["example.com/backup"]);
+    Api::with(
+        TestServer::builder()
+            .on_disk()
+            .object(&[crd("Widget"), held]),
+    )
+    .await
+}
+
 #[tokio::test]
-#[ignore = "needs about 2,000 open files; many systems allow 1,024 or fewer"]
-async fn two_hundred_run_at_once_and_share_nothing() {
-    let start = async |number| {
-        let objects = [crd("Widget"), widget(&format!("w{number}"))];
-        Api::with(TestServer::builder().object(&objects)).await
+async fn a_wait_that_times_out_shows_what_holds_the_object() {
+    let api = with_held_widget().await;
+    api.delete(&format!("{CRDS}/widgets.example.com"))
+        .await
+        .ok();
+    api.server.settle().await.unwrap();
+    let waited = api
+        .server
+        .wait_deleted("crd/widgets.example.com", "", Duration::ZERO);
+    let Err(crdlite::Error::Timeout(message)) = waited.await else {
+        panic!("the wait did not time out");
     };
-    let servers = futures_util::future::join_all((0..200).map(start)).await;
-    for (number, api) in servers.iter().enumerate() {
-        let items = api.get(WIDGETS).await.ok()["items"].take();
-        assert_eq!(items.as_array().unwrap().len(), 1);
-        assert_eq!(items[0]["metadata"]["name"], format!("w{number}"));
+    let (first, tree) = message.split_once('\n').unwrap();
+    assert_eq!(first, "crd/widgets.example.com is still there after 0ns:");
+    assert!(
+        tree.contains("/one") && tree.contains("example.com/backup"),
+        "{tree}"
+    );
+}
+
+#[tokio::test]
+async fn a_wait_outlasts_a_restart_and_the_type_but_refuses_a_mistyped_one() {
+    let api = with_held_widget().await;
+    api.delete(&format!("{CRDS}/widgets.example.com"))
+        .await
+        .ok();
+    let wait = |target| api.server.wait_deleted(target, "default", LONG);
+    let release = async {
+        api.server.restart().await.unwrap();
+        let patch = json!({"metadata": {"finalizers": null}});
+        Client::new(&api.server.kubeconfig())
+            .patch(&one(), patch)
+            .await
+            .ok();
+    };
+    let (object, definition, ()) =
+        tokio::join!(wait("widget/one"), wait("crd/widgets.example.com"), release);
+    object.and(definition).unwrap();
+    for gone in [
+        "widgets/one",
+        "Widget/one",
+        "widgets.example.com/one",
+        "ns/none",
+    ] {
+        wait(gone).await.unwrap();
     }
+    for (mistake, words) in [("wigdets/one", "resource type"), ("one", "TYPE/NAME")] {
+        assert!(wait(mistake).await.unwrap_err().to_string().contains(words));
+    }
+}
+
+#[test]
+fn the_manual_shows_the_examples_that_are_run() {
+    let manual = include_str!("../../docs/testing.md");
+    let rust = include_str!("finalizer_example.rs");
+    let python = include_str!("../../python/tests/test_finalizer_example.py");
+    assert!(manual.contains(&format!("```rust\n{rust}```")));
+    assert!(manual.contains(&format!("```python\n{python}```")));
 }
 
 #[tokio::test]
