@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 
 use serde_json::Value;
 
-/// Repeated `..` and unions multiply the matches; a path that finds more than this finds nothing.
-const MAX_MATCHES: usize = 1 << 20;
+/// Repeated `..`, unions and filters multiply the work; a path that takes more steps finds nothing.
+const MAX_STEPS: usize = 1 << 18;
 
 #[derive(Clone, Debug)]
 pub(crate) struct JsonPath(Vec<Step>);
@@ -68,25 +68,41 @@ impl JsonPath {
 
     /// The first match. As in Kubernetes, there is none if any step meets a value that it cannot take.
     pub(crate) fn first<'a>(&self, object: &'a Value) -> Option<&'a Value> {
+        self.first_within(object, &mut Steps(MAX_STEPS))
+    }
+
+    fn first_within<'a>(&self, object: &'a Value, left: &mut Steps) -> Option<&'a Value> {
         let mut value = object;
         for step in &self.0 {
             match step {
                 Step::Field(name) => value = value.get(name)?,
-                _ => return self.find(vec![object])?.first().copied(),
+                _ => return self.find(vec![object], left)?.first().copied(),
             }
         }
         Some(value)
     }
 
-    fn find<'a>(&self, start: Vec<&'a Value>) -> Option<Vec<&'a Value>> {
+    fn find<'a>(&self, start: Vec<&'a Value>, left: &mut Steps) -> Option<Vec<&'a Value>> {
         self.0.iter().try_fold(start, |values, step| {
             let mut found = Vec::new();
             for value in values {
-                step.select(value, &mut found)?;
-                (found.len() <= MAX_MATCHES).then_some(())?;
+                let before = found.len();
+                step.select(value, &mut found, left)?;
+                left.take(found.len() - before)?;
             }
             Some(found)
         })
+    }
+}
+
+/// The work that one look-up may still do.
+struct Steps(usize);
+
+impl Steps {
+    /// Once it has failed, it always does.
+    fn take(&mut self, count: usize) -> Option<()> {
+        self.0 = self.0.saturating_sub(count);
+        (self.0 > 0).then_some(())
     }
 }
 
@@ -203,7 +219,13 @@ fn filter(test: &str) -> Result<Step, String> {
 }
 
 impl Step {
-    fn select<'a>(&self, value: &'a Value, found: &mut Vec<&'a Value>) -> Option<()> {
+    fn select<'a>(
+        &self,
+        value: &'a Value,
+        found: &mut Vec<&'a Value>,
+        steps: &mut Steps,
+    ) -> Option<()> {
+        steps.take(1)?;
         let position = |index: i64, length: usize| {
             usize::try_from(if index < 0 {
                 index + length as i64
@@ -219,12 +241,11 @@ impl Step {
                 if children(value).next().is_some() {
                     found.push(value);
                 }
-                children(value).try_for_each(|child| self.select(child, found))?;
+                children(value).try_for_each(|child| self.select(child, found, steps))?;
             }
             Self::Union(paths) => {
                 for path in paths {
-                    found.extend(path.find(vec![value])?);
-                    (found.len() <= MAX_MATCHES).then_some(())?;
+                    found.extend(path.find(vec![value], steps)?);
                 }
             }
             _ if value.is_null() => {}
@@ -239,7 +260,8 @@ impl Step {
             }
             Self::Filter(path, comparison) => {
                 for item in value.as_array()? {
-                    let Some(left) = path.first(item) else {
+                    steps.take(1)?;
+                    let Some(left) = path.first_within(item, steps) else {
                         continue;
                     };
                     let passes = match comparison {
@@ -247,10 +269,12 @@ impl Step {
                         Some((passing, Operand::Literal(right))) => {
                             passing.contains(&compare(left, right)?)
                         }
-                        Some((passing, Operand::Path(right))) => match right.first(item) {
-                            Some(right) => passing.contains(&compare(left, right)?),
-                            None => false,
-                        },
+                        Some((passing, Operand::Path(right))) => {
+                            match right.first_within(item, steps) {
+                                Some(right) => passing.contains(&compare(left, right)?),
+                                None => false,
+                            }
+                        }
                     };
                     found.extend(passes.then_some(item));
                 }
@@ -319,6 +343,19 @@ mod tests {
                 "{path}"
             );
         }
+    }
+
+    #[test]
+    fn the_work_of_all_steps_and_filters_is_bounded_together() {
+        let object = json!({"l": vec![json!([[0]]); 1000]});
+        let finds = |path: String| JsonPath::parse(&path).unwrap().first(&object).is_some();
+        let zeros = |count| format!("[{}]", vec!["0"; count].join(","));
+        assert!(finds(format!(".l[*]{}", zeros(10))));
+        // No single step has many matches.
+        assert!(!finds(format!(".l[*][0]{}", "..".repeat(1000))));
+        assert!(finds(format!(".l[*][0]{}", "..".repeat(10))));
+        assert!(!finds(format!(".l[?(@{0}{0})].*[*]", zeros(100))));
+        assert!(finds(format!(".l[?(@{0}{0})].*[*]", zeros(2))));
     }
 
     #[test]
