@@ -15,9 +15,9 @@ const OBJECTS: usize = 100_000;
 
 pub async fn run(side: &Side, out: &mut Column<'_>) -> Result<()> {
     let (server, widgets) = (side.start().await?, Type::new("Widget"));
-    let mut client = server.access.connect().await?;
-    widgets.define(&mut client).await?;
+    widgets.define(&mut server.access.connect().await?).await?;
     widgets.fill(&[&server.access], 0..OBJECTS).await?;
+    let mut client = server.access.connect().await?;
 
     let mut old = widgets.crd()["spec"]["versions"][0].take();
     let mut new = old.clone();

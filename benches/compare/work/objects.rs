@@ -14,8 +14,7 @@ pub const OBJECTS: usize = 10_000;
 pub async fn run(side: &Side, out: &mut Column<'_>) -> Result<()> {
     let (server, widgets) = (side.start().await?, Type::new("Widget"));
     let servers = &[&server.access];
-    let mut client = server.access.connect().await?;
-    widgets.define(&mut client).await?;
+    widgets.define(&mut server.access.connect().await?).await?;
 
     out.load("Durable creates", &widgets.fill(servers, 0..OBJECTS).await?);
     out.memory("Memory with 10,000 objects", server.memory()?);
@@ -23,6 +22,7 @@ pub async fn run(side: &Side, out: &mut Column<'_>) -> Result<()> {
         "Gets",
         &gets(servers, &widgets, OBJECTS, 5 * OBJECTS).await?,
     );
+    let mut client = server.access.connect().await?;
     let lists = Timings::of(9, async |_| timed(client.get(&widgets.collection())).await).await?;
     out.time("List of 10,000", lists.median());
 
