@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::{Event, Revision, Stored};
+use super::{Document, Event, Form, Revision, Stored};
 use crate::meta::ObjectKey;
 
 /// What an entry costs beside its document.
@@ -41,6 +41,22 @@ impl Cache {
 
     pub(super) fn get(&self, key: &ObjectKey) -> Option<Stored> {
         self.state.lock().objects.get(key).cloned()
+    }
+
+    /// The bodies of those versions that are here. A walk through a type does not count as using them.
+    pub(super) fn peek_versions(
+        &self,
+        versions: &[(ObjectKey, Revision)],
+    ) -> Vec<Option<(Form, Document)>> {
+        let state = self.state.lock();
+        let body = |(key, revision): &(ObjectKey, Revision)| {
+            let stored = state
+                .objects
+                .peek(key)
+                .filter(|stored| stored.revision == *revision)?;
+            Some((stored.form, stored.document.clone()))
+        };
+        versions.iter().map(body).collect()
     }
 
     /// Keeps an object that was the latest at revision `as_of`, unless it may have changed since.

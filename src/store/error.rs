@@ -44,7 +44,7 @@ pub(crate) enum StoreError {
     #[error("the server is shutting down")]
     Closed,
     #[error(transparent)]
-    Sql(Arc<sqlx::Error>),
+    Sql(Arc<dyn std::error::Error + Send + Sync>),
 }
 
 impl StoreError {

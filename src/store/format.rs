@@ -114,7 +114,7 @@ pub(super) async fn read(
 /// The tables of a database, but for those of the system and its extensions.
 pub(super) async fn tables(connection: &mut Connection) -> Result<Vec<String>, StoreError> {
     let sql = match connection {
-        Connection::Sqlite(_) => {
+        Connection::Sqlite(_) | Connection::Direct(_) => {
             "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
         }
         Connection::Postgres(_) => {
@@ -144,6 +144,8 @@ async fn migrate(connection: &mut Connection, steps: &[Step]) -> Result<(), Stor
             let migrator = migrator(|step| step.postgres);
             migrator.run_direct(None, session.raw(), false).await
         }
+        // The writer starts only on a database that is up to date.
+        Connection::Direct(_) => return Err(StoreError::Closed),
     };
     migrated.map_err(|error| match error {
         MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => error.into(),

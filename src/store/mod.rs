@@ -8,6 +8,7 @@ mod cache;
 mod compact;
 mod copy;
 mod database;
+mod direct;
 mod document;
 mod error;
 mod feed;
@@ -15,6 +16,7 @@ mod flush;
 mod format;
 mod links;
 mod owners;
+mod page;
 mod postgres;
 mod read;
 mod releases;
@@ -45,7 +47,8 @@ pub(crate) use self::feed::{Event, Subscription};
 use self::format::Upgrade;
 pub(crate) use self::links::Links;
 pub(crate) use self::owners::{Dependents, KnownKind};
-pub(crate) use self::read::{Cursor, Range};
+pub(crate) use self::page::Cursor;
+pub(crate) use self::read::Range;
 pub(crate) use self::releases::Release;
 use self::replica::Replica;
 use self::sql::Pools;
@@ -129,7 +132,7 @@ impl Store {
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
-        shared.tasks.spawn(writer::run(shared.clone(), queue));
+        writer::start(&shared, queue)?;
         shared.tasks.spawn(compact::run(shared.clone(), options));
         if let Pools::Postgres { readers, .. } = &shared.pools {
             let follower = Self {

@@ -10,8 +10,8 @@ use super::{Document, Event, Revision, Store, StoreError, Stored};
 use crate::meta::{GroupResource, ObjectKey};
 
 /// The most objects and, roughly, the most bytes that one read returns.
-const PAGE_OBJECTS: usize = 512;
-const PAGE_BYTES: usize = 2 << 20;
+pub(super) const PAGE_OBJECTS: usize = 512;
+pub(super) const PAGE_BYTES: usize = 2 << 20;
 /// Larger bodies are fetched one by one, which keeps a page within bounds whatever it holds.
 const INLINE_BYTES: i64 = 16 << 10;
 /// How many revisions of the log one read of changes looks through.
@@ -52,40 +52,6 @@ impl Range {
             ),
             (None, _) => ("resource = ?", params![resource].to_vec()),
         }
-    }
-}
-
-/// A walk through a range as it was at one revision, by namespace and name.
-#[derive(Clone, Debug)]
-pub(crate) struct Cursor {
-    pub range: Range,
-    pub revision: Revision,
-    /// The namespace and name of the last object seen.
-    pub after: (Arc<str>, Arc<str>),
-}
-
-impl Cursor {
-    pub(crate) fn new(range: Range, revision: Revision) -> Self {
-        Self {
-            range,
-            revision,
-            after: Default::default(),
-        }
-    }
-
-    pub(crate) fn pass(&mut self, key: &ObjectKey) {
-        self.after = (key.namespace.clone(), key.name.clone());
-    }
-
-    pub(super) fn condition(&self) -> (String, Vec<Param<'_>>) {
-        let (range, mut params) = self.range.condition();
-        let (namespace, name) = (&*self.after.0, &*self.after.1);
-        if self.range.namespace.is_some() {
-            params.push(name.into());
-            return (format!("{range} AND name > ?"), params);
-        }
-        params.extend(params![namespace, name]);
-        (format!("{range} AND (namespace, name) > (?, ?)"), params)
     }
 }
 
@@ -186,72 +152,7 @@ impl Store {
         Ok(found)
     }
 
-    /// Up to `limit` more objects, fewer if they are large, and none only at the end.
-    pub(crate) async fn page(
-        &self,
-        cursor: &mut Cursor,
-        limit: usize,
-    ) -> Result<Vec<Stored>, StoreError> {
-        let mut page = self
-            .packed_page(cursor, limit.clamp(1, PAGE_OBJECTS) as i64)
-            .await?;
-        page.sort_unstable_by(|a, b| {
-            (&a.key.namespace, &a.key.name).cmp(&(&b.key.namespace, &b.key.name))
-        });
-        let (mut bytes, mut taken) = (0, 0);
-        for stored in &mut page {
-            if bytes > PAGE_BYTES {
-                break;
-            }
-            if stored.document.bytes().is_empty() {
-                *stored = self
-                    .large_version(&stored.key, stored.revision, cursor.revision)
-                    .await?;
-            }
-            bytes += stored.document.bytes().len();
-            taken += 1;
-        }
-        page.truncate(taken);
-        self.check_history(cursor.revision).await?;
-        if let Some(last) = page.last() {
-            cursor.pass(&last.key);
-        }
-        Ok(page)
-    }
-
-    /// The objects that have not changed since the revision, and the versions that later changes replaced.
-    /// They come as one text, because a row costs more to fetch than its bytes do.
-    async fn packed_page(&self, cursor: &Cursor, limit: i64) -> Result<Vec<Stored>, StoreError> {
-        let (within, within_params) = cursor.condition();
-        let sql = format!(
-            "SELECT string_agg(p.namespace || '/' || p.name || '/' || p.revision || '/' || l.form || '/' || {}, '\n')
-             FROM (
-                SELECT namespace, name, revision FROM (
-                    SELECT namespace, name, revision FROM objects WHERE {within} AND revision <= ?
-                    ORDER BY namespace, name LIMIT ?) unchanged
-                UNION ALL
-                SELECT namespace, name, previous FROM log
-                WHERE {within} AND revision > ? AND previous BETWEEN 1 AND ?
-                ORDER BY namespace, name LIMIT ?
-             ) p CROSS JOIN log l WHERE l.revision = p.revision",
-            inline_body("l")
-        );
-        let at = cursor.revision;
-        let params = [
-            &within_params[..],
-            &params![at, limit],
-            &within_params,
-            &params![at, at, limit],
-        ]
-        .concat();
-        let Some(row) = self.rows(&sql, &params).await?.pop() else {
-            return Ok(Vec::new());
-        };
-        unpack(&cursor.range.resource, row.text(0)?)
-            .ok_or_else(|| StoreError::Damaged("a page of objects cannot be read".to_owned()))
-    }
-
-    async fn large_version(
+    pub(super) async fn large_version(
         &self,
         key: &ObjectKey,
         revision: Revision,
@@ -394,7 +295,7 @@ impl Store {
     }
 }
 
-fn inline_body(table: &str) -> String {
+pub(super) fn inline_body(table: &str) -> String {
     format!("CASE WHEN octet_length({table}.body) <= {INLINE_BYTES} THEN {table}.body ELSE '' END")
 }
 
@@ -414,33 +315,4 @@ fn version(
             document: Document(Bytes::copy_from_slice(body.as_bytes())),
         }),
     }
-}
-
-/// No name holds a slash, and no document a line break.
-fn unpack(resource: &GroupResource, packed: &str) -> Option<Vec<Stored>> {
-    let mut page: Vec<Stored> = Vec::new();
-    let mut rest = packed;
-    while !rest.is_empty() {
-        let mut fields = rest.splitn(5, '/');
-        let (namespace, name) = (fields.next()?, fields.next()?);
-        let (revision, form) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        let tail = fields.next()?;
-        let (body, next) = tail.split_once('\n').unwrap_or((tail, ""));
-        let namespace = match page.last() {
-            Some(last) if *last.key.namespace == *namespace => last.key.namespace.clone(),
-            _ => namespace.into(),
-        };
-        page.push(Stored {
-            key: ObjectKey {
-                resource: resource.clone(),
-                namespace,
-                name: name.into(),
-            },
-            revision,
-            form,
-            document: Document(Bytes::copy_from_slice(body.as_bytes())),
-        });
-        rest = next;
-    }
-    Some(page)
 }

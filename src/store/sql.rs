@@ -4,6 +4,7 @@
 
 use std::borrow::Cow;
 use std::fs::File;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
@@ -14,6 +15,7 @@ use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
 use sqlx::{AssertSqlSafe, PgPool, Row as _, Sqlite, SqlitePool};
 
+use super::direct::{self, Direct};
 use super::postgres::{self, Session};
 use super::{Revision, StoreError};
 use crate::meta::{GroupResource, ObjectKey};
@@ -98,6 +100,16 @@ impl Pools {
         }
     }
 
+    /// The SQLite file that this server has locked, if that is where the data is.
+    pub(super) fn file(&self) -> Option<PathBuf> {
+        match self {
+            Self::Sqlite { writers, lock, .. } if lock.lock().is_some() => {
+                Some(writers.connect_options().get_filename().to_owned())
+            }
+            _ => None,
+        }
+    }
+
     /// Whether the writer may keep its connection between commits without starving readers.
     pub(super) fn writer_has_own_connection(&self) -> bool {
         match self {
@@ -130,13 +142,17 @@ impl Pools {
 pub(super) enum Connection {
     Sqlite(PoolConnection<Sqlite>),
     Postgres(Session),
+    /// It blocks, so only the writer's own thread has one.
+    Direct(Box<Direct>),
 }
 
 impl Connection {
     /// Starts the one write transaction that the database allows at a time.
     pub(super) async fn begin(&mut self) -> Result<(), StoreError> {
         match self {
-            Self::Sqlite(_) => self.execute("BEGIN IMMEDIATE", &[]).await.map(drop),
+            Self::Sqlite(_) | Self::Direct(_) => {
+                self.execute("BEGIN IMMEDIATE", &[]).await.map(drop)
+            }
             Self::Postgres(session) => Box::pin(session.script(postgres::BEGIN)).await,
         }
     }
@@ -163,6 +179,7 @@ impl Connection {
         match self {
             Self::Sqlite(connection) => drop(connection.close().await),
             Self::Postgres(session) => session.close().await,
+            Self::Direct(_) => {}
         }
     }
 
@@ -174,6 +191,7 @@ impl Connection {
                 Ok(script.execute(&mut **connection).await.map(drop)?)
             }
             Self::Postgres(session) => Box::pin(session.script(sql)).await,
+            Self::Direct(direct) => direct.script(sql),
         }
     }
 
@@ -189,6 +207,7 @@ impl Connection {
                 Ok(done.rows_affected())
             }
             Self::Postgres(session) => Box::pin(session.execute(sql, params)).await,
+            Self::Direct(direct) => direct.execute(sql, [params]),
         }
     }
 
@@ -206,6 +225,7 @@ impl Connection {
                 let rows = Box::pin(session.rows(sql, params)).await?;
                 Ok(rows.into_iter().map(Row::Postgres).collect())
             }
+            Self::Direct(direct) => direct.rows(sql, params),
         }
     }
 
@@ -229,6 +249,13 @@ impl Connection {
         width: usize,
         values: &[Param<'_>],
     ) -> Result<u64, StoreError> {
+        // Where a statement costs no round trip, inserts are quickest one by one: none needs an undo log.
+        if let Self::Direct(direct) = self
+            && sql.starts_with("INSERT")
+            && !values.is_empty()
+        {
+            return direct.execute(&with_rows(sql, width, 1), values.chunks(width));
+        }
         let mut changed = 0;
         for (sql, params) in chunks(sql, width, values) {
             changed += self.execute(&sql, params).await?;
@@ -267,7 +294,6 @@ fn chunks<'a, 'p>(
     width: usize,
     mut values: &'a [Param<'p>],
 ) -> Vec<(String, &'a [Param<'p>])> {
-    let row = format!("({})", vec!["?"; width].join(","));
     let mut statements = Vec::new();
     while values.len() >= width {
         let rows = match values.len() / width {
@@ -278,14 +304,20 @@ fn chunks<'a, 'p>(
             few => few,
         };
         let (params, rest) = values.split_at(rows * width);
-        let list = format!("VALUES {}", vec![row.as_str(); rows].join(","));
-        statements.push((sql.replacen("{values}", &list, 1), params));
+        statements.push((with_rows(sql, width, rows), params));
         values = rest;
     }
     statements
 }
 
+fn with_rows(sql: &str, width: usize, rows: usize) -> String {
+    let row = format!("({}?)", "?,".repeat(width - 1));
+    let list = format!("VALUES {}{row}", format!("{row},").repeat(rows - 1));
+    sql.replacen("{values}", &list, 1)
+}
+
 pub(super) enum Row {
+    Direct(Vec<rusqlite::types::Value>),
     Sqlite(SqliteRow),
     Postgres(PgRow),
 }
@@ -296,6 +328,7 @@ impl Row {
         let number = match self {
             Self::Sqlite(row) => row.try_get(column)?,
             Self::Postgres(row) => postgres::int(row, column)?,
+            Self::Direct(row) => direct::int(row, column)?,
         };
         Ok(number.unwrap_or(0))
     }
@@ -309,6 +342,7 @@ impl Row {
         Ok(match self {
             Self::Sqlite(row) => row.try_get(column)?,
             Self::Postgres(row) => row.try_get(column)?,
+            Self::Direct(row) => direct::text(row, column)?,
         })
     }
 

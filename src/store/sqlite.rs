@@ -16,6 +16,9 @@ use super::{Database, StoreError};
 /// "crdl", in the file's header.
 const APPLICATION_ID: i64 = 0x6372_646c;
 const READERS: u32 = 4;
+pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const PRAGMAS: [(&str, &str); 2] =
+    [("journal_size_limit", "16777216"), ("temp_store", "MEMORY")];
 
 const IO_ERROR: i32 = 10;
 const CORRUPT: i32 = 11;
@@ -60,7 +63,11 @@ pub(super) async fn open_file(path: &Path, upgrade: Upgrade) -> Result<Pools, St
     let _ = lock.write_all(b"The database beside this file has been set up.\n");
     let readers = pool(
         READERS,
-        options().filename(&real).pragma("query_only", "ON"),
+        // The system's page cache serves all of them, and the object cache comes before both.
+        options()
+            .filename(&real)
+            .pragma("query_only", "ON")
+            .pragma("cache_size", "-512"),
     );
     Ok(Pools::sqlite(writers, readers, Some(lock)))
 }
@@ -147,10 +154,11 @@ async fn is_ours(path: &Path) -> Result<bool, StoreError> {
 }
 
 fn options() -> SqliteConnectOptions {
-    SqliteConnectOptions::new()
-        .busy_timeout(Duration::from_secs(30))
-        .pragma("journal_size_limit", "16777216")
-        .pragma("temp_store", "MEMORY")
+    let options = SqliteConnectOptions::new().busy_timeout(BUSY_TIMEOUT);
+    let set = |options: SqliteConnectOptions, (name, value)| options.pragma(name, value);
+    PRAGMAS
+        .into_iter()
+        .fold(options, set)
         .disable_statement_logging()
 }
 
@@ -184,12 +192,14 @@ fn primary_code(error: &sqlx::Error) -> Option<i32> {
 
 /// The errors of SQLite that an administrator can act on.
 pub(super) fn classify(error: &sqlx::Error) -> Option<StoreError> {
-    match primary_code(error)? {
+    classify_code(primary_code(error)?, error.as_database_error()?.message())
+}
+
+pub(super) fn classify_code(code: i32, message: &str) -> Option<StoreError> {
+    match code & 0xff {
         FULL => Some(StoreError::Full),
         IO_ERROR => Some(StoreError::Disk),
-        CORRUPT | NOT_A_DATABASE => Some(StoreError::Damaged(
-            error.as_database_error()?.message().to_owned(),
-        )),
+        CORRUPT | NOT_A_DATABASE => Some(StoreError::Damaged(message.to_owned())),
         _ => None,
     }
 }

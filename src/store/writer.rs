@@ -1,10 +1,13 @@
 //! The one writer. It commits all waiting transactions together, so that they share one sync to disk.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
 use super::batch::{Batch, Effects};
+use super::direct::Direct;
 use super::sql::Connection;
 use super::{Outcome, Shared, Store, StoreError, Transaction};
 
@@ -67,9 +70,29 @@ impl Shared {
     }
 }
 
-pub(super) async fn run(shared: Arc<Shared>, mut queue: mpsc::Receiver<Job>) {
+/// The writer of a file has a thread to itself: as a task, each of its steps would queue behind requests.
+pub(super) fn start(shared: &Arc<Shared>, queue: mpsc::Receiver<Job>) -> Result<(), StoreError> {
+    let Some(file) = shared.pools.file() else {
+        shared.tasks.spawn(run(shared.clone(), None, queue));
+        return Ok(());
+    };
+    let writing = shared
+        .tasks
+        .track_future(run(shared.clone(), Some(file.clone()), queue));
+    let (runtime, thread) = (
+        Handle::current(),
+        std::thread::Builder::new().name("crdlite-writer".to_owned()),
+    );
+    let spawned = thread.spawn(move || runtime.block_on(writing));
+    spawned
+        .map(drop)
+        .map_err(|error| StoreError::file(&file, error))
+}
+
+async fn run(shared: Arc<Shared>, file: Option<PathBuf>, mut queue: mpsc::Receiver<Job>) {
     let mut writer = Writer {
         shared: &shared,
+        file,
         connection: None,
     };
     while let Some(Some(first)) = shared.stop.run_until_cancelled(queue.recv()).await {
@@ -87,6 +110,7 @@ pub(super) async fn run(shared: Arc<Shared>, mut queue: mpsc::Receiver<Job>) {
 
 struct Writer<'a> {
     shared: &'a Shared,
+    file: Option<PathBuf>,
     connection: Option<Connection>,
 }
 
@@ -121,15 +145,12 @@ impl Writer<'_> {
     }
 
     async fn commit(&mut self, jobs: &[Job]) -> Result<Vec<Outcome>, Failure> {
-        let mut connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => self
-                .shared
-                .pools
-                .writer()
-                .await
-                .map_err(Failure::RolledBack)?,
+        let connection = match (self.connection.take(), &self.file) {
+            (Some(connection), _) => Ok(connection),
+            (None, Some(file)) => Direct::open(file).map(Box::new).map(Connection::Direct),
+            (None, None) => self.shared.pools.writer().await,
         };
+        let mut connection = connection.map_err(Failure::RolledBack)?;
         let transactions: Vec<&Transaction> =
             jobs.iter().flat_map(|job| &job.transactions).collect();
         let published = self.shared.feed.head();
