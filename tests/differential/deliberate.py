@@ -3,7 +3,7 @@
 import copy
 import re
 
-from servers import Json, Request
+from servers import APPLY, Json, Request
 
 MISFIT = "failed to create typed patch object"
 # The servers spell a key of the wrong type differently.
@@ -17,12 +17,18 @@ def excuse(request: Request, ours: Json, theirs: Json, had_other_versions: bool)
         return "an apply that does not fit the schema is 400, not 500"
     if "/scale?" in request.path and codes[1] == 500 and message.endswith("invalid group/version: autoscaling/v1"):
         return "the scale of a custom resource can be applied"
-    if codes == (200, 200) and not entries(theirs) and without_entries(ours) == theirs:
-        return "a malformed value in the part that a route ignores does not clear managedFields"
     if codes[1] == 500 and message.endswith("missing metadata in converted object"):
         return "an applier that gives up metadata and fields of another version does not get 500"
-    if codes == (200, 200) and ours["body"]["metadata"]["resourceVersion"] == "same" and as_new(ours) == theirs:
-        return "a write that changes nothing keeps the resourceVersion"
+    if codes == (200, 200):
+        if ours["body"]["metadata"]["resourceVersion"] == "same":
+            ours, theirs = timeless(ours), timeless(theirs)
+        if ours == theirs:
+            return "a write that changes nothing keeps the resourceVersion"
+        if not entries(theirs) and without_entries(ours) == theirs:
+            return "a malformed value in the part that a route ignores does not clear managedFields"
+        is_converted_apply = "/movers/" in request.path and request.media_type == APPLY and had_other_versions
+        if is_converted_apply and entries(ours) != entries(theirs) and includes(ours, theirs):
+            return "an apply keeps a field of a list's item that is owned in another version than the item"
     ignored = "spec" if "/status?" in request.path else "status"
     if had_other_versions and differs_only_in_owners_of(ignored, ours, theirs):
         return "the part that a route ignores neither conflicts with nor costs an owner in another version"
@@ -35,10 +41,21 @@ def names_the_same_faults(ours: Json, message: str) -> bool:
     return all(KEY.sub("", line).split(": ")[0].strip() in named for line in lines)
 
 
-def as_new(view: Json) -> Json:
+def timeless(view: Json) -> Json:
     view = copy.deepcopy(view)
-    view["body"]["metadata"]["resourceVersion"] = "new"
+    view["body"]["metadata"]["resourceVersion"] = None
+    for entry in entries(view).values():
+        del entry["time"]
     return view
+
+
+def includes(whole: Json, part: Json) -> bool:
+    """Whether the two differ only by fields that `part` lacks."""
+    if isinstance(whole, dict) and isinstance(part, dict):
+        return all(key in whole and includes(whole[key], value) for key, value in part.items())
+    if isinstance(whole, list) and isinstance(part, list):
+        return len(whole) == len(part) and all(map(includes, whole, part))
+    return bool(whole == part)
 
 
 def entries(view: Json) -> Json:

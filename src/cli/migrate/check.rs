@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::{lines, plain};
+use super::lines;
+use crate::admin::text::printable;
 use crate::cli::Failure;
 use crate::cli::client::Client;
 use crate::cli::report::{Report, objects};
@@ -108,7 +109,7 @@ fn describe(verdict: &Value) -> String {
     }
     lines
         .iter()
-        .map(|line| plain(line))
+        .map(|line| printable(line))
         .collect::<Vec<_>>()
         .join("\n")
 }

@@ -5,6 +5,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde_json::Value;
 
+use crate::admin::text::printable;
 use crate::cli::Failure;
 use crate::cli::client::Client;
 use crate::cli::report::Bar;
@@ -61,7 +62,7 @@ pub(super) async fn ask(
     let (mut lines, bar) = (Lines::open(client, path, body).await?, Bar::new(stage));
     while let Some(mut line) = lines.next().await? {
         if line.has("error") {
-            return Err(super::plain(line.text("error.message")).into());
+            return Err(printable(line.text("error.message")).into());
         }
         if let Some(result) = line.unset("result") {
             return Ok(result);

@@ -43,8 +43,3 @@ pub(super) async fn run(options: Options) -> Result<(), Failure> {
 fn escaped(name: &str) -> String {
     form_urlencoded::byte_serialize(name.as_bytes()).collect()
 }
-
-/// Text from an object or a hook must not steer the terminal.
-fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}

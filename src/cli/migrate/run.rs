@@ -6,8 +6,9 @@ use axum::http::Method;
 use clap::Args;
 use serde_json::{Value, json};
 
+use super::escaped;
 use super::lines::{self, Lines};
-use super::{escaped, plain};
+use crate::admin::text::printable;
 use crate::cli::Failure;
 use crate::cli::client::{Client, Refusal, read_json};
 use crate::cli::report::{Bar, Report, objects};
@@ -107,7 +108,7 @@ pub(super) async fn run(client: &Client, options: Options, report: &Report) -> R
     report.print(&summary, &describe(&summary));
     match outcome.flag("succeeded") {
         true => Ok(()),
-        false => Err(plain(outcome.text("message")).into()),
+        false => Err(printable(outcome.text("message")).into()),
     }
 }
 
@@ -254,7 +255,7 @@ fn describe(summary: &Value) -> String {
     }
     for failure in summary.list("failures") {
         let name = [failure.text("namespace"), failure.text("name")].join("/");
-        lines.push(plain(&format!(
+        lines.push(printable(&format!(
             "  {}: {}",
             name.trim_start_matches('/'),
             failure.text("cause")

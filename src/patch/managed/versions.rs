@@ -179,7 +179,9 @@ impl Context<'_> {
             object
         };
         let mut rest = without_former(&FieldSet::new());
-        for (version, owned) in owned {
+        // A field can come back only after the item that holds it, which may be owned in a later version.
+        let earlier = owned.iter().take(owned.len().saturating_sub(1));
+        for (version, owned) in owned.iter().chain(earlier) {
             let whole = versions
                 .convert(merged, version)
                 .map(|whole| (whole, *version));

@@ -12,7 +12,7 @@ use crate::meta::{ApiError, FieldPath, Lookup, Object};
 use crate::registry::{Attributes, Definition, Endpoint, Registry, Request};
 use crate::store::{Cursor, Guard, Range, Stored, Write};
 
-/// A migration stops at this many failures, because its status has to list them all.
+/// A migration stops after the batch that reaches this many failures, because its status has to list them all.
 const MAX_FAILURES: usize = 1000;
 const MAX_CAUSE_BYTES: usize = 400;
 
@@ -204,7 +204,6 @@ impl Registry {
         limit: usize,
     ) -> Result<Result<Vec<Write>, String>, ApiError> {
         let resource = &definition.resource;
-        let limit = limit.min(MAX_FAILURES - progress.failures.len());
         let mut cursor = Cursor::new(Range::all(resource), 0);
         let (namespace, name) = progress.after.split_once('/').unwrap_or_default();
         cursor.after = (namespace.into(), name.into());
