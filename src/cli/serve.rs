@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Arg, ArgAction, Args};
 use futures_util::future::Either;
 
@@ -23,7 +23,8 @@ pub(super) struct Options {
         long,
         env = "CRDLITE_DATABASE",
         hide_env_values = true,
-        default_value = "crdlite.db"
+        default_value = "crdlite.db",
+        value_parser = NonEmptyStringValueParser::new()
     )]
     database: String,
     /// Where to listen; port 0 picks a free one
@@ -190,7 +191,7 @@ pub(super) async fn until_stopped(
 ) -> Result<(), Failure> {
     raise_open_file_limit();
     let mut stop = pin!(stop::requested(exit_with_parent)?);
-    let kubeconfig = settings.kubeconfig.clone();
+    let (kubeconfig, plain_http) = (settings.kubeconfig.clone(), settings.plain_http);
     let start = async {
         Ok::<_, Failure>(if testing {
             settings.clock = Clock::manual();
@@ -215,6 +216,10 @@ pub(super) async fn until_stopped(
         say(format_args!(
             "Try: kubectl --kubeconfig {path} get namespaces"
         ));
+    }
+    if plain_http {
+        let url = shell_word(&format!("{url}/api/v1/namespaces"));
+        say(format_args!("Or:  curl {url}"));
     }
     stop.await;
     tracing::info!("stopping");

@@ -85,6 +85,72 @@ async fn its_files_are_private_and_its_credentials_outlast_a_restart() {
 }
 
 #[tokio::test]
+async fn a_variable_sets_each_flag_and_the_flag_wins() {
+    let dir = tempdir().unwrap();
+    let help = crdlite(dir.path(), &["serve", "--help"]).output().await;
+    let help = String::from_utf8(help.unwrap().stdout).unwrap();
+    let flags: Vec<_> = help.lines().filter_map(|line| line.trim().strip_prefix("--")).collect();
+    assert!(flags.len() > 20, "{help}");
+    for flag in flags {
+        let name = flag.split([' ', '[']).next().unwrap();
+        let variable = format!("[env: CRDLITE_{}", name.to_uppercase().replace('-', "_"));
+        assert!(help.contains(&variable), "--{name}");
+    }
+    assert!(help.contains("[default: 127.0.0.1:7443]"));
+
+    let mut command = crdlite(dir.path(), &[]);
+    command.envs([
+        ("CRDLITE_DATABASE", "unused.db"),
+        ("CRDLITE_APPLY", EXAMPLE),
+        ("CRDLITE_PLAIN_HTTP", "true"),
+    ]);
+    let server = Binary::launch(command, dir.path(), &["--database=chosen.db"]).await;
+    assert!(server.url.starts_with("http://"));
+    server.get(&format!("{WIDGETS}/gear")).await.ok();
+    assert!(dir.path().join("chosen.db").exists() && !dir.path().join("unused.db").exists());
+}
+
+#[tokio::test]
+async fn apply_reads_files_as_editors_save_them() {
+    let dir = tempdir().unwrap();
+    let text = |name: &str| {
+        let lines = [
+            "\u{feff}# Shops",
+            "---",
+            "---",
+            "kind: List",
+            "items:",
+            "- &first {apiVersion: v1, kind: Namespace, metadata: {name: NAME-1}}",
+            "- {<<: *first, metadata: {name: NAME-2}} # a copy",
+            "---",
+            "{apiVersion: v1, kind: Namespace, metadata: {name: NAME-3}}",
+        ];
+        lines.join("\r\n").replace("NAME", name)
+    };
+    let wide: Vec<u8> = text("wide").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    fs::write(dir.path().join("wide.yaml"), wide).unwrap();
+    fs::write(dir.path().join("narrow.yml"), text("narrow")).unwrap();
+    let server = Binary::serve(dir.path(), &["--apply=."]).await;
+    for name in ["wide", "narrow"] {
+        for number in 1..=3 {
+            server.get(&format!("/api/v1/namespaces/{name}-{number}")).await.ok();
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_controls_for_tests_exist_only_on_request() {
+    for (flag, code) in [("--testing=false", 404), ("--testing", 204)] {
+        let dir = tempdir().unwrap();
+        let server = Binary::serve(dir.path(), &[flag, "--database=:memory:"]).await;
+        let settle = "/crdlite/v1/testing/settle";
+        assert_eq!(server.post(settle, json!({})).await.code, code, "{flag}");
+        let stranger = server.with_header("authorization", "");
+        assert_eq!(stranger.post(settle, json!({})).await.code, 401, "{flag}");
+    }
+}
+
+#[tokio::test]
 async fn a_signal_ends_watches_and_the_process() {
     for signal in ["TERM", "INT"] {
         let dir = tempdir().unwrap();
