@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -19,7 +20,7 @@ enum Source {
         origin: Instant,
     },
     Manual {
-        origin: Timestamp,
+        origin: Mutex<Timestamp>,
         elapsed: watch::Sender<Duration>,
     },
 }
@@ -33,7 +34,7 @@ impl Clock {
     /// A clock that starts at the current second and stands still until it is advanced.
     pub(crate) fn manual() -> Self {
         Self(Arc::new(Source::Manual {
-            origin: whole_second(Timestamp::now()),
+            origin: Mutex::new(whole_second(Timestamp::now())),
             elapsed: watch::Sender::new(Duration::ZERO),
         }))
     }
@@ -47,11 +48,20 @@ impl Clock {
         true
     }
 
+    /// Sets a manual clock's wall time forward or back, as an administrator or NTP would.
+    #[cfg(test)]
+    pub(crate) fn shift_wall(&self, seconds: i64) {
+        if let Source::Manual { origin, .. } = &*self.0 {
+            *origin.lock() += jiff::SignedDuration::from_secs(seconds);
+        }
+    }
+
     /// The wall time in whole seconds, which is all that Kubernetes' timestamps hold.
     pub(crate) fn now(&self) -> Timestamp {
         whole_second(match &*self.0 {
             Source::System { .. } => Timestamp::now(),
             Source::Manual { origin, elapsed } => origin
+                .lock()
                 .saturating_add(*elapsed.borrow())
                 .unwrap_or(Timestamp::MAX),
         })

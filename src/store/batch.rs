@@ -120,6 +120,18 @@ impl<'a> Batch<'a> {
                 params![*since, *since, resource.as_str()].to_vec(),
             ),
         };
+        // Many owners are freed in one commit, and pending changes rarely give one of them a dependent.
+        if let Guard::NoDependents(dependents) = guard
+            && !self
+                .pending
+                .iter()
+                .filter_map(|change| change.write.draft())
+                .flat_map(|draft| &draft.owners)
+                .any(|owner| dependents.are_named_by(&owner.uid))
+            && self.connection.row(&sql, &params).await?.is_none()
+        {
+            return Ok(true);
+        }
         self.flush().await?;
         Ok(self.connection.row(&sql, &params).await?.is_none())
     }

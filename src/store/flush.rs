@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use super::batch::{Effects, Head};
 use super::sql::{Connection, Param, key_params, params};
 use super::terminating::waits_code;
-use super::{Document, Revision, StoreError, Write};
-use crate::lifecycle::Propagation;
+use super::{Document, Revision, StoreError, Stored, Write};
+use crate::lifecycle::{Propagation, awaited_dependents};
 use crate::meta::{OwnerReference, digest, split_api_version};
 
 pub(super) struct Change<'a> {
@@ -20,6 +20,22 @@ pub(super) struct Change<'a> {
 impl Change<'_> {
     fn key(&self) -> [Param<'_>; 3] {
         key_params(self.write.key())
+    }
+
+    /// Later changes to an owner that waits in the foreground mean nothing to its dependents.
+    fn begins_to_wait(&self) -> bool {
+        let foreground = Some(Propagation::Foreground);
+        let waited = |old: &Stored| {
+            old.document
+                .metadata()
+                .is_ok_and(|old| awaited_dependents(&old) == foreground)
+        };
+        let termination = self
+            .write
+            .draft()
+            .and_then(|draft| draft.termination.as_ref());
+        termination.is_some_and(|now| now.awaits == foreground)
+            && !self.write.old().is_some_and(waited)
     }
 
     fn owners_changed(&self) -> bool {
@@ -215,14 +231,7 @@ async fn note_changed_owners(
     for change in changes {
         let uid = match (change.write.draft(), &change.before) {
             (None, Some(removed)) => &removed.uid,
-            (Some(draft), _)
-                if draft
-                    .termination
-                    .as_ref()
-                    .is_some_and(|t| t.awaits == Some(Propagation::Foreground)) =>
-            {
-                &draft.uid
-            }
+            (Some(draft), _) if change.begins_to_wait() => &draft.uid,
             _ => continue,
         };
         changed.insert(uid, change.revision);

@@ -30,6 +30,11 @@ impl Dependents {
         }
     }
 
+    /// Whether a reference with this uid could make an object one of them.
+    pub(super) fn are_named_by(&self, uid: &str) -> bool {
+        self.uid == uid
+    }
+
     pub(super) fn select(&self, columns: &str, ending: &str) -> (String, Vec<Param<'_>>) {
         let mut sql = format!("SELECT {columns} FROM owners WHERE owner_uid = ?");
         let mut params = params![self.uid.as_str()].to_vec();
@@ -82,8 +87,9 @@ impl Store {
                 WHERE o.owner_uid = c.uid AND o.checked > 0 AND o.checked < c.revision LIMIT ?) outdated
             UNION SELECT * FROM (SELECT resource, namespace, name FROM owners WHERE checked = 0 LIMIT ?) fresh
             UNION SELECT * FROM (
-                SELECT o.resource, o.namespace, o.name FROM owners o WHERE o.unresolved = 1
-                AND EXISTS (SELECT 1 FROM kinds k WHERE k.api_group = o.owner_group AND k.kind = o.owner_kind)
+                SELECT o.resource, o.namespace, o.name FROM kinds k CROSS JOIN owners o
+                WHERE EXISTS (SELECT 1 FROM owners WHERE unresolved = 1)
+                    AND o.unresolved = 1 AND o.owner_group = k.api_group AND o.owner_kind = k.kind
                 LIMIT ?) resolved";
         let limit = limit as i64;
         self.rows(sql, &params![limit, limit, limit])

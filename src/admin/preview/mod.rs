@@ -66,6 +66,7 @@ impl Caller {
     ) -> Result<Preview, ApiError> {
         let options = DeleteOptions {
             propagation,
+            by_client: true,
             ..DeleteOptions::default()
         };
         let (mut fates, incomplete) = Rehearsal::run(&self.registry, key, &options).await?;

@@ -10,11 +10,11 @@ use tokio::task::JoinSet;
 
 use crate::controllers::warning::warn_about;
 use crate::lifecycle::Hook;
-use crate::meta::{HookLabels, Moment, ObjectKey};
+use crate::meta::{HookLabels, Metadata, Moment, ObjectKey};
 use crate::registry::Registry;
 
 /// More calls than this wait their turn, within their own periods.
-const CONCURRENT_CALLS: usize = 64;
+const CONCURRENT_CALLS: usize = 512;
 
 pub(super) struct Hooks {
     registry: Registry,
@@ -160,15 +160,20 @@ impl Call {
     /// Waits until a DELETE with grace 0 has ended the period.
     async fn ended_early(&self) {
         let store = &self.registry.store;
-        let mut changed = store.terminating_changed();
+        let (mut changed, mut seen) = (store.terminating_changed(), 0);
         loop {
-            if let Ok(stored) = store.get(&self.key).await {
-                let metadata = stored.and_then(|stored| stored.document.metadata().ok());
-                if !metadata.is_some_and(|now| {
-                    now.uid == self.uid && now.deletion_grace_period_seconds != Some(0)
-                }) {
-                    return;
+            match store.get(&self.key).await {
+                Ok(None) => return,
+                Ok(Some(stored)) if stored.revision > seen => {
+                    seen = stored.revision;
+                    let is_running = |now: Metadata| {
+                        now.uid == self.uid && now.deletion_grace_period_seconds != Some(0)
+                    };
+                    if !stored.document.metadata().is_ok_and(is_running) {
+                        return;
+                    }
                 }
+                Ok(Some(_)) | Err(_) => {}
             }
             let _ = changed.changed().await;
         }

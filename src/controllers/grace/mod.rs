@@ -4,6 +4,8 @@
 //! process did.
 
 mod hook;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
@@ -98,7 +100,7 @@ impl Grace {
             self.hooks.forget(&uid);
             self.deadlines.remove(&(timer.deadline, uid));
         }
-        self.prune_at = BATCH + 2 * self.timers.len();
+        self.prune_at = BATCH + 2 * running.len();
         Ok(())
     }
 

@@ -279,3 +279,36 @@ async fn expiry_spares_a_successor_and_leaves_finalizers_their_hold() {
         Some(100.0)
     );
 }
+
+#[tokio::test]
+async fn slow_calls_of_the_hook_do_not_keep_others_from_being_made() {
+    let api = start().await;
+    let mut hook = Hook::install(&api).await;
+    api.make_many(GADGETS, "g", 80, json!({})).await;
+    api.remove(GADGETS).await;
+    let mut hanging = Vec::new();
+    while hanging.len() < 80 {
+        hanging.push(hook.call().await);
+    }
+    api.pass(30).await;
+    assert_eq!(api.survey(GADGETS).await, NOTHING);
+}
+
+#[tokio::test]
+async fn periods_run_on_among_many_that_were_ended_early() {
+    let api = start().await;
+    api.make(GADGETS, "runs-on", json!({})).await;
+    api.remove(&at(GADGETS, "runs-on")).await;
+    // Together they are enough for the timers of the first lot to be dropped.
+    for lot in ["first", "second"] {
+        api.make_many(GADGETS, lot, 260, json!({"labels": {"lot": lot}}))
+            .await;
+        api.remove(&format!("{GADGETS}?labelSelector=lot")).await;
+        api.remove(&format!(
+            "{GADGETS}?labelSelector=lot%3Dfirst&gracePeriodSeconds=0"
+        ))
+        .await;
+    }
+    api.assert_goes_after("runs-on", 30).await;
+    assert_eq!(api.survey(GADGETS).await, NOTHING);
+}
