@@ -2,6 +2,7 @@
 
 mod client;
 mod deletion;
+mod data;
 mod envtest;
 mod kubeconfig;
 mod limits;
@@ -45,6 +46,16 @@ enum Command {
     Ui(ui::Options),
     /// Move the objects of a CRD to a new version or schema
     Migrate(migrate::Options),
+    /// Inspect, upgrade, check or copy a database
+    Db(data::db::Options),
+    /// Write a consistent copy of a database to a file, while its servers run
+    Backup(data::copy::Options),
+    /// Verify a backup, and make a database of it
+    Restore(data::copy::Options),
+    /// Write every object as plain YAML
+    Export(data::export::Options),
+    /// Store exported objects, or a cluster's, with their uids, owners and status: all or none
+    Import(data::import::Options),
     /// Replace the administrator's token of a running server
     RotateToken(rotate_token::Options),
     /// Fill a folder for KUBEBUILDER_ASSETS, so that envtest suites run on crdlite
@@ -60,6 +71,11 @@ impl Command {
             Self::Release(options) => deletion::release::run(options).await,
             Self::Ui(options) => ui::run(options).await,
             Self::Migrate(options) => migrate::run(options).await,
+            Self::Db(options) => data::db::run(options).await,
+            Self::Backup(options) => data::copy::backup(options).await,
+            Self::Restore(options) => data::copy::restore(options).await,
+            Self::Export(options) => data::export::run(options).await,
+            Self::Import(options) => data::import::run(options).await,
             Self::RotateToken(options) => rotate_token::run(options).await,
             Self::EnvtestAssets(options) => envtest::write_assets(&options),
         }

@@ -27,6 +27,9 @@ pub(super) struct Options {
         value_parser = NonEmptyStringValueParser::new()
     )]
     database: String,
+    /// Refuse a database of an older format, where it would be upgraded
+    #[arg(long, env = "CRDLITE_NO_AUTO_UPGRADE", default_value = "false", switch = ())]
+    no_auto_upgrade: bool,
     /// Where to listen; port 0 picks a free one
     #[arg(
         long,
@@ -159,6 +162,7 @@ impl Options {
         let services = self.webhook_service.into_iter();
         ServerBuilder {
             database: self.database,
+            auto_upgrade: !self.no_auto_upgrade,
             listen: self.listen,
             kubeconfig: Some(self.write_kubeconfig),
             manifest_paths: self.apply,

@@ -17,8 +17,12 @@ pub(super) const OBJECT_TYPES: &str =
 const APPLY: &str = "application/apply-patch+yaml";
 
 pub(super) async fn read(body: Body) -> Result<Bytes, ApiError> {
-    let too_large = || ApiError::TooLarge(format!("limit is {MAX_OBJECT_BYTES}"));
-    if body.size_hint().lower() > MAX_OBJECT_BYTES as u64 {
+    read_up_to(body, MAX_OBJECT_BYTES).await
+}
+
+pub(super) async fn read_up_to(body: Body, limit: usize) -> Result<Bytes, ApiError> {
+    let too_large = || ApiError::TooLarge(format!("limit is {limit}"));
+    if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
     // The connection's own refusals, of a body that is too slow or finds no room, arrive as errors.
@@ -26,10 +30,7 @@ pub(super) async fn read(body: Body) -> Result<Bytes, ApiError> {
         Ok(refusal) => *refusal,
         Err(other) => ApiError::BadRequest(format!("the body could not be read: {other}")),
     };
-    match Limited::new(body.map_err(refusal), MAX_OBJECT_BYTES)
-        .collect()
-        .await
-    {
+    match Limited::new(body.map_err(refusal), limit).collect().await {
         Ok(collected) => Ok(collected.to_bytes()),
         Err(error) => Err(error
             .downcast()

@@ -20,6 +20,7 @@ pub(crate) mod respond;
 pub(crate) mod target;
 #[cfg(feature = "ui")]
 mod ui;
+pub(crate) mod transfer;
 mod watch;
 
 use std::sync::Arc;
@@ -53,6 +54,7 @@ pub(crate) fn router(
         .merge(admin::routes())
         .merge(discovery::routes())
         .merge(migration::routes())
+        .merge(transfer::routes())
         .merge(openapi::routes(registry.clone()))
         .fallback(resources::handle)
         .with_state(AppState {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser};
 
@@ -14,7 +15,7 @@ use super::decode::{self, Decoded, YamlDocuments};
 type Problem = (usize, String);
 
 /// Where an object begins.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Origin {
     pub source: Arc<str>,
     pub line: usize,
@@ -27,7 +28,7 @@ impl fmt::Display for Origin {
 }
 
 /// An object that has an `apiVersion`, a `kind` and a name.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Manifest {
     pub origin: Origin,
     pub object: Value,

@@ -16,6 +16,7 @@ mod delete;
 mod derived;
 mod eviction;
 mod filter;
+mod import;
 mod intake;
 pub(crate) mod kinds;
 mod list;
@@ -51,6 +52,9 @@ pub(crate) use self::definition::Definition;
 pub(crate) use self::delete::Deleted;
 pub(crate) use self::filter::Selectors;
 pub(crate) use self::list::{ListOptions, Listing, Snapshot};
+pub(crate) use self::import::ImportOptions;
+#[cfg(feature = "cli")]
+pub(crate) use self::import::{ImportReport, Remark};
 pub(crate) use self::owners::OwnerLookup;
 pub(crate) use self::request::{FieldValidation, Request, User};
 pub(crate) use self::resource::{Endpoint, ResourceType};

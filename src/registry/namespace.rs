@@ -14,6 +14,10 @@ use crate::store::{Draft, Write};
 pub(super) const PERMANENT: [&str; 3] = ["default", "kube-system", "kube-public"];
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
+pub(super) fn system_namespaces() -> impl Iterator<Item = &'static str> {
+    PERMANENT.into_iter().chain(["kube-node-lease"])
+}
+
 pub(super) struct NamespaceStrategy;
 
 impl Strategy for NamespaceStrategy {
@@ -128,13 +132,7 @@ impl Registry {
         };
         // The store refuses those that exist.
         self.store
-            .commit_each(
-                PERMANENT
-                    .into_iter()
-                    .chain(["kube-node-lease"])
-                    .map(create)
-                    .collect(),
-            )
+            .commit_each(system_namespaces().map(create).collect())
             .await?;
         Ok(())
     }

@@ -23,6 +23,7 @@ pub(crate) type Wrapper = Arc<dyn Fn(Router) -> Router + Send + Sync>;
 #[must_use]
 pub struct ServerBuilder {
     pub(crate) database: String,
+    pub(crate) auto_upgrade: bool,
     /// A store to use in place of `database`. It outlives the server.
     pub(crate) store: Option<Store>,
     pub(crate) listen: String,
@@ -48,6 +49,7 @@ impl Default for ServerBuilder {
     fn default() -> Self {
         Self {
             database: ":memory:".to_owned(),
+            auto_upgrade: true,
             store: None,
             listen: "127.0.0.1:0".to_owned(),
             socket: None,
@@ -73,6 +75,12 @@ impl ServerBuilder {
     /// Where the data lives: the path of a SQLite file, `:memory:`, or a `postgres://` URL.
     pub fn database(mut self, database: impl Into<String>) -> Self {
         self.database = database.into();
+        self
+    }
+
+    /// Whether a database of an older format is upgraded at start, or refused. On by default.
+    pub fn auto_upgrade(mut self, enabled: bool) -> Self {
+        self.auto_upgrade = enabled;
         self
     }
 

@@ -106,7 +106,7 @@ impl Server {
         let inputs = Inputs::read(&settings).await?;
         let store = match &settings.store {
             Some(lent) => lent.clone(),
-            None => open_store(&inputs.database, &settings.limits).await?,
+            None => open_store(&inputs.database, &settings).await?,
         };
         let tasks = Tasks::new(settings.store.is_none().then(|| store.clone()));
         match Self::wire(settings, inputs, &store, &tasks).await {
@@ -201,8 +201,13 @@ impl fmt::Debug for Server {
     }
 }
 
-pub(crate) async fn open_store(database: &Database, limits: &Limits) -> Result<Store, Error> {
-    let store = Store::open(database, limits.for_store()).await;
+pub(crate) async fn open_store(
+    database: &Database,
+    settings: &ServerBuilder,
+) -> Result<Store, Error> {
+    let mut options = settings.limits.for_store();
+    options.auto_upgrade = settings.auto_upgrade;
+    let store = Store::open(database, options).await;
     store.map_err(Error::database)
 }
 

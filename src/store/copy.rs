@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::sql::{Connection, params};
-use super::sqlite::private_file;
+use super::sqlite::{self, private_file};
 use super::{Store, StoreError};
 
 impl Store {
@@ -50,16 +50,22 @@ pub(super) async fn replace_with_copy(
 pub(super) struct Partial {
     pub path: PathBuf,
     target: PathBuf,
+    _lock: File,
 }
 
 impl Partial {
     pub(super) fn beside(target: &Path) -> Result<Self, StoreError> {
         let path = beside(target, ".partial");
+        let _lock = sqlite::lock(target, &path)?;
         remove(&path, &["", "-journal", "-wal", "-shm"])?;
         let created = private_file().create_new(true).open(&path);
         created.map_err(|error| StoreError::file(target, error))?;
         let target = target.to_owned();
-        Ok(Self { path, target })
+        Ok(Self {
+            path,
+            target,
+            _lock,
+        })
     }
 
     /// Makes the file durable and gives it its name. Nothing may have either file open.
@@ -79,7 +85,7 @@ impl Partial {
 
 impl Drop for Partial {
     fn drop(&mut self) {
-        let _ = remove(&self.path, &["", "-journal", "-wal", "-shm"]);
+        let _ = remove(&self.path, &["", "-journal", "-wal", "-shm", "-lock"]);
     }
 }
 

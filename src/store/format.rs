@@ -8,6 +8,7 @@ use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use super::sql::Connection;
 use super::{Database, StoreError, copy, postgres};
 
+#[derive(Clone, Copy)]
 pub(super) struct Step {
     pub name: &'static str,
     pub sqlite: &'static str,
@@ -36,6 +37,15 @@ impl Upgrade {
         Self {
             steps: STEPS,
             is_allowed,
+        }
+    }
+
+    /// To an earlier format, as a copy of a database in that format needs.
+    #[cfg(feature = "cli")]
+    pub(super) fn to(format: i64) -> Self {
+        Self {
+            steps: &STEPS[..format as usize],
+            is_allowed: true,
         }
     }
 

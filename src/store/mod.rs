@@ -15,6 +15,8 @@ mod feed;
 mod flush;
 mod format;
 mod links;
+#[cfg(feature = "cli")]
+pub(crate) mod maintenance;
 mod owners;
 mod page;
 mod postgres;

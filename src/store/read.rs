@@ -200,6 +200,17 @@ impl Store {
             .collect()
     }
 
+    /// Every type that had objects at a revision, and perhaps a few more.
+    pub(crate) async fn types_at(
+        &self,
+        revision: Revision,
+    ) -> Result<Vec<GroupResource>, StoreError> {
+        let sql = "SELECT resource FROM counts UNION SELECT resource FROM log WHERE revision > ? ORDER BY 1";
+        let rows = self.rows(sql, &params![revision]).await?;
+        self.check_history(revision).await?;
+        rows.iter().map(|row| Ok(row.text(0)?.into())).collect()
+    }
+
     /// Some of the changes to a type after one revision and up to another, and the revision they reach.
     pub(super) async fn changes(
         &self,

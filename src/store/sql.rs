@@ -229,6 +229,24 @@ impl Connection {
         }
     }
 
+    /// For more rows than fit in memory.
+    #[cfg(feature = "cli")]
+    pub(super) fn stream(
+        &mut self,
+        sql: &str,
+    ) -> futures_util::stream::BoxStream<'_, Result<Row, StoreError>> {
+        match self {
+            Self::Sqlite(connection) => {
+                let rows = bind(sql, &[]).fetch(&mut **connection);
+                Box::pin(rows.map_ok(Row::Sqlite).err_into())
+            }
+            Self::Postgres(session) => {
+                let rows = sqlx::query(AssertSqlSafe(sql)).fetch(session.raw());
+                Box::pin(rows.map_ok(Row::Postgres).err_into())
+            }
+        }
+    }
+
     pub(super) async fn row(
         &mut self,
         sql: &str,

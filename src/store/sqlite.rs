@@ -30,8 +30,7 @@ pub(super) async fn open_memory(upgrade: Upgrade) -> Result<Pools, StoreError> {
     let pool = pool(1, options().filename(":memory:"));
     let mut connection = Connection::Sqlite(pool.acquire().await?);
     // A copy in a file must be recognised too.
-    let identify = format!("PRAGMA application_id = {APPLICATION_ID}");
-    connection.script(&identify).await?;
+    identify(&mut connection).await?;
     upgrade.run(&mut connection, &Database::Memory).await?;
     drop(connection);
     Ok(Pools::sqlite(pool.clone(), pool, None))
@@ -72,6 +71,23 @@ pub(super) async fn open_file(path: &Path, upgrade: Upgrade) -> Result<Pools, St
     Ok(Pools::sqlite(writers, readers, Some(lock)))
 }
 
+/// A connection to a file that exists, beside its server if it has one.
+#[cfg(feature = "cli")]
+pub(super) async fn attach(path: &Path) -> Result<Connection, StoreError> {
+    recognise(path).await?;
+    // As an absolute path, which SQLite never takes for a URI.
+    let real = path
+        .canonicalize()
+        .map_err(|error| StoreError::file(path, error))?;
+    let options = options().filename(real).pragma("temp_store", "FILE");
+    Ok(Connection::Sqlite(pool(1, options).acquire().await?))
+}
+
+pub(super) async fn identify(connection: &mut Connection) -> Result<(), StoreError> {
+    let identify = format!("PRAGMA application_id = {APPLICATION_ID}");
+    connection.script(&identify).await
+}
+
 /// Keeps other servers off a file for as long as the result is open.
 pub(super) fn lock(path: &Path, real: &Path) -> Result<File, StoreError> {
     let mut options = private_file();
@@ -109,7 +125,7 @@ async fn prepare(
 }
 
 /// Gives whether an existing file is blank, and fails unless it is that or ours.
-async fn recognise(path: &Path) -> Result<bool, StoreError> {
+pub(super) async fn recognise(path: &Path) -> Result<bool, StoreError> {
     let failed = |error| StoreError::file(path, error);
     let real = path.canonicalize().map_err(failed)?;
     let metadata = real.metadata().map_err(failed)?;
@@ -172,7 +188,7 @@ fn pool(connections: u32, options: SqliteConnectOptions) -> SqlitePool {
 }
 
 /// The lock has a file of its own: closing any handle on the database would drop SQLite's POSIX locks.
-fn lock_path(database: &Path) -> PathBuf {
+pub(super) fn lock_path(database: &Path) -> PathBuf {
     beside(database, "-lock")
 }
 

@@ -31,7 +31,7 @@ impl Harness {
         let socket = listener::open(&settings).await?.into_std();
         settings.socket = Some(Arc::new(socket.map_err(Error::system)?));
         if let memory @ Database::Memory = Database::parse(&settings.database) {
-            settings.store = Some(open_store(&memory, &settings.limits).await?);
+            settings.store = Some(open_store(&memory, &settings).await?);
         }
         let harness = Arc::new_cyclic(|harness: &Weak<Self>| {
             let interceptor = Arc::new(Interceptor::default());

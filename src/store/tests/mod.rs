@@ -46,7 +46,7 @@ async fn open(database: &Database) -> Store {
 }
 
 /// A new schema on the server that `.ci/postgres` started.
-async fn blank_postgres() -> Database {
+pub(super) async fn blank_postgres() -> Database {
     let url = std::env::var("CRDLITE_TEST_POSTGRES").expect("CRDLITE_TEST_POSTGRES is not set");
     let schema = format!("test_{}", uuid::Uuid::new_v4().simple());
     let address = postgres::Address(url.clone());

@@ -1,0 +1,191 @@
+//! `crdlite import`.
+
+use std::io::{Read, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::json;
+
+use super::{Bar, Form, Report, ServerOrDatabase, objects};
+use crate::cli::Failure;
+use crate::cli::client::Client;
+use crate::http::transfer::{ImportRequest, MAX_IMPORT_BYTES};
+use crate::meta::manifests::{self, Manifest};
+use crate::meta::{Clock, Metrics};
+use crate::registry::{ImportOptions, ImportReport, Registry, RegistryOptions, Remark};
+use crate::store::maintenance::{MaintenanceError, Snapshot};
+use crate::store::{Database, Store, StoreError, StoreOptions};
+
+/// `-o json` has them all.
+const REMARKS_SHOWN: usize = 50;
+
+#[derive(Args)]
+pub(in crate::cli) struct Options {
+    /// Files of YAML or JSON, folders of them, or - for standard input
+    #[arg(value_name = "PATH", required_unless_present = "filename")]
+    paths: Vec<PathBuf>,
+    /// The same, as kubectl spells it; may be repeated
+    #[arg(short, long, value_name = "PATH")]
+    filename: Vec<PathBuf>,
+    /// Judge the input, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Where another object has taken a name, keep that one
+    #[arg(long)]
+    skip_existing: bool,
+    /// Admit objects that their schema refuses, as a cluster may hold from an earlier one
+    #[arg(long)]
+    skip_validation: bool,
+    #[command(flatten)]
+    target: ServerOrDatabase,
+    #[command(flatten)]
+    report: Report,
+}
+
+pub(in crate::cli) async fn run(options: Options) -> Result<(), Failure> {
+    let bar = Bar::new("reading");
+    let request = ImportRequest {
+        manifests: read(&[&options.paths[..], &options.filename].concat(), &bar)?,
+        options: ImportOptions {
+            dry_run: options.dry_run,
+            skip_existing: options.skip_existing,
+            skip_validation: options.skip_validation,
+        },
+    };
+    let report = match options.target.database() {
+        Some(database) => into_database(database, request, &bar).await?,
+        None => {
+            bar.show("importing", 0, 1);
+            through_server(&Client::new(&options.target.server)?, request).await?
+        }
+    };
+    drop(bar);
+    options.tell(&report)
+}
+
+fn read(paths: &[PathBuf], bar: &Bar) -> Result<Vec<Manifest>, Failure> {
+    let mut found = Vec::new();
+    for (done, path) in (0..).zip(paths) {
+        bar.show("reading", done, paths.len() as u64);
+        if path.as_os_str() == "-" {
+            let mut bytes = Vec::new();
+            std::io::stdin().read_to_end(&mut bytes)?;
+            found.extend(manifests::parse("standard input", &bytes)?);
+        } else {
+            found.extend(crate::server::manifests::read(std::slice::from_ref(path))?);
+        }
+    }
+    match found.is_empty() {
+        true => Err("the input holds no object".into()),
+        false => Ok(found),
+    }
+}
+
+async fn through_server(client: &Client, request: ImportRequest) -> Result<ImportReport, Failure> {
+    let body = serde_json::to_value(request)?;
+    if body.to_string().len() > MAX_IMPORT_BYTES {
+        let limit = MAX_IMPORT_BYTES >> 20;
+        return Err(
+            format!("a server takes {limit} MiB at most; --database takes any size").into(),
+        );
+    }
+    Ok(serde_json::from_value(
+        client.post("/crdlite/v1/import", &body).await?,
+    )?)
+}
+
+async fn into_database(
+    database: Database,
+    request: ImportRequest,
+    bar: &Bar,
+) -> Result<ImportReport, Failure> {
+    // A dry run creates nothing, so an empty database stands in for one that does not exist.
+    let database = match database {
+        Database::File(path) if request.options.dry_run && !path.exists() => Database::Memory,
+        database if request.options.dry_run => match Snapshot::open(&database).await {
+            Err(MaintenanceError::Blank(_)) => Database::Memory,
+            opened => {
+                opened?.close().await;
+                database
+            }
+        },
+        database => database,
+    };
+    let options = StoreOptions {
+        auto_upgrade: false,
+        ..StoreOptions::default()
+    };
+    let store = Store::open(&database, options)
+        .await
+        .map_err(|error| match error {
+            StoreError::InUse(_) => format!("{error}; import through it, with --kubeconfig"),
+            other => other.to_string(),
+        })?;
+    let import = async {
+        let options = RegistryOptions {
+            clock: Clock::system(),
+            metrics: Metrics::default(),
+            webhook_services: Default::default(),
+            garbage_collector: true,
+        };
+        let (registry, all) = (
+            Registry::open(store.clone(), options).await?,
+            request.manifests.len(),
+        );
+        let progress = |done| bar.show("importing", done as u64, all as u64);
+        registry
+            .import(request.manifests, request.options, &progress)
+            .await
+    };
+    let report = import.await;
+    store.close().await;
+    Ok(report?)
+}
+
+impl Options {
+    fn tell(&self, report: &ImportReport) -> Result<(), Failure> {
+        let total: usize = report.imported.values().sum();
+        let verb = if self.dry_run {
+            "Would import"
+        } else {
+            "Imported"
+        };
+        let mut text = format!("{verb} {}", objects(total));
+        if report.existing > 0 {
+            text += &format!(", and left {} that existed", report.existing);
+        }
+        for (resource, count) in &report.imported {
+            text += &format!("\n{count:>8}  {resource}");
+        }
+        if self.report.output == Form::Text {
+            list("warning", &report.warnings);
+            list("error", &report.faults);
+        }
+        if self.report.output == Form::Json || report.faults.is_empty() {
+            let mut json = json!(report);
+            json["dryRun"] = self.dry_run.into();
+            self.report.print(&json, &text);
+        }
+        match report.faults.len() {
+            0 => Ok(()),
+            faults => Err(format!("nothing was imported, because of {}", objects(faults)).into()),
+        }
+    }
+}
+
+fn list(level: &str, remarks: &[Remark]) {
+    let mut errors = std::io::stderr();
+    for Remark {
+        file,
+        line,
+        object,
+        message,
+    } in remarks.iter().take(REMARKS_SHOWN)
+    {
+        let text = format!("{file}:{line}: {object}: {message}");
+        let _ = writeln!(errors, "{level}: {}", crate::admin::text::printable(&text));
+    }
+    if let Some(more @ 1..) = remarks.len().checked_sub(REMARKS_SHOWN) {
+        let _ = writeln!(errors, "{level}: {more} more; `-o json` lists all");
+    }
+}

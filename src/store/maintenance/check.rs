@@ -1,0 +1,216 @@
+//! Checking a database: the integrity of its file, and what the store relies on.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use futures_util::TryStreamExt;
+use serde::Serialize;
+use serde::de::IgnoredAny;
+
+use super::{Progress, Snapshot};
+use crate::meta::GroupResource;
+use crate::schema::builtin;
+use crate::store::flush::indexable;
+use crate::store::sql::{Connection, Row};
+use crate::store::{Document, StoreError};
+
+const EXAMPLES: usize = 5;
+
+/// Each query finds the keys that break its rule.
+const RULES: &[(&str, &str)] = &[
+    (
+        "the log has a later change to an object, or an object that is not listed",
+        "SELECT resource, namespace, name FROM (
+            SELECT resource, namespace, name, max(revision) AS revision FROM log GROUP BY resource, namespace, name
+         ) latest WHERE NOT EXISTS (
+            SELECT 1 FROM objects o WHERE {o is latest} AND o.revision = latest.revision)
+         AND (EXISTS (SELECT 1 FROM objects o WHERE {o is latest})
+            OR EXISTS (SELECT 1 FROM log l WHERE l.revision = latest.revision AND l.body IS NOT NULL))",
+    ),
+    (
+        "history lacks the version that a change replaced",
+        "SELECT resource, namespace, name FROM log l WHERE revision > (SELECT compacted FROM history)
+         AND previous > 0 AND NOT EXISTS (SELECT 1 FROM log p WHERE p.revision = l.previous)",
+    ),
+    (
+        "history lacks the change before this one",
+        "SELECT resource, namespace, name FROM log l WHERE revision > (SELECT compacted + 1 FROM history)
+         AND NOT EXISTS (SELECT 1 FROM log p WHERE p.revision = l.revision - 1)",
+    ),
+    (
+        "a count of objects is wrong",
+        "SELECT resource, namespace, '' FROM (
+            SELECT resource, namespace, count(*) AS objects FROM objects GROUP BY resource, namespace
+            UNION ALL SELECT resource, namespace, -objects FROM counts
+         ) compared GROUP BY resource, namespace HAVING sum(objects) <> 0 OR count(*) <> 2",
+    ),
+    (
+        "the index of terminating objects is wrong",
+        "SELECT resource, namespace, name FROM (
+            SELECT resource, namespace, name, revision FROM objects WHERE terminating = 1
+            UNION ALL SELECT resource, namespace, name, revision FROM terminating
+         ) compared GROUP BY resource, namespace, name HAVING count(*) <> 2 OR min(revision) <> max(revision)",
+    ),
+    (
+        "the index of owners names a dependent that is gone",
+        "SELECT DISTINCT resource, namespace, name FROM owners latest
+         WHERE NOT EXISTS (SELECT 1 FROM objects o WHERE {o is latest})",
+    ),
+    (
+        "objects have outlived their namespace",
+        "SELECT resource, namespace, '' FROM counts c WHERE namespace <> '' AND NOT EXISTS (
+            SELECT 1 FROM objects o WHERE o.resource = 'namespaces' AND o.namespace = '' AND o.name = c.namespace)",
+    ),
+];
+const SAME_OBJECT: &str =
+    "o.resource = latest.resource AND o.namespace = latest.namespace AND o.name = latest.name";
+
+/// A rule that is broken, how often, and the first few places.
+#[derive(Debug, PartialEq, Serialize)]
+pub(crate) struct Problem {
+    pub rule: &'static str,
+    pub count: usize,
+    pub examples: Vec<String>,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}): {:?}", self.rule, self.count, self.examples)
+    }
+}
+
+#[derive(Default)]
+struct Findings(Vec<Problem>);
+
+impl Findings {
+    fn add(&mut self, rule: &'static str, place: String) {
+        match self.0.iter_mut().find(|problem| problem.rule == rule) {
+            Some(problem) => {
+                problem.count += 1;
+                problem.examples.push(place);
+                problem.examples.truncate(EXAMPLES);
+            }
+            None => self.0.push(Problem {
+                rule,
+                count: 1,
+                examples: vec![place],
+            }),
+        }
+    }
+}
+
+impl Snapshot {
+    /// Of a database in an older format, only the file is checked.
+    pub(crate) async fn check(
+        &mut self,
+        progress: Progress<'_>,
+    ) -> Result<Vec<Problem>, StoreError> {
+        let mut findings = Findings::default();
+        match self.find(&mut findings, progress).await {
+            Err(StoreError::Damaged(cause)) => findings.add("the file is damaged", cause),
+            other => other?,
+        }
+        Ok(findings.0)
+    }
+
+    async fn find(
+        &mut self,
+        findings: &mut Findings,
+        progress: Progress<'_>,
+    ) -> Result<(), StoreError> {
+        if matches!(self.connection, Connection::Sqlite(_)) {
+            progress("checking the file", 0, 1);
+            for row in self.connection.rows("PRAGMA integrity_check", &[]).await? {
+                if row.text(0)? != "ok" {
+                    findings.add("the file is damaged", row.text(0)?.to_owned());
+                }
+            }
+        }
+        if !findings.0.is_empty() || !self.is_current() {
+            return Ok(());
+        }
+        for (done, (rule, sql)) in (0..).zip(RULES) {
+            progress("checking indexes", done, RULES.len() as u64);
+            let sql = sql.replace("{o is latest}", SAME_OBJECT);
+            let mut rows = self.connection.stream(&sql);
+            while let Some(row) = rows.try_next().await? {
+                findings.add(rule, place(&row)?);
+            }
+        }
+        self.check_types(findings).await?;
+        self.check_objects(findings, progress).await
+    }
+
+    async fn check_types(&mut self, findings: &mut Findings) -> Result<(), StoreError> {
+        let undefined = "SELECT DISTINCT resource FROM counts c WHERE NOT EXISTS (
+            SELECT 1 FROM objects o WHERE o.resource = 'customresourcedefinitions.apiextensions.k8s.io'
+                AND o.namespace = '' AND o.name = c.resource)";
+        let builtins = builtin::kinds().iter();
+        let builtins: HashSet<_> = builtins
+            .map(|kind| GroupResource::new(&kind.group, &kind.plural))
+            .collect();
+        for row in self.connection.rows(undefined, &[]).await? {
+            let resource = GroupResource::from(row.text(0)?);
+            if !builtins.contains(&resource) {
+                findings.add("objects have outlived their CRD", resource.to_string());
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_objects(
+        &mut self,
+        findings: &mut Findings,
+        progress: Progress<'_>,
+    ) -> Result<(), StoreError> {
+        let (total, mut done) = (self.contents().await?.objects as u64, 0);
+        let sql =
+            "SELECT o.resource, o.namespace, o.name, o.revision, o.uid, o.terminating, l.body,
+                (SELECT count(*) FROM owners w
+                 WHERE w.resource = o.resource AND w.namespace = o.namespace AND w.name = o.name)
+            FROM objects o LEFT JOIN log l ON l.revision = o.revision";
+        let mut rows = self.connection.stream(sql);
+        while let Some(row) = rows.try_next().await? {
+            if let Some(rule) = broken_rule(&row)? {
+                findings.add(rule, place(&row)?);
+            }
+            done += 1;
+            progress("checking objects", done, total);
+        }
+        Ok(())
+    }
+}
+
+fn broken_rule(row: &Row) -> Result<Option<&'static str>, StoreError> {
+    let document = Document(row.text(6).unwrap_or_default().to_owned().into());
+    let read = document.parse::<IgnoredAny>().and(document.metadata());
+    let Ok(metadata) = read else {
+        return Ok(Some("an object cannot be read"));
+    };
+    let own = [
+        &metadata.namespace,
+        &metadata.name,
+        &metadata.resource_version,
+        &metadata.uid,
+    ];
+    let revision = row.int(3)?.to_string();
+    let owners = metadata.owner_references.iter();
+    let owners: HashSet<_> = owners.map(|owner| indexable(&owner.uid)).collect();
+    Ok(
+        if own != [row.text(1)?, row.text(2)?, &revision, row.text(4)?]
+            || metadata.is_terminating() != (row.int(5)? != 0)
+        {
+            Some("an object disagrees with its index entry")
+        } else if owners.len() as i64 != row.int(7)? {
+            Some("the index of owners disagrees with an object")
+        } else {
+            None
+        },
+    )
+}
+
+fn place(row: &Row) -> Result<String, StoreError> {
+    let mut parts = vec![row.text(0)?, row.text(1)?, row.text(2)?];
+    parts.retain(|part| !part.is_empty());
+    Ok(parts.join("/"))
+}

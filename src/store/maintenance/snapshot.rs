@@ -1,0 +1,97 @@
+//! A database as it was at one moment, whatever its servers do meanwhile.
+
+use futures_util::TryStreamExt;
+use serde::Serialize;
+
+use super::{MaintenanceError, Progress, attach};
+use crate::store::format::{self, STEPS};
+use crate::store::sql::Connection;
+use crate::store::{Database, Document, Revision, StoreError, read};
+
+pub(crate) struct Snapshot {
+    pub(super) database: Database,
+    pub(super) connection: Connection,
+    pub format: i64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(crate) struct Contents {
+    pub objects: i64,
+    pub revision: Revision,
+}
+
+impl Snapshot {
+    pub(crate) async fn open(database: &Database) -> Result<Self, MaintenanceError> {
+        let mut connection = attach(database).await?;
+        let begin = match connection {
+            Connection::Sqlite(_) => "PRAGMA query_only = ON; BEGIN",
+            Connection::Postgres(_) => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+        };
+        connection.script(begin).await?;
+        match format::read(&mut connection, database, STEPS.len() as i64).await {
+            Ok(Some(format)) => Ok(Self {
+                database: database.clone(),
+                connection,
+                format,
+            }),
+            unusable => {
+                connection.close().await;
+                unusable?;
+                Err(MaintenanceError::Blank(database.to_string()))
+            }
+        }
+    }
+
+    pub(crate) async fn close(self) {
+        self.connection.close().await;
+    }
+
+    pub(crate) fn is_current(&self) -> bool {
+        self.format == STEPS.len() as i64
+    }
+
+    pub(crate) fn require_current(&self) -> Result<(), StoreError> {
+        match self.is_current() {
+            true => Ok(()),
+            false => Err(StoreError::Older {
+                database: self.database.to_string(),
+                found: self.format,
+                known: STEPS.len() as i64,
+            }),
+        }
+    }
+
+    pub(crate) async fn contents(&mut self) -> Result<Contents, StoreError> {
+        match self.format {
+            0 => Ok(Contents::default()),
+            _ => contents(&mut self.connection).await,
+        }
+    }
+
+    /// Visits every object, by type, namespace and name.
+    pub(crate) async fn documents<E: From<StoreError>>(
+        &mut self,
+        progress: Progress<'_>,
+        mut visit: impl FnMut(Document) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.require_current()?;
+        let (total, mut done) = (self.contents().await?.objects as u64, 0);
+        let sql = "SELECT l.body FROM objects o LEFT JOIN log l ON l.revision = o.revision
+            ORDER BY o.resource, o.namespace, o.name";
+        let mut rows = self.connection.stream(sql);
+        while let Some(row) = rows.try_next().await? {
+            visit(Document(row.text(0)?.to_owned().into()))?;
+            done += 1;
+            progress("reading", done, total);
+        }
+        Ok(())
+    }
+}
+
+pub(super) async fn contents(connection: &mut Connection) -> Result<Contents, StoreError> {
+    let count = "SELECT CAST(sum(objects) AS BIGINT) FROM counts";
+    Ok(Contents {
+        objects: connection.int(count, &[]).await?,
+        revision: read::history_span(connection).await?.0,
+    })
+}
