@@ -194,6 +194,9 @@ pub(super) async fn until_stopped(
     exit_with_parent: bool,
 ) -> Result<(), Failure> {
     raise_open_file_limit();
+    // Past a limit on the size of files, a write must fail and not end the process.
+    #[cfg(unix)]
+    let _ignored = tokio::signal::unix::signal(rustix::process::Signal::XFSZ.as_raw().into())?;
     let mut stop = pin!(stop::requested(exit_with_parent)?);
     let (kubeconfig, plain_http) = (settings.kubeconfig.clone(), settings.plain_http);
     let start = async {

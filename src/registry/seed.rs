@@ -9,7 +9,7 @@ use super::access::bootstrap;
 use super::create::stamp_new;
 use super::resource::{builtin_form, builtin_strategy};
 use super::strategy::{Change, Part};
-use crate::meta::{ApiError, GroupResource, Lookup, Object};
+use crate::meta::{ApiError, GroupResource, Lookup, Object, ObjectKey};
 use crate::store::{Draft, Transaction, Write};
 
 type Objects = fn() -> Vec<Value>;
@@ -45,6 +45,15 @@ fn api_service() -> Vec<Value> {
         "metadata": {"name": "kubernetes", "namespace": "default", "labels": labels},
         "spec": {"clusterIP": "10.0.0.1", "ports": [{"name": "https", "port": 443}]},
     })]
+}
+
+pub(super) fn is_seed(key: &ObjectKey) -> bool {
+    let of_type = SEEDS
+        .iter()
+        .filter(|(name, _)| *name == key.resource.as_str());
+    of_type.flat_map(|(_, objects)| objects()).any(|object| {
+        object.meta_str("name") == &*key.name && object.meta_str("namespace") == &*key.namespace
+    })
 }
 
 impl Registry {

@@ -80,8 +80,9 @@ impl Store {
 
     pub(crate) async fn get(&self, key: &ObjectKey) -> Result<Option<Stored>, StoreError> {
         match self.shared.cache.get(key) {
-            Some(cached) => Ok(Some(cached)),
-            None => Box::pin(self.load(key)).await,
+            // The cache is written a moment before the head moves, and a later list must not seem older.
+            Some(cached) if cached.revision <= self.revision() => Ok(Some(cached)),
+            _ => Box::pin(self.load(key)).await,
         }
     }
 

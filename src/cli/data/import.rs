@@ -183,7 +183,7 @@ fn list(level: &str, remarks: &[Remark]) {
     } in remarks.iter().take(REMARKS_SHOWN)
     {
         let text = format!("{file}:{line}: {object}: {message}");
-        let _ = writeln!(errors, "{level}: {}", crate::admin::text::printable(&text));
+        let _ = writeln!(errors, "{level}: {}", text.replace(char::is_control, " "));
     }
     if let Some(more @ 1..) = remarks.len().checked_sub(REMARKS_SHOWN) {
         let _ = writeln!(errors, "{level}: {more} more; `-o json` lists all");

@@ -9,7 +9,7 @@ mod types;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use self::adopt::Adopted;
 use self::types::Types;
@@ -173,7 +173,7 @@ impl Import<'_> {
                 self.report.existing += 1;
                 return Ok(());
             }
-            if !is_made_by_every_server(key, &old) {
+            if !is_made_by_every_server(key) {
                 return Err(
                     "another object has this name already; --skip-existing keeps that one".into(),
                 );
@@ -314,8 +314,7 @@ impl Import<'_> {
 }
 
 /// These give way to the imported ones, because no server is without them.
-fn is_made_by_every_server(key: &ObjectKey, stored: &Value) -> bool {
+fn is_made_by_every_server(key: &ObjectKey) -> bool {
     let is_system = super::namespace::system_namespaces().any(|name| *name == *key.name);
-    (key.resource.is_namespaces() && is_system)
-        || stored["metadata"]["labels"]["kubernetes.io/bootstrapping"] == "rbac-defaults"
+    (key.resource.is_namespaces() && is_system) || super::seed::is_seed(key)
 }

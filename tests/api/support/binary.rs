@@ -17,6 +17,20 @@ pub fn crdlite(dir: &Path, arguments: &[&str]) -> Command {
     command
 }
 
+/// The output of a command that must succeed.
+pub async fn succeed(dir: &Path, arguments: &[&str]) -> String {
+    let output = soon(crdlite(dir, arguments).output()).await.unwrap();
+    assert!(output.status.success(), "{arguments:?}: {output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The error text of a command that must fail.
+pub async fn fail(dir: &Path, arguments: &[&str]) -> String {
+    let output = soon(crdlite(dir, arguments).output()).await.unwrap();
+    assert_eq!(output.status.code(), Some(1), "{arguments:?}: {output:?}");
+    String::from_utf8(output.stderr).unwrap()
+}
+
 /// A server process and the administrator's client for it. Dropping it kills the process.
 pub struct Binary {
     child: Child,
@@ -56,6 +70,15 @@ impl Binary {
         }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
+    /// For a signal that the process survives, such as `STOP`.
+    pub async fn send_signal(&self, name: &str) {
+        send(&self.child, name).await;
+    }
+
     pub async fn stop(mut self, name: &str) -> ExitStatus {
         signal(&mut self.child, name).await
     }
@@ -63,6 +86,11 @@ impl Binary {
 
 /// Sends a signal, such as `TERM` or `KILL`, and waits for the exit.
 pub async fn signal(child: &mut Child, name: &str) -> ExitStatus {
+    send(child, name).await;
+    soon(child.wait()).await.unwrap()
+}
+
+async fn send(child: &Child, name: &str) {
     let kill = format!("kill -{name} {}", child.id().unwrap());
     assert!(
         Command::new("sh")
@@ -72,7 +100,6 @@ pub async fn signal(child: &mut Child, name: &str) -> ExitStatus {
             .unwrap()
             .success()
     );
-    soon(child.wait()).await.unwrap()
 }
 
 impl Deref for Binary {

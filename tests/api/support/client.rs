@@ -181,14 +181,20 @@ impl Client {
 
     /// Opens a watch on a collection; `path` may have a query, and `watch=true` is added.
     pub async fn watch(&self, path: &str) -> Watch {
+        self.try_watch(path).await.expect(path)
+    }
+
+    /// Gives none if the server or its database is away.
+    pub async fn try_watch(&self, path: &str) -> Option<Watch> {
         let path = format!(
             "{path}{}watch=true",
             if path.contains('?') { '&' } else { '?' }
         );
-        let response = self.open("GET", &path, "", Bytes::new()).await.unwrap();
+        let response = self.open("GET", &path, "", Bytes::new()).await.ok();
+        let response = response.filter(|response| response.status() != 503)?;
         assert_eq!(response.status(), 200, "{path}");
         let (body, unread) = (response.into_body(), Vec::new());
-        Watch { body, unread }
+        Some(Watch { body, unread })
     }
 
     async fn open(
@@ -218,12 +224,18 @@ pub struct Watch {
 impl Watch {
     /// The next event, with its `type` and `object`; none once the server has ended the watch.
     pub async fn next(&mut self) -> Option<Value> {
+        self.try_next().await.expect("the watch broke off")
+    }
+
+    pub async fn try_next(&mut self) -> Result<Option<Value>, hyper::Error> {
         loop {
             if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
                 let line: Vec<u8> = self.unread.drain(..=end).collect();
-                return Some(serde_json::from_slice(&line).unwrap());
+                return Ok(Some(serde_json::from_slice(&line).unwrap()));
             }
-            let frame = soon(self.body.frame()).await?.expect("the watch broke off");
+            let Some(frame) = soon(self.body.frame()).await.transpose()? else {
+                return Ok(None);
+            };
             self.unread.extend(frame.into_data().unwrap_or_default());
         }
     }

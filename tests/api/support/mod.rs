@@ -5,6 +5,7 @@ mod binary;
 pub mod certificates;
 mod client;
 mod hook;
+mod postgres;
 pub mod raw;
 
 use std::ops::Deref;
@@ -14,9 +15,10 @@ use crdlite::testing::{TestServer, TestServerBuilder};
 use serde_json::{Value, json};
 
 #[cfg(feature = "cli")]
-pub use binary::{Binary, crdlite, signal};
+pub use binary::{Binary, crdlite, fail, signal, succeed};
 pub use client::{Answer, Client, Watch};
 pub use hook::Hook;
+pub use postgres::Postgres;
 
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";
@@ -81,6 +83,16 @@ pub fn crd(kind: &str) -> Value {
 /// An instance of `crd("Widget")`.
 pub fn widget(name: &str) -> Value {
     json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": name}})
+}
+
+/// Waits for a state that no event announces.
+pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
+    soon(async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
 }
 
 /// Waits for an event that must come. The limit only keeps a broken test from hanging.
