@@ -42,6 +42,7 @@ CREATE TABLE terminating (
     finalizers TEXT COLLATE "C" NOT NULL,
     waits      BIGINT NOT NULL,
     due        BIGINT NOT NULL,
+    hook_error TEXT COLLATE "C" NOT NULL DEFAULT '',
     PRIMARY KEY (resource, namespace, name)
 );
 CREATE INDEX terminating_waiting ON terminating (uid) WHERE waits > 0;

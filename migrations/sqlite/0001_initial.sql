@@ -40,6 +40,7 @@ CREATE INDEX counts_by_namespace ON counts (namespace);
 -- `finalizers` are separated by spaces.
 -- `waits` is 1 for the foregroundDeletion finalizer and 2 for orphan. For those, `due` is the revision
 -- of a change that the collector has yet to look at, or 0.
+-- `hook_error` is why the pre-stop hook failed.
 CREATE TABLE terminating (
     resource   TEXT    NOT NULL,
     namespace  TEXT    NOT NULL,
@@ -51,6 +52,7 @@ CREATE TABLE terminating (
     finalizers TEXT    NOT NULL,
     waits      INTEGER NOT NULL,
     due        INTEGER NOT NULL,
+    hook_error TEXT    NOT NULL DEFAULT '',
     PRIMARY KEY (resource, namespace, name)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX terminating_waiting ON terminating (uid) WHERE waits > 0;

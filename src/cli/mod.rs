@@ -1,8 +1,8 @@
 //! The commands of the `crdlite` binary and their output.
 
 mod client;
-mod deletion;
 mod data;
+mod deletion;
 mod envtest;
 mod kubeconfig;
 mod limits;

@@ -18,9 +18,9 @@ mod render;
 mod resources;
 pub(crate) mod respond;
 pub(crate) mod target;
+pub(crate) mod transfer;
 #[cfg(feature = "ui")]
 mod ui;
-pub(crate) mod transfer;
 mod watch;
 
 use std::sync::Arc;

@@ -44,8 +44,6 @@ use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 pub(crate) use self::access::{Attributes, Rights};
 pub(crate) use self::catalog::Catalog;
 pub(crate) use self::definition::Definition;
@@ -86,8 +84,6 @@ pub(crate) struct Parts {
     /// Whether objects whose owners are gone are deleted.
     pub garbage_collector: bool,
     pub webhooks: webhook::Client,
-    /// Why the pre-stop hook failed, by the uid of each object whose grace period is still running.
-    pub hook_failures: Mutex<HashMap<String, String>>,
     /// Held while names are handed out to CRDs.
     naming: tokio::sync::Mutex<()>,
     /// Held while addresses are handed out to a Service.
@@ -114,7 +110,6 @@ impl Registry {
             metrics: options.metrics,
             garbage_collector: options.garbage_collector,
             webhooks: webhook::Client::new(options.webhook_services),
-            hook_failures: Mutex::default(),
             naming: tokio::sync::Mutex::default(),
             allocation_turn: Arc::default(),
             access: access::Access::default(),

@@ -55,7 +55,7 @@ impl Store {
     ) -> Result<Vec<Link>, StoreError> {
         let sql = format!(
             "WITH wanted (uid, namespace) AS ({{values}})
-             SELECT l.resource, l.namespace, l.name, t.uid, t.revision, t.since, t.grace, t.finalizers, l.owner_uid
+             SELECT l.resource, l.namespace, l.name, t.uid, t.revision, t.since, t.grace, t.finalizers, t.hook_error, l.owner_uid
              FROM (SELECT o.resource, o.namespace, o.name, o.owner_uid
                    FROM wanted w CROSS JOIN owners o WHERE {} LIMIT {limit}) l
              LEFT JOIN terminating t ON t.resource = l.resource AND t.namespace = l.namespace AND t.name = l.name",
@@ -70,7 +70,7 @@ impl Store {
                 }
                 links.push(Link {
                     dependent: row.key()?,
-                    owner_uid: row.text(8)?.to_owned(),
+                    owner_uid: row.text(9)?.to_owned(),
 
                     terminating: (row.int(4)? > 0)
                         .then(|| Terminating::read(&row))

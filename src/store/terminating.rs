@@ -16,10 +16,11 @@ pub(crate) struct Terminating {
     pub since: i64,
     pub grace: i64,
     finalizers: String,
+    hook_error: String,
 }
 
 impl Terminating {
-    /// Reads a key and then `uid, revision, since, grace, finalizers`.
+    /// Reads a key and then `uid, revision, since, grace, finalizers, hook_error`.
     pub(super) fn read(row: &Row) -> Result<Self, StoreError> {
         Ok(Self {
             key: row.key()?,
@@ -28,12 +29,18 @@ impl Terminating {
             since: row.int(5)?,
             grace: row.int(6)?,
             finalizers: row.text(7)?.to_owned(),
+            hook_error: row.text(8)?.to_owned(),
         })
     }
 
     /// When the grace period ends, in Unix seconds.
     pub(crate) fn deadline(&self) -> i64 {
         self.since.saturating_add(self.grace)
+    }
+
+    /// Why the pre-stop hook failed, while the grace period is still running.
+    pub(crate) fn hook_failure(&self) -> Option<&str> {
+        Some(&*self.hook_error).filter(|why| self.grace > 0 && !why.is_empty())
     }
 
     pub(crate) fn finalizers(&self) -> BTreeSet<&str> {
@@ -56,7 +63,7 @@ impl Store {
         params: &[Param<'_>],
     ) -> Result<Vec<Terminating>, StoreError> {
         let sql = format!(
-            "SELECT resource, namespace, name, uid, revision, since, grace, finalizers FROM terminating {clauses}"
+            "SELECT resource, namespace, name, uid, revision, since, grace, finalizers, hook_error FROM terminating {clauses}"
         );
         self.rows(&sql, params)
             .await?
@@ -186,6 +193,14 @@ impl Store {
 }
 
 impl Transaction {
+    /// Kept in the database, so that every replica can tell of it.
+    pub(crate) fn record_hook_failure(self, key: &ObjectKey, uid: &str, why: &str) -> Self {
+        self.statement(
+            "UPDATE terminating SET hook_error = ? WHERE resource = ? AND namespace = ? AND name = ? AND uid = ?",
+            [why, key.resource.as_str(), &key.namespace, &key.name, uid].map(|text| text.to_owned().into()),
+        )
+    }
+
     /// Records that an owner still had to wait at a revision. It is due again when a dependent lets go.
     pub(crate) fn postpone_owner(self, key: &ObjectKey, seen: Revision) -> Self {
         self.statement(

@@ -14,6 +14,7 @@ mod finalizer_example;
 mod many_servers;
 mod objects;
 mod data;
+mod deletion;
 mod envtest;
 mod history;
 mod overload;

@@ -81,7 +81,7 @@ impl Inquiry<'_> {
             duration(last.grace)
         );
         let mut node = Node::new(Fact::GracePeriod { seconds_left }, message);
-        if let Some(why) = registry.hook_failures.lock().get(&last.uid) {
+        if let Some(why) = last.hook_failure() {
             let definition = registry.catalog.definition(&last.key.resource);
             let hook = definition
                 .as_ref()

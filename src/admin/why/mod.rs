@@ -316,12 +316,7 @@ impl Inquiry<'_> {
         for object in objects {
             let resource = object.key.resource.clone();
             let finalizers = Vec::from_iter(object.finalizers()).join(" ");
-            let hook_fails = self
-                .caller
-                .registry
-                .hook_failures
-                .lock()
-                .contains_key(&object.uid);
+            let hook_fails = object.hook_failure().is_some();
             // Each container has contents of its own.
             let own = Container::of(&resource).map(|_| object.key.name.clone());
             alike

@@ -7,6 +7,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::{Bar, Form, Report, ServerOrDatabase, objects};
+use crate::admin::text::printable;
 use crate::cli::Failure;
 use crate::cli::client::Client;
 use crate::http::transfer::{ImportRequest, MAX_IMPORT_BYTES};
@@ -183,7 +184,7 @@ fn list(level: &str, remarks: &[Remark]) {
     } in remarks.iter().take(REMARKS_SHOWN)
     {
         let text = format!("{file}:{line}: {object}: {message}");
-        let _ = writeln!(errors, "{level}: {}", text.replace(char::is_control, " "));
+        let _ = writeln!(errors, "{level}: {}", printable(&text));
     }
     if let Some(more @ 1..) = remarks.len().checked_sub(REMARKS_SHOWN) {
         let _ = writeln!(errors, "{level}: {more} more; `-o json` lists all");

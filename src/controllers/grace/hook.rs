@@ -12,6 +12,7 @@ use crate::controllers::warning::warn_about;
 use crate::lifecycle::Hook;
 use crate::meta::{HookLabels, Metadata, Moment, ObjectKey};
 use crate::registry::Registry;
+use crate::store::Transaction;
 
 /// More calls than this wait their turn, within their own periods.
 const CONCURRENT_CALLS: usize = 512;
@@ -62,7 +63,6 @@ impl Hooks {
     /// The period is over: a call that is still running is cut off.
     pub(super) fn forget(&mut self, uid: &str) {
         self.deadlines.remove(uid);
-        self.registry.hook_failures.lock().remove(uid);
     }
 
     pub(super) fn reap(&mut self) {
@@ -98,12 +98,9 @@ impl Call {
         let result = match answer {
             Some(Ok(())) => "success",
             Some(Err(why)) => {
-                {
-                    let mut failures = self.registry.hook_failures.lock();
-                    // Unless the period ended, and its entry was dropped, while the call failed.
-                    if self.deadline.has_changed().is_ok() {
-                        failures.insert(self.uid.clone(), why.clone());
-                    }
+                let record = Transaction::default().record_hook_failure(&self.key, &self.uid, &why);
+                if let Err(error) = self.registry.store.commit(record).await {
+                    tracing::warn!(%error, "the failure of a pre-stop hook was not recorded");
                 }
                 if let Ok(Some(stored)) = self.registry.current(&self.key, &self.uid).await {
                     let message = format!("the pre-stop hook failed: {why}");
