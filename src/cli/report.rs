@@ -22,6 +22,10 @@ enum Form {
 }
 
 impl Report {
+    pub(super) fn is_json(&self) -> bool {
+        self.output == Form::Json
+    }
+
     pub(super) fn print(&self, json: &Value, text: &str) {
         match self.output {
             Form::Text => say(text),

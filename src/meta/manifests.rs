@@ -231,6 +231,9 @@ fn check(object: &Value) -> Result<(), String> {
     if !object.is_object() {
         return Err("expected an object with apiVersion, kind and metadata".to_owned());
     }
+    if object["items"].is_array() && object["metadata"]["name"].is_null() {
+        return Err("a list needs `kind: List`; is the file cut short?".to_owned());
+    }
     let required = [
         ("apiVersion", &object["apiVersion"]),
         ("kind", &object["kind"]),
@@ -345,6 +348,7 @@ mod tests {
                 b"kind: List\nitems:\n- {}\n".to_vec(),
                 "f:3: the object has no apiVersion",
             ),
+            (b"apiVersion: v1\nitems: []\n".to_vec(), "f:1: a list needs"),
             (b"a: b\nc: caf\xE9\n".to_vec(), "f:2: the text is not UTF-8"),
             (
                 b"\xFF\xFEa\0\n\0b".to_vec(),

@@ -28,10 +28,15 @@ const SET_BY_A_SERVER: [&str; 8] = [
 pub(crate) fn read(paths: &[PathBuf]) -> Result<Vec<Manifest>, Error> {
     let mut found = Vec::new();
     for path in paths {
+        let before = found.len();
         for file in files_at(path)? {
             let bytes = std::fs::read(&file).map_err(|cause| Error::file(&file, cause))?;
             let parsed = manifests::parse(&file.display().to_string(), &bytes);
             found.extend(parsed.map_err(Error::Manifest)?);
+        }
+        // As a `kubectl get` that failed leaves it.
+        if found.len() == before {
+            return Err(Error::file(path, "holds no object"));
         }
     }
     Ok(found)

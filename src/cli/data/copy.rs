@@ -5,8 +5,9 @@ use std::path::Path;
 use clap::Args;
 use serde_json::json;
 
-use super::{Bar, Report, Source, objects};
+use super::Source;
 use crate::cli::Failure;
+use crate::cli::report::{Bar, Report, objects};
 use crate::store::Database;
 use crate::store::maintenance::{self, Contents, Overwrite};
 

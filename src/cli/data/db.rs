@@ -3,8 +3,9 @@
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::{Bar, Report, Source, copy, objects};
+use super::{Source, copy};
 use crate::cli::Failure;
+use crate::cli::report::{Bar, Report, objects};
 use crate::store::Database;
 use crate::store::maintenance::{self, Snapshot, Upgraded};
 

@@ -9,9 +9,10 @@ use http_body_util::BodyExt;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::{Bar, ServerOrDatabase};
+use super::ServerOrDatabase;
 use crate::cli::Failure;
 use crate::cli::client::Client;
+use crate::cli::report::Bar;
 use crate::meta::decode::to_yaml;
 use crate::store::maintenance::Snapshot;
 

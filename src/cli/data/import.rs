@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use super::{Bar, Form, Report, ServerOrDatabase, objects};
+use super::ServerOrDatabase;
 use crate::admin::text::printable;
 use crate::cli::Failure;
 use crate::cli::client::Client;
+use crate::cli::report::{Bar, Report, objects};
 use crate::http::transfer::{ImportRequest, MAX_IMPORT_BYTES};
 use crate::meta::manifests::{self, Manifest};
 use crate::meta::{Clock, Metrics};
@@ -77,7 +78,7 @@ fn read(paths: &[PathBuf], bar: &Bar) -> Result<Vec<Manifest>, Failure> {
         }
     }
     match found.is_empty() {
-        true => Err("the input holds no object".into()),
+        true => Err("standard input holds no object".into()),
         false => Ok(found),
     }
 }
@@ -158,18 +159,22 @@ impl Options {
         for (resource, count) in &report.imported {
             text += &format!("\n{count:>8}  {resource}");
         }
-        if self.report.output == Form::Text {
+        if !self.report.is_json() {
             list("warning", &report.warnings);
             list("error", &report.faults);
         }
-        if self.report.output == Form::Json || report.faults.is_empty() {
+        if self.report.is_json() || report.faults.is_empty() {
             let mut json = json!(report);
             json["dryRun"] = self.dry_run.into();
             self.report.print(&json, &text);
         }
         match report.faults.len() {
             0 => Ok(()),
-            faults => Err(format!("nothing was imported, because of {}", objects(faults)).into()),
+            faults => Err(format!(
+                "nothing was imported; faults were found in {}",
+                objects(faults)
+            )
+            .into()),
         }
     }
 }

@@ -17,7 +17,7 @@ use super::{OwnerLookup, Registry};
 use crate::lifecycle::OwnerState;
 use crate::meta::manifests::{Manifest, Origin};
 use crate::meta::{ApiError, GroupResource, Object, ObjectKey, same_except, split_api_version};
-use crate::store::{Draft, Guard, Stored, Transaction, Write};
+use crate::store::{Draft, Guard, Stored, Write};
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -191,7 +191,7 @@ impl Import<'_> {
             return Err(format!("another object has its uid, {}", metadata.uid));
         }
         if key.resource.is_definitions() {
-            self.types.define(key, &adopted.object)?;
+            self.types.define(&adopted.object)?;
         }
         let entry = Entry {
             subject: subject.clone(),
@@ -283,7 +283,7 @@ impl Import<'_> {
     }
 
     async fn commit(mut self, guards: Vec<Guard>) -> Result<ImportReport, ApiError> {
-        let mut transaction = self.types.remember(Transaction::default().guard(guards));
+        let mut transaction = self.types.begin().guard(guards);
         // Containers first, so that a watcher never sees an object before its namespace.
         self.keys.sort_by_key(|key| !key.namespace.is_empty());
         for key in self.keys {

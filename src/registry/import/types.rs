@@ -6,10 +6,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::meta::manifests::Manifest;
-use crate::meta::{ApiError, Object, ObjectKey, split_api_version};
-use crate::registry::resource::Versions;
+use crate::meta::{ApiError, Object, split_api_version};
 use crate::registry::{Catalog, Definition, Endpoint, Registry};
-use crate::store::{Draft, KnownKind, Stored, Transaction};
+use crate::store::{Guard, KnownKind, StoreError, Transaction};
 
 /// A group and a kind.
 type Kind = (String, String);
@@ -23,9 +22,11 @@ pub(super) struct Types {
 }
 
 struct Loaded {
-    versions: Arc<Versions>,
+    storage: Endpoint,
     /// `status.storedVersions`.
     stored: Value,
+    /// What was judged by a stored CRD may only be committed while that is unchanged.
+    guard: Option<Guard>,
 }
 
 impl Types {
@@ -47,7 +48,7 @@ impl Types {
     }
 
     /// Makes the type of an imported CRD usable for the rest of the import.
-    pub(super) fn define(&mut self, key: &ObjectKey, crd: &Value) -> Result<(), String> {
+    pub(super) fn define(&mut self, crd: &Value) -> Result<(), String> {
         let mut crd = crd.clone();
         let mut conditions = crd["status"]["conditions"].as_array().into_iter().flatten();
         match conditions.find(|condition| condition["type"] == "Established") {
@@ -55,13 +56,8 @@ impl Types {
             Some(_) => {}
             None => crd["status"]["acceptedNames"] = crd["spec"]["names"].clone(),
         }
-        let stored = Stored {
-            key: key.clone(),
-            revision: 0,
-            form: 0,
-            document: Draft::new(&crd, 0).at(0),
-        };
-        let definition = Definition::read(&stored, None).map_err(|e| e.to_string())?;
+        let loaded = Loaded::of(&crd, None).map_err(|e| e.to_string())?;
+        let definition = loaded.storage.definition.clone().ok_or("it is no CRD")?;
         let kind = kind_of(&definition);
         if let Some(rival) = self.definitions.get(&kind) {
             return Err(format!(
@@ -69,9 +65,8 @@ impl Types {
                 rival.resource, kind.1
             ));
         }
-        let loaded = load(&definition, &stored).map_err(|e| e.to_string())?;
         self.loaded.insert(kind.clone(), loaded);
-        self.definitions.insert(kind.clone(), Arc::new(definition));
+        self.definitions.insert(kind.clone(), definition);
         self.new.insert(kind);
         Ok(())
     }
@@ -104,15 +99,21 @@ impl Types {
         if !self.loaded.contains_key(&kind) {
             let stored = registry.store.get(&definition.key).await?;
             let stored = stored.ok_or_else(unknown)?;
-            let loaded = load(&Definition::read(&stored, None)?, &stored)?;
+            let guard = Guard::Unchanged(stored.key, stored.revision);
+            let loaded = Loaded::of(&stored.document.to_value()?, Some(guard))?;
             self.loaded.insert(kind.clone(), loaded);
         }
-        let Loaded { versions, stored } = &self.loaded[&kind];
-        let served = versions.all.iter().position(|own| own.version == version);
+        let Loaded {
+            storage, stored, ..
+        } = &self.loaded[&kind];
+        let served = storage
+            .versions
+            .all
+            .iter()
+            .position(|own| own.version == version);
         let endpoint = Endpoint {
-            versions: versions.clone(),
             served: served.ok_or_else(unknown)?,
-            definition: Some(definition.clone()),
+            ..storage.clone()
         };
         let may_stay = stored
             .as_array()
@@ -120,7 +121,12 @@ impl Types {
         Ok((endpoint, may_stay))
     }
 
-    pub(super) fn remember(&self, transaction: Transaction) -> Transaction {
+    pub(super) fn begin(&self) -> Transaction {
+        let guards = self
+            .loaded
+            .values()
+            .filter_map(|loaded| loaded.guard.clone());
+        let transaction = Transaction::default().guard(guards);
         self.new.iter().fold(transaction, |transaction, kind| {
             let definition = &self.definitions[kind];
             let known = KnownKind {
@@ -137,11 +143,14 @@ fn kind_of(definition: &Definition) -> Kind {
     (group, definition.accepted.kind.clone())
 }
 
-fn load(definition: &Definition, crd: &Stored) -> Result<Loaded, ApiError> {
-    Ok(Loaded {
-        versions: Arc::new(definition.build_versions(crd)?),
-        stored: crd.document.to_value()?["status"]["storedVersions"].clone(),
-    })
+impl Loaded {
+    fn of(crd: &Value, guard: Option<Guard>) -> Result<Self, StoreError> {
+        Ok(Self {
+            storage: Definition::unstored(crd)?,
+            stored: crd["status"]["storedVersions"].clone(),
+            guard,
+        })
+    }
 }
 
 pub(super) fn is_definition(object: &Value) -> bool {

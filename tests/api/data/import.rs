@@ -144,6 +144,9 @@ async fn each_fault_is_named_and_nothing_is_imported() {
             .await
             .contains("broken.yaml:")
     );
+    write(folder, "empty.yaml", &[]);
+    let error = fail(folder, &["import", "good.json", "empty.yaml"]).await;
+    assert!(error.contains("empty.yaml: holds no object"), "{error}");
     assert_eq!(objects(folder, "crdlite.db").await, before);
 
     write(folder, "old.json", &[mistyped, taken]);
