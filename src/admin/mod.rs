@@ -13,4 +13,4 @@ mod why;
 pub(crate) use self::caller::Caller;
 pub(crate) use self::names::Name;
 pub(crate) use self::overview::{Page, Stuck};
-pub(crate) use self::why::{Explanation, all_why_text, why_text};
+pub(crate) use self::why::{Explanation, why_text};

@@ -49,10 +49,10 @@ pub(crate) use self::catalog::Catalog;
 pub(crate) use self::definition::Definition;
 pub(crate) use self::delete::Deleted;
 pub(crate) use self::filter::Selectors;
-pub(crate) use self::list::{ListOptions, Listing, Snapshot};
 pub(crate) use self::import::ImportOptions;
 #[cfg(feature = "cli")]
 pub(crate) use self::import::{ImportReport, Remark};
+pub(crate) use self::list::{ListOptions, Listing, Snapshot};
 pub(crate) use self::owners::OwnerLookup;
 pub(crate) use self::request::{FieldValidation, Request, User};
 pub(crate) use self::resource::{Endpoint, ResourceType};

@@ -235,6 +235,7 @@ impl Connection {
         &mut self,
         sql: &str,
     ) -> futures_util::stream::BoxStream<'_, Result<Row, StoreError>> {
+        use futures_util::stream;
         match self {
             Self::Sqlite(connection) => {
                 let rows = bind(sql, &[]).fetch(&mut **connection);
@@ -243,6 +244,11 @@ impl Connection {
             Self::Postgres(session) => {
                 let rows = sqlx::query(AssertSqlSafe(sql)).fetch(session.raw());
                 Box::pin(rows.map_ok(Row::Postgres).err_into())
+            }
+            Self::Direct(direct) => {
+                let rows = std::future::ready(direct.rows(sql, &[]));
+                let each = |rows: Vec<Row>| stream::iter(rows.into_iter().map(Ok));
+                Box::pin(stream::once(rows).map_ok(each).try_flatten())
             }
         }
     }

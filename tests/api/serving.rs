@@ -89,7 +89,10 @@ async fn a_variable_sets_each_flag_and_the_flag_wins() {
     let dir = tempdir().unwrap();
     let help = crdlite(dir.path(), &["serve", "--help"]).output().await;
     let help = String::from_utf8(help.unwrap().stdout).unwrap();
-    let flags: Vec<_> = help.lines().filter_map(|line| line.trim().strip_prefix("--")).collect();
+    let flags: Vec<_> = help
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("--"))
+        .collect();
     assert!(flags.len() > 20, "{help}");
     for flag in flags {
         let name = flag.split([' ', '[']).next().unwrap();
@@ -127,13 +130,19 @@ async fn apply_reads_files_as_editors_save_them() {
         ];
         lines.join("\r\n").replace("NAME", name)
     };
-    let wide: Vec<u8> = text("wide").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let wide: Vec<u8> = text("wide")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     fs::write(dir.path().join("wide.yaml"), wide).unwrap();
     fs::write(dir.path().join("narrow.yml"), text("narrow")).unwrap();
     let server = Binary::serve(dir.path(), &["--apply=."]).await;
     for name in ["wide", "narrow"] {
         for number in 1..=3 {
-            server.get(&format!("/api/v1/namespaces/{name}-{number}")).await.ok();
+            server
+                .get(&format!("/api/v1/namespaces/{name}-{number}"))
+                .await
+                .ok();
         }
     }
 }

@@ -27,8 +27,6 @@ const MOST_GROUPS: usize = 200;
 /// From this depth on, objects that only wait for their dependents are skipped.
 const SKIP_DEPTH: usize = 5;
 const MOST_DEPTH: usize = 12;
-/// How many objects `all_why_text` explains.
-const MOST_TREES: usize = 5;
 
 /// The tree of one object as text, with nothing hidden.
 pub(crate) async fn why_text(registry: &Registry, key: &ObjectKey) -> Result<String, ApiError> {
@@ -37,22 +35,6 @@ pub(crate) async fn why_text(registry: &Registry, key: &ObjectKey) -> Result<Str
         .why(key)
         .await?
         .to_text(None))
-}
-
-/// The trees of the objects that have been terminating longest; empty if there is none.
-pub(crate) async fn all_why_text(registry: &Registry) -> Result<String, ApiError> {
-    let mut trees = Vec::new();
-    for object in registry
-        .store
-        .oldest_terminating(None, (i64::MIN, ""), MOST_TREES)
-        .await?
-    {
-        match why_text(registry, &object.key).await {
-            Err(ApiError::NotFound(_)) => {}
-            tree => trees.push(tree?),
-        }
-    }
-    Ok(trees.join("\n\n"))
 }
 
 impl Caller {
