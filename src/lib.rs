@@ -1,4 +1,13 @@
-//! A Kubernetes-compatible API server for custom resources.
+//! A Kubernetes-compatible API server for custom resources, on SQLite or PostgreSQL.
+//!
+//! [`Server`] embeds it in a program, and [`testing::TestServer`] gives each test a server of its own.
+//! Both are used through the Kubernetes API, with any client.
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `cli` | yes | The `crdlite` command. |
+//! | `ui` | yes | The read-only page at `/crdlite/ui/`. |
+//! | `kube` | no | `TestServer::client`, which gives a `kube::Client`. |
 
 mod admin;
 #[cfg(feature = "cli")]
