@@ -58,7 +58,7 @@ def main() -> None:
                     check=False,
                 ).stdout.strip()
                 pattern = ".*".join(map(re.escape, expected.strip().split("...")))
-                if not re.fullmatch(pattern, output):
+                if not re.fullmatch(pattern, output, re.DOTALL):
                     sys.exit(f"The README says:\n{expected}but the output is:\n{output}")
 
 

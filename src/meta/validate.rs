@@ -245,20 +245,20 @@ impl Check<'_> {
                 self.bad_owners(show_owner(reference), detail.to_owned());
             }
             // Only the first pair is reported, because each report quotes the whole list.
-            if reference["controller"] == true && !reported {
-                if let Some(first) = controller.replace(reference) {
-                    let title = |owner: &Value| {
-                        format!("{}/{}", text(&owner["kind"]), text(&owner["name"]))
-                    };
-                    let detail = format!(
-                        r#"Only one reference can have Controller set to true. Found "true" in references for {} and {}"#,
-                        title(first),
-                        title(reference)
-                    );
-                    let all: Vec<_> = references.iter().map(show_owner).collect();
-                    self.bad_owners(format!("[{}]", all.join(",")), detail);
-                    reported = true;
-                }
+            if reference["controller"] == true
+                && !reported
+                && let Some(first) = controller.replace(reference)
+            {
+                let title =
+                    |owner: &Value| format!("{}/{}", text(&owner["kind"]), text(&owner["name"]));
+                let detail = format!(
+                    r#"Only one reference can have Controller set to true. Found "true" in references for {} and {}"#,
+                    title(first),
+                    title(reference)
+                );
+                let all: Vec<_> = references.iter().map(show_owner).collect();
+                self.bad_owners(format!("[{}]", all.join(",")), detail);
+                reported = true;
             }
         }
     }

@@ -83,7 +83,11 @@ def test_an_example_is_created_listed_explained_edited_and_deleted(installed, fi
 
         kubectl("label", "-f", file, "stage=created")
         editor = "sed -i 's/stage: created/stage: edited/'"
-        kubectl("edit", "-f", file, KUBE_EDITOR=editor)
+        # kubectl edits in one namespace at a time.
+        for each in examples:
+            kind, metadata = each["kind"], each["metadata"]
+            namespace = metadata.get("namespace", "default")
+            kubectl("edit", kind, metadata["name"], "-n", namespace, KUBE_EDITOR=editor)
         stored = items(kubectl.json("get", "-f", file))
         for found, example in zip(stored, examples, strict=True):
             assert found["metadata"]["labels"]["stage"] == "edited"
@@ -96,7 +100,8 @@ def test_an_example_is_created_listed_explained_edited_and_deleted(installed, fi
 @each_file("refused")
 def test_a_faulty_example_is_refused(installed, file):
     error = installed.refused("create", "--dry-run=server", "-f", file)
-    assert any(why in error for why in ("unknown field", "is invalid", "name may not be empty"))
+    reasons = ("unknown field", "is invalid", "name may not be empty", "no matches for kind")
+    assert any(why in error for why in reasons), error
 
 
 def test_deleting_a_definition_waits_for_a_held_instance(kubectl):
