@@ -72,7 +72,7 @@ async fn control(client: Client) {
     };
     controller
         .run(reconcile, retry, context)
-        .for_each(|outcome| report(outcome))
+        .for_each(report)
         .await;
 }
 

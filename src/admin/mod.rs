@@ -12,5 +12,9 @@ mod why;
 
 pub(crate) use self::caller::Caller;
 pub(crate) use self::names::Name;
-pub(crate) use self::overview::{Page, Stuck};
-pub(crate) use self::why::{Explanation, why_text};
+pub(crate) use self::why::why_text;
+#[cfg(feature = "cli")]
+pub(crate) use self::{
+    overview::{Page, Stuck},
+    why::Explanation,
+};

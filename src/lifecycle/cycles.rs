@@ -33,7 +33,7 @@ mod tests {
 
     #[test]
     fn only_edges_that_close_a_cycle_are_cut() {
-        let cases: [(&[(&str, &str)], &[usize]); 4] = [
+        let cases: [(&[_], &[usize]); 4] = [
             (&[("a", "b"), ("a", "c"), ("b", "d"), ("c", "d")], &[]),
             (&[("a", "a")], &[0]),
             (&[("x", "a"), ("a", "b"), ("b", "c"), ("c", "a")], &[3]),

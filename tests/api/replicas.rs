@@ -28,7 +28,7 @@ async fn what_one_replica_acknowledges_holds_on_the_next() {
     let mut held = widget("held");
     held["metadata"]["finalizers"] = json!(["example.com/hold"]);
     two.post(WIDGETS, held).await.ok();
-    assert_eq!(two.get(&format!("{WIDGETS}/a%00b")).await.code, 404);
+    assert_eq!(two.get(&format!("{WIDGETS}/a%00b")).await.code, 400);
 
     let reader = two.with_header("impersonate-user", "reader");
     assert_eq!(reader.get(WIDGETS).await.code, 403);
