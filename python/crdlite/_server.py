@@ -10,10 +10,13 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from urllib.parse import urlsplit
 
 from crdlite import _process
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 from crdlite._process import CrdliteError
 
 Manifest = str | os.PathLike[str] | Mapping[str, Any]
@@ -47,7 +50,7 @@ class _Access:
     @classmethod
     def read(cls, kubeconfig: Path) -> "_Access":
         # The server writes one plain scalar a line, so no YAML library is needed.
-        fields = dict(re.findall(r"^[ -]*([\w-]+): ['\"]?([^\s'\"]+)", kubeconfig.read_text(), re.M))
+        fields = dict(re.findall(r"^[ -]*([\w-]+): ['\"]?([^\s'\"]+)", kubeconfig.read_text(), re.MULTILINE))
         authority = fields.get("certificate-authority-data")
         return cls(
             fields["server"], fields.get("token"), authority and base64.b64decode(authority).decode()
@@ -75,7 +78,7 @@ class Server:
         self.kubeconfig = str(kubeconfig)
         self._access = _Access.read(kubeconfig)
 
-    def __enter__(self) -> "Server":
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -7,9 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from kubernetes import client, config, watch
-
 from crdlite import CrdliteError, Server
+from kubernetes import client, config, watch
 
 pytest_plugins = ["pytester"]
 

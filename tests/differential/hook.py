@@ -54,7 +54,7 @@ def serve() -> Json:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with tempfile.TemporaryDirectory() as folder:
         certificate, key = Path(folder, "hook.crt"), Path(folder, "hook.key")
-        flags = "-x509 -newkey rsa:2048 -nodes -subj /CN=hook -addext subjectAltName=IP:127.0.0.1".split()
+        flags = ["-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=hook", "-addext", "subjectAltName=IP:127.0.0.1"]
         subprocess.run(["openssl", "req", *flags, "-out", certificate, "-keyout", key], check=True, capture_output=True)
         tls.load_cert_chain(certificate, key)
         bundle = base64.b64encode(certificate.read_bytes()).decode()

@@ -38,7 +38,8 @@ def send_examples(pair: Pair, corpus: Path, kinds: list[Kind], namespace: str) -
     by_type = {(kind.api_version, kind.name): kind for kind in kinds}
     paths = sorted([*corpus.glob("*/examples/*"), *corpus.glob("*/refused/*")])
     for_kubectl = {}
-    for number, (path, example) in enumerate((path, example) for path in paths for example in documents(path)):
+    examples = [(path, example) for path in paths for example in documents(path)]
+    for number, (path, example) in enumerate(examples):
         kind = by_type.get((example["apiVersion"], example["kind"]))
         # Some refused examples name a version that nobody serves.
         unserved = f"/apis/{example['apiVersion']}/namespaces/{namespace}/{example['kind'].lower()}s"
