@@ -16,7 +16,7 @@ use crate::registry::Registry;
 use crate::store::{Cursor, Range, Revision, Stored, Terminating, Write};
 
 /// How many objects one commit of a sweep changes, at most.
-const BATCH: usize = 512;
+const BATCH: usize = 256;
 /// Containers that take a step side by side, and so share commits.
 const AT_ONCE: usize = 8;
 /// A message whose numbers change is rewritten no more often than this. Counting takes time, so it is

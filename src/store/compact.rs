@@ -11,8 +11,11 @@ use super::sql::{Connection, params};
 use super::{Revision, Shared, Store, StoreError, StoreOptions, Transaction, read};
 
 const INTERVAL: Duration = Duration::from_secs(2);
-/// Revisions for each commit, so that other writers get their turn.
-const STEP: Revision = 1000;
+/// Revisions for each commit: few, so that other writers get their turn.
+const SHORTEST_STEP: Revision = 128;
+const LONGEST_STEP: Revision = 4096;
+/// Steps grow with the backlog, so that compaction keeps up with any rate of writes.
+const BACKLOG_PER_REVISION: Revision = 4096;
 
 impl Store {
     /// Drops the history before `revision`. Watches and pages from before it then expire.
@@ -39,7 +42,9 @@ impl Shared {
     async fn compact(&self, revision: Revision) -> Result<(), StoreError> {
         let (head, mut done) = read::history_span(&mut self.pools.reader().await?).await?;
         while done < revision.min(head) {
-            let next = revision.min(head).min(done + STEP);
+            let backlog = self.feed.head() - done;
+            let length = (backlog / BACKLOG_PER_REVISION).clamp(SHORTEST_STEP, LONGEST_STEP);
+            let next = revision.min(head).min(done + length);
             self.horizon.fetch_max(next, Ordering::SeqCst);
             let step = Transaction::default()
                 .statement(
@@ -51,7 +56,7 @@ impl Shared {
                     params![done, next],
                 )
                 .statement("UPDATE history SET compacted = ? WHERE compacted < ?", params![next, next]);
-            self.submit(vec![step]).await?;
+            self.submit_scattered(step).await?;
             done = next;
         }
         Ok(())

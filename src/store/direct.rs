@@ -22,7 +22,8 @@ impl Direct {
         let connection = Connection::open_with_flags(path, flags)?;
         connection.busy_timeout(sqlite::BUSY_TIMEOUT)?;
         connection.set_prepared_statement_cache_capacity(PREPARED_STATEMENTS);
-        for (name, value) in sqlite::PRAGMAS.into_iter().chain([("synchronous", "FULL")]) {
+        let own = [("synchronous", "FULL"), ("wal_autocheckpoint", "0")];
+        for (name, value) in sqlite::PRAGMAS.into_iter().chain(own) {
             connection.pragma_update(None, name, value)?;
         }
         Ok(Self(connection))

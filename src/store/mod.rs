@@ -5,6 +5,7 @@
 
 mod batch;
 mod cache;
+mod checkpoint;
 mod compact;
 mod copy;
 mod database;
@@ -41,6 +42,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use self::cache::Cache;
+use self::checkpoint::Checkpoints;
 pub(crate) use self::database::Database;
 pub(crate) use self::document::{Document, Draft, Form, Stored};
 pub(crate) use self::error::StoreError;
@@ -96,6 +98,7 @@ struct Shared {
     jobs: mpsc::Sender<writer::Job>,
     feed: Feed,
     cache: Cache,
+    checkpoints: Checkpoints,
     /// The oldest revision that history can still show. It is raised before rows are dropped.
     horizon: AtomicI64,
     /// Ticks when a commit changes an object that is or was terminating.
@@ -125,6 +128,7 @@ impl Store {
             jobs,
             feed: Feed::new(head),
             cache: Cache::new(options.cache_bytes),
+            checkpoints: Checkpoints::default(),
             horizon: AtomicI64::new(horizon),
             terminating_changed: watch::Sender::new(()),
             ownership_changed: watch::Sender::new(()),

@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::batch::{Batch, Effects};
 use super::direct::Direct;
 use super::sql::Connection;
-use super::{Outcome, Shared, Store, StoreError, Transaction};
+use super::{Outcome, Shared, Store, StoreError, Transaction, checkpoint};
 
 pub(super) const QUEUE_LENGTH: usize = 1024;
 /// No more jobs join a commit that has this many transactions.
@@ -104,7 +104,15 @@ async fn run(shared: Arc<Shared>, file: Option<PathBuf>, mut queue: mpsc::Receiv
             size += job.transactions.len();
             jobs.push(job);
         }
+        // Asked first: whoever is answered may defer the next one at once.
+        let threshold = shared.checkpoints.threshold();
         writer.serve(jobs).await;
+        if let Some(Connection::Direct(direct)) = &writer.connection
+            && let Err(error) = checkpoint::run_if_due(direct, threshold)
+        {
+            // The commits are safe in the log, and the next one tries again.
+            tracing::debug!(%error, "a checkpoint failed");
+        }
     }
 }
 

@@ -289,3 +289,23 @@ async fn a_subscriber_that_falls_behind_misses_nothing(store: Store) {
         assert!(events[700].new.is_none() && events[0].old.is_none());
     }
 }
+
+#[tokio::test]
+async fn a_file_and_its_write_ahead_log_level_off_under_churn() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(&Database::File(folder.path().join("db"))).await;
+    let mebibytes = |name| folder.path().join(name).metadata().unwrap().len() >> 20;
+    let large = || draft("a", json!("x".repeat(256 << 10)));
+    let mut stored = create(&store, "a", json!(0)).await;
+    for _ in 0..3 {
+        for _ in 0..40 {
+            stored = write(&store, Write::Replace(stored, large()))
+                .await
+                .unwrap();
+        }
+        store.compact(store.revision()).await.unwrap();
+        assert!(mebibytes("db-wal") < 6 && mebibytes("db") < 12);
+    }
+    let kept = store.get(&key("a")).await.unwrap().unwrap();
+    assert_eq!(kept.document, stored.document);
+}

@@ -108,8 +108,7 @@ fn count<'a>(arguments: &[Val], unit: i64, pick: fn(NaiveDateTime) -> u32) -> Re
 /// A zone is a name such as `Europe/Paris`, or an offset such as `-01:30`.
 fn in_zone(at: &Moment, zone: &str) -> Option<NaiveDateTime> {
     let Some((hours, minutes)) = zone.split_once(':') else {
-        let zone: chrono_tz::Tz = if zone.is_empty() { "UTC" } else { zone }.parse().ok()?;
-        return Some(at.with_timezone(&zone).naive_local());
+        return in_named_zone(at, if zone.is_empty() { "UTC" } else { zone });
     };
     let (hours, minutes) = (
         i64::from(hours.parse::<i16>().ok()?),
@@ -123,6 +122,16 @@ fn in_zone(at: &Moment, zone: &str) -> Option<NaiveDateTime> {
         };
     at.naive_utc()
         .checked_add_signed(TimeDelta::try_minutes(offset)?)
+}
+
+/// jiff's zones are packed bytes. Those of chrono-tz hold pointers, which cost every process 3 MiB at start.
+fn in_named_zone(at: &Moment, name: &str) -> Option<NaiveDateTime> {
+    let zone = jiff::tz::TimeZoneDatabase::bundled().get(name).ok();
+    let zone = zone.filter(|zone| zone.iana_name() == Some(name))?;
+    // jiff's calendar ends a day before CEL's.
+    let instant = jiff::Timestamp::from_second(at.timestamp()).unwrap_or(jiff::Timestamp::MAX);
+    let offset = TimeDelta::seconds(zone.to_offset(instant).seconds().into());
+    at.naive_utc().checked_add_signed(offset)
 }
 
 fn in_calendar<'a>(at: Option<Moment>) -> Result<Val<'a>> {
@@ -230,5 +239,27 @@ pub(in crate::schema::cel) fn parse_field_duration(text: &str) -> Option<i64> {
             );
         }
         rest = after;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_named_zone_follows_its_rules_in_every_year() {
+        let cases = [
+            ("2024-01-15T12:00:00Z", "Europe/Paris", Some(13)),
+            ("2024-07-15T12:00:00Z", "Europe/Paris", Some(14)),
+            ("2400-07-15T12:00:00Z", "Europe/Paris", Some(14)),
+            ("9999-12-31T12:00:00Z", "US/Eastern", Some(7)),
+            ("2024-07-15T12:00:00Z", "", Some(12)),
+            ("2024-07-15T12:00:00Z", "europe/paris", None),
+            ("2024-07-15T12:00:00Z", "Etc/Unknown", None),
+        ];
+        for (text, zone, hour) in cases {
+            let local = in_zone(&parse_timestamp(text).unwrap(), zone);
+            assert_eq!(local.map(|at| at.hour()), hour, "{text} in {zone}");
+        }
     }
 }
