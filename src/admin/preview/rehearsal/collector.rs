@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem::take;
 
 use super::Rehearsal;
+use super::reader::Reader;
 use crate::admin::blockers::MOST_OBJECTS;
 use crate::admin::preview::Outcome;
 use crate::lifecycle::{self, DeleteOptions, OwnerState, Propagation, Verdict, closing_edges};
@@ -29,14 +30,16 @@ impl Rehearsal<'_> {
             .await?;
         self.is_cut |= links.len() == MOST_OBJECTS;
         let mut found: HashMap<String, Vec<ObjectKey>> = HashMap::new();
+        let mut new: Vec<_> = links.iter().map(|link| link.dependent.clone()).collect();
+        new.retain(|key| !self.copies.contains_key(key));
+        let room = MOST_OBJECTS.saturating_sub(self.copies.len());
+        self.is_cut |= new.len() > room;
+        new.truncate(room);
+        let mut objects = Reader::new(self.registry, new);
+        while let Some((_, stored)) = objects.next().await? {
+            self.copy(&stored).await?;
+        }
         for link in links {
-            if !self.copies.contains_key(&link.dependent) {
-                if self.copies.len() >= MOST_OBJECTS {
-                    self.is_cut = true;
-                } else if let Some(stored) = self.registry.store.get(&link.dependent).await? {
-                    self.copy(&stored).await?;
-                }
-            }
             found
                 .entry(link.owner_uid)
                 .or_default()
@@ -122,25 +125,21 @@ impl Rehearsal<'_> {
                 && !self.dependents(&key, Links::All).is_empty();
             verdicts.push((lifecycle::judge(&metadata, &states, has_dependents), key));
         }
-        for (verdict, key) in verdicts {
-            match verdict {
+        let keys = verdicts.iter().map(|(_, key)| key.clone()).collect();
+        let mut objects = Reader::new(self.registry, keys);
+        while let Some((position, stored)) = objects.next().await? {
+            match &verdicts[position].0 {
                 Verdict::Keep => {}
-                Verdict::Disown(positions) => self.disown(&key, &positions).await?,
-                Verdict::Delete(propagation) => {
-                    let Some(stored) = self.registry.store.get(&key).await? else {
-                        continue;
+                Verdict::Disown(positions) => self.disown(&stored.key, positions).await?,
+                &Verdict::Delete(propagation) => {
+                    let options = DeleteOptions {
+                        propagation,
+                        ..DeleteOptions::default()
                     };
-                    match self
-                        .delete(
-                            &stored,
-                            &DeleteOptions {
-                                propagation,
-                                ..DeleteOptions::default()
-                            },
-                        )
-                        .await
-                    {
-                        Err(ApiError::Forbidden { .. }) => self.record(&key, Outcome::Protected),
+                    match self.delete(&stored, &options).await {
+                        Err(ApiError::Forbidden { .. }) => {
+                            self.record(&stored.key, Outcome::Protected)
+                        }
                         other => other?,
                     }
                 }

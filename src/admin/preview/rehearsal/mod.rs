@@ -3,6 +3,7 @@
 //! Every decision is made by the function that the server's own work calls, and in that work's order.
 
 mod collector;
+mod reader;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem::take;
