@@ -16,11 +16,13 @@ const SHORTEST_STEP: Revision = 128;
 const LONGEST_STEP: Revision = 4096;
 /// Steps grow with the backlog, so that compaction keeps up with any rate of writes.
 const BACKLOG_PER_REVISION: Revision = 4096;
+/// How many times its own duration a step in the background may be followed by a rest.
+const LONGEST_REST: f64 = 7.0;
 
 impl Store {
     /// Drops the history before `revision`. Watches and pages from before it then expire.
     pub(crate) async fn compact(&self, revision: Revision) -> Result<(), StoreError> {
-        self.shared.compact(revision).await
+        self.shared.compact(revision, Pace::Full).await
     }
 
     /// Drops all history and skips a revision, so that every revision handed out so far has expired.
@@ -38,12 +40,28 @@ impl Store {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Pace {
+    Full,
+    /// Leaves the database to other writers, as far as that does not let it grow.
+    Yielding,
+}
+
+/// The rest after a step that leaves compaction twice as fast as new versions come. Removals take hardly any
+/// room, so a large deletion is not slowed by dropping what it has removed.
+fn rest(step: Duration, dropped: Revision, written: u64) -> Duration {
+    let lead = dropped as f64 / (2 * written.max(1)) as f64;
+    step.mul_f64((lead - 1.0).clamp(0.0, LONGEST_REST))
+}
+
 impl Shared {
-    async fn compact(&self, revision: Revision) -> Result<(), StoreError> {
+    async fn compact(&self, revision: Revision, pace: Pace) -> Result<(), StoreError> {
         let (head, mut done) = read::history_span(&mut self.pools.reader().await?).await?;
         while done < revision.min(head) {
-            let backlog = self.feed.head() - done;
-            let length = (backlog / BACKLOG_PER_REVISION).clamp(SHORTEST_STEP, LONGEST_STEP);
+            let (started, head_before) = (Instant::now(), self.feed.head());
+            let written_before = self.versions_written.load(Ordering::Relaxed);
+            let length =
+                ((head_before - done) / BACKLOG_PER_REVISION).clamp(SHORTEST_STEP, LONGEST_STEP);
             let next = revision.min(head).min(done + length);
             self.horizon.fetch_max(next, Ordering::SeqCst);
             let step = Transaction::default()
@@ -57,6 +75,10 @@ impl Shared {
                 )
                 .statement("UPDATE history SET compacted = ? WHERE compacted < ?", params![next, next]);
             self.submit_scattered(step).await?;
+            if pace == Pace::Yielding && self.feed.head() > head_before {
+                let written = self.versions_written.load(Ordering::Relaxed) - written_before;
+                tokio::time::sleep(rest(started.elapsed(), next - done, written)).await;
+            }
             done = next;
         }
         Ok(())
@@ -97,11 +119,24 @@ pub(super) async fn run(shared: Arc<Shared>, options: StoreOptions) {
             }
             if target > shared.horizon.load(Ordering::SeqCst)
                 && *shared.leading.borrow()
-                && let Err(error) = shared.compact(target).await
+                && let Err(error) = shared.compact(target, Pace::Yielding).await
             {
                 tracing::warn!(%error, "history was not compacted");
             }
         }
     };
     shared.stop.run_until_cancelled(compact_for_ever).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compaction_rests_only_while_it_outruns_the_writers() {
+        for (written, seconds) in [(0, 7), (1, 7), (16, 3), (64, 0), (5000, 0)] {
+            let rested = rest(Duration::from_secs(1), 128, written);
+            assert_eq!(rested, Duration::from_secs(seconds), "{written}");
+        }
+    }
 }

@@ -34,7 +34,7 @@ mod transaction;
 mod writer;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::Duration;
 
 use tokio::sync::{Notify, mpsc, watch};
@@ -101,6 +101,8 @@ struct Shared {
     checkpoints: Checkpoints,
     /// The oldest revision that history can still show. It is raised before rows are dropped.
     horizon: AtomicI64,
+    /// Counts creates and replacements, by which compaction sets its pace.
+    versions_written: AtomicU64,
     /// Ticks when a commit changes an object that is or was terminating.
     terminating_changed: watch::Sender<()>,
     /// Ticks when a commit leaves work for the garbage collector.
@@ -130,6 +132,7 @@ impl Store {
             cache: Cache::new(options.cache_bytes),
             checkpoints: Checkpoints::default(),
             horizon: AtomicI64::new(horizon),
+            versions_written: AtomicU64::new(0),
             terminating_changed: watch::Sender::new(()),
             ownership_changed: watch::Sender::new(()),
             replica: is_shared.then(Replica::default),

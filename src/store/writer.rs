@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
@@ -59,6 +60,9 @@ impl Shared {
             .events
             .iter()
             .any(|event| event.key.resource.is_definitions());
+        let versions = effects.events.iter().filter(|event| event.new.is_some());
+        self.versions_written
+            .fetch_add(versions.count() as u64, Ordering::Relaxed);
         self.cache.apply(&effects.events);
         self.feed.publish(effects.events, effects.revision);
         if effects.terminating_changed {
