@@ -6,6 +6,7 @@ import re
 from servers import APPLY, Json, Request
 
 MISFIT = "failed to create typed patch object"
+LIST_FOR_TEXT = 'must be of type string: "array"'
 # The servers spell a key of the wrong type differently.
 KEY = re.compile(r"\[[^.]*=.*?\]+")
 
@@ -19,6 +20,9 @@ def excuse(request: Request, ours: Json, theirs: Json, had_other_versions: bool)
         return "the scale of a custom resource can be applied"
     if codes[1] == 500 and message.endswith("missing metadata in converted object"):
         return "an applier that gives up metadata and fields of another version does not get 500"
+    causes = ours["body"].get("causes")
+    if codes[1] in (200, 201) and causes and all(cause.endswith(LIST_FOR_TEXT) for cause in causes):
+        return "a list is no string with a format"
     if codes == (200, 200):
         if ours["body"]["metadata"]["resourceVersion"] == "same":
             ours, theirs = timeless(ours), timeless(theirs)

@@ -144,7 +144,13 @@ fn survives(
     true
 }
 
-/// An empty list of parts is nobody's to remove.
+/// An empty list of parts is nobody's to remove, and neither is an object that has only such lists.
 fn holds_nothing(value: &Value, shape: Shape<'_>) -> bool {
-    matches!(shape.parts(value), Parts::Items([]))
+    match shape.parts(value) {
+        Parts::Items(items) => items.is_empty(),
+        Parts::Fields(fields) if !fields.is_empty() => fields
+            .iter()
+            .all(|(name, value)| shape.declares(name) && holds_nothing(value, shape.field(name))),
+        _ => false,
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::entries::{Entries, Entry, Owner};
+use super::entries::{Entries, Entry, Operation, Owner};
 use super::fieldset::{self, FieldSet};
 use super::take_entries;
 
@@ -36,6 +36,12 @@ pub(crate) fn return_from_scale(parent: &mut Value, path_in: ReplicasPath<'_>, s
     let mut holders = Entries::stored(scale["metadata"]["managedFields"].clone()).0;
     holders.retain(|_, entry| holds(entry, &in_scale));
     let mut entries = Entries::stored(take_entries(parent));
+    // What an update has just written is restated in its version. Only such an entry of `scale` has a time.
+    entries.0.retain(|owner, _| {
+        let holder = holders.get(&in_version(owner, SCALE_VERSION));
+        let is_rewritten = holder.is_some_and(|holder| holder.time.is_some());
+        !(is_rewritten && owner.operation == Operation::Update && owner.subresource == "scale")
+    });
     for (owner, entry) in &mut entries.0 {
         let replicas = only(&path_in(&entry.api_version));
         if holds(entry, &replicas) && holders.remove(&in_version(owner, SCALE_VERSION)).is_none() {

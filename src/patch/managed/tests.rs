@@ -301,3 +301,37 @@ fn a_write_that_changes_only_times_changes_nothing() {
         assert_eq!(new, object(want, size));
     }
 }
+
+#[test]
+fn an_object_of_empty_lists_outlasts_its_owner() {
+    let mut widget = Widget::new();
+    widget.try_apply("one", json!({}), false).unwrap();
+    let spec = widget.try_apply("one", json!({"ports": []}), false);
+    assert_eq!(spec.unwrap(), json!({"ports": []}));
+}
+
+#[test]
+fn scaling_again_through_another_version_moves_the_entry_there() {
+    let (mut widget, path) = (Widget::new(), |_: &str| ".spec.size".to_owned());
+    widget.try_apply("one", json!({"size": 1}), false).unwrap();
+    let mut parent = widget.object.take().unwrap();
+    for (version, replicas) in [("a/v1", 2), ("a/v2", 3)] {
+        let manager = Manager {
+            api_version: SCALE_VERSION.to_owned(),
+            subresource: "scale".to_owned(),
+            ..widget.manager("scaler")
+        };
+        let mut old = json!({"metadata": {"uid": "u"}, "spec": {"replicas": replicas - 1}});
+        lend_to_scale(&parent, &path, &mut old);
+        let mut new = old.clone();
+        new["spec"]["replicas"] = replicas.into();
+        record_update(&widget.schema, Some(&old), &mut new, &manager);
+        parent["apiVersion"] = version.into();
+        return_from_scale(&mut parent, &path, &new);
+        let entry = json!({
+            "manager": "scaler", "operation": "Update", "subresource": "scale", "apiVersion": version,
+            "fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {"f:size": {}}},
+        });
+        assert_eq!(parent["metadata"]["managedFields"], json!([entry]));
+    }
+}
