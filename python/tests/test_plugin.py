@@ -38,7 +38,7 @@ def names(api):
 @pytest.mark.parametrize("name", ["one", "two", "three", "four"])
 def test_each_test_has_its_own_server(crdlite, api, name):
     crdlite.apply(widget(name))
-    assert names(api) == ["gear", name]
+    assert names(api) == sorted(["gear", name])
 
 
 def test_advance_ends_a_grace_period(crdlite, api):
