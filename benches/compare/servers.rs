@@ -199,6 +199,13 @@ impl Server {
         self.sum_of("VmHWM:")
     }
 
+    /// What it has read that the system did not have in memory, in MiB.
+    pub fn read_from_disk(&self) -> Result<f64> {
+        let ids = self.processes.iter().filter_map(Child::id);
+        let bytes = ids.map(|id| figure_of(id, "io", "read_bytes:"));
+        Ok(bytes.sum::<Result<f64>>()? / f64::from(1 << 20))
+    }
+
     fn sum_of(&self, field: &str) -> Result<f64> {
         let ids = self.processes.iter().filter_map(Child::id);
         ids.map(|id| memory_of(id, field)).sum()
@@ -217,14 +224,14 @@ impl Server {
 
 /// A field of a process's status, in MiB.
 pub fn memory_of(process: u32, field: &str) -> Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix(field));
-    let kibibytes: f64 = line
-        .ok_or("the server has exited")?
-        .trim_end_matches("kB")
-        .trim()
-        .parse()?;
-    Ok(kibibytes / 1024.0)
+    Ok(figure_of(process, "status", field)? / 1024.0)
+}
+
+fn figure_of(process: u32, file: &str, field: &str) -> Result<f64> {
+    let text = std::fs::read_to_string(format!("/proc/{process}/{file}"))?;
+    let line = text.lines().find_map(|line| line.strip_prefix(field));
+    let figure = line.ok_or("the server has exited")?;
+    Ok(figure.trim_end_matches("kB").trim().parse()?)
 }
 
 pub fn raise_open_file_limit() -> Result<()> {

@@ -32,6 +32,7 @@ pub async fn run(side: &Side, out: &mut Column<'_>) -> Result<()> {
             &label("creates"),
             &widgets.fill(servers, 0..MEASURED_CREATES).await?,
         );
+        let read_before = server.read_from_disk()?;
         out.load(
             &label("gets"),
             &gets(servers, &widgets, count, 50_000).await?,
@@ -40,6 +41,10 @@ pub async fn run(side: &Side, out: &mut Column<'_>) -> Result<()> {
         out.time(
             &label("a page of 500"),
             pages(&mut client, &widgets).await?.median(),
+        );
+        out.memory(
+            &label("read from disk for those gets and pages"),
+            server.read_from_disk()? - read_before,
         );
         let list = timed(async {
             let is_whole = client.drain(&widgets.collection()).await? > count * 1024;
