@@ -18,6 +18,8 @@ const LONGEST_STEP: Revision = 4096;
 const BACKLOG_PER_REVISION: Revision = 4096;
 /// How many times its own duration a step in the background may be followed by a rest.
 const LONGEST_REST: f64 = 7.0;
+/// A version makes at most two revisions, its own and a removal, so this is twice as fast as any churn.
+const DROPPED_PER_VERSION: f64 = 4.0;
 
 impl Store {
     /// Drops the history before `revision`. Watches and pages from before it then expire.
@@ -47,19 +49,30 @@ enum Pace {
     Yielding,
 }
 
-/// The rest after a step that leaves compaction twice as fast as new versions come. Removals take hardly any
-/// room, so a large deletion is not slowed by dropping what it has removed.
-fn rest(step: Duration, dropped: Revision, written: u64) -> Duration {
-    let lead = dropped as f64 / (2 * written.max(1)) as f64;
-    step.mul_f64((lead - 1.0).clamp(0.0, LONGEST_REST))
+/// Holds compaction to `DROPPED_PER_VERSION`. Removals take hardly any room and do not hurry it, so a large
+/// deletion is not slowed by dropping what it has removed.
+#[derive(Default)]
+struct Pacer {
+    /// Revisions dropped beyond those that new versions called for. A debt is kept whole, a lead up to one step.
+    lead: f64,
+}
+
+impl Pacer {
+    /// `written` counts from the end of the previous step: writers are fastest during a rest.
+    fn rest_after(&mut self, step: Duration, dropped: Revision, written: u64) -> Duration {
+        let called_for = DROPPED_PER_VERSION * written as f64;
+        self.lead = (self.lead + dropped as f64 - called_for).min(dropped as f64);
+        step.mul_f64((self.lead / called_for.max(1.0)).clamp(0.0, LONGEST_REST))
+    }
 }
 
 impl Shared {
     async fn compact(&self, revision: Revision, pace: Pace) -> Result<(), StoreError> {
         let (head, mut done) = read::history_span(&mut self.pools.reader().await?).await?;
+        let mut pacer = Pacer::default();
+        let mut counted = self.versions_written.load(Ordering::Relaxed);
         while done < revision.min(head) {
             let (started, head_before) = (Instant::now(), self.feed.head());
-            let written_before = self.versions_written.load(Ordering::Relaxed);
             let length =
                 ((head_before - done) / BACKLOG_PER_REVISION).clamp(SHORTEST_STEP, LONGEST_STEP);
             let next = revision.min(head).min(done + length);
@@ -75,9 +88,11 @@ impl Shared {
                 )
                 .statement("UPDATE history SET compacted = ? WHERE compacted < ?", params![next, next]);
             self.submit_scattered(step).await?;
-            if pace == Pace::Yielding && self.feed.head() > head_before {
-                let written = self.versions_written.load(Ordering::Relaxed) - written_before;
-                tokio::time::sleep(rest(started.elapsed(), next - done, written)).await;
+            let written = self.versions_written.load(Ordering::Relaxed) - counted;
+            counted += written;
+            let rest = pacer.rest_after(started.elapsed(), next - done, written);
+            if pace == Pace::Yielding && self.feed.head() > head_before && !rest.is_zero() {
+                tokio::time::sleep(rest).await;
             }
             done = next;
         }
@@ -132,11 +147,28 @@ pub(super) async fn run(shared: Arc<Shared>, options: StoreOptions) {
 mod tests {
     use super::*;
 
+    const STEP: Duration = Duration::from_secs(1);
+
     #[test]
     fn compaction_rests_only_while_it_outruns_the_writers() {
-        for (written, seconds) in [(0, 7), (1, 7), (16, 3), (64, 0), (5000, 0)] {
-            let rested = rest(Duration::from_secs(1), 128, written);
+        for (written, seconds) in [(0, 7), (1, 7), (8, 3), (32, 0), (5000, 0)] {
+            let rested = Pacer::default().rest_after(STEP, 128, written);
             assert_eq!(rested, Duration::from_secs(seconds), "{written}");
+        }
+    }
+
+    #[test]
+    fn compaction_is_twice_as_fast_as_creates_and_deletes_that_speed_up_while_it_rests() {
+        for (during_step, per_second_of_rest) in [(16, 16.0), (16, 64.0), (2, 200.0)] {
+            let (mut pacer, mut rest) = (Pacer::default(), Duration::ZERO);
+            let (mut made, mut dropped) = (0, 0);
+            for _ in 0..1000 {
+                let creates = during_step + (rest.as_secs_f64() * per_second_of_rest) as u64;
+                rest = pacer.rest_after(STEP, 128, creates);
+                (made, dropped) = (made + 2 * creates, dropped + 128);
+            }
+            let ratio = f64::from(dropped) / made as f64;
+            assert!((1.9..2.1).contains(&ratio), "{during_step}: {ratio}");
         }
     }
 }
