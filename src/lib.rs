@@ -9,10 +9,13 @@
 //! | `ui` | yes | The read-only page at `/crdlite/ui/`. |
 //! | `kube` | no | `TestServer::client`, which gives a `kube::Client`. |
 
+mod access;
 mod admin;
+mod cel;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod codec;
 mod controllers;
 #[cfg(test)]
 mod fuzz;
@@ -25,5 +28,6 @@ mod schema;
 mod server;
 mod store;
 pub mod testing;
+mod webhook;
 
 pub use server::{Error, Limits, Server, ServerBuilder};

@@ -2,6 +2,8 @@
 
 mod blockers;
 mod caller;
+pub(crate) mod import;
+pub(crate) mod migration;
 mod names;
 mod overview;
 pub(crate) mod preview;

@@ -10,8 +10,8 @@ use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 
 use super::Failure;
-use crate::meta::decode;
-use crate::meta::manifests::decode_text;
+use crate::codec;
+use crate::codec::manifests::decode_text;
 
 /// A cluster, a user or a context, and the file that holds it.
 #[derive(Default)]
@@ -151,7 +151,7 @@ fn read(path: &Path) -> Result<Value, Failure> {
     })?;
     // The parser's message could quote a secret.
     let text = decode_text(&bytes).ok();
-    let config = text.and_then(|text| decode::yaml(text.as_bytes()).ok());
+    let config = text.and_then(|text| codec::yaml(text.as_bytes()).ok());
     Ok(config
         .ok_or_else(|| format!("{name} is not valid YAML"))?
         .value)

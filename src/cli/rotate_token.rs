@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::client::{Client, Target};
 use super::{Failure, say};
-use crate::meta::decode;
+use crate::codec;
 use crate::server::kubeconfig;
 
 #[derive(Args)]
@@ -34,7 +34,7 @@ pub(super) async fn run(options: Options) -> Result<(), Failure> {
 /// Only a file that crdlite wrote is changed.
 fn update_kubeconfig(client: &Client, token: &str) -> Option<()> {
     let path = client.kubeconfig();
-    let mut config = decode::yaml(&std::fs::read(path).ok()?).ok()?.value;
+    let mut config = codec::yaml(&std::fs::read(path).ok()?).ok()?.value;
     *config.pointer_mut("/users/0/user/token")? = token.into();
-    kubeconfig::write(path, &decode::to_yaml(&config)).ok()
+    kubeconfig::write(path, &codec::to_yaml(&config)).ok()
 }

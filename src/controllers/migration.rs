@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::runner::{Backoff, Controller, Next};
+use crate::admin::migration::{BATCH_OBJECTS, Migration, Progress, Step, WAITING_REASON};
 use crate::meta::{ApiError, Condition, GroupResource, Lookup, Moment, Object};
 use crate::registry::Registry;
-use crate::registry::migration::{BATCH_OBJECTS, Migration, Progress, Step, WAITING_REASON};
 use crate::store::{Cursor, Range, Stored, Subscription};
 
 pub(super) struct Migrations {

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{fuzz, verdict};
-use crate::meta::{FieldError, decode, normalize_metadata};
+use crate::codec;
+use crate::meta::{FieldError, normalize_metadata};
 use crate::patch::managed::{self, Manager};
 use crate::patch::{Patch, PatchType};
 use crate::schema::{
@@ -14,7 +15,7 @@ use crate::schema::{
 };
 
 pub(super) fn seed(name: &str) -> Value {
-    let mut seeds = decode::yaml(include_bytes!("seeds.yaml")).unwrap().value;
+    let mut seeds = codec::yaml(include_bytes!("seeds.yaml")).unwrap().value;
     seeds[name].take()
 }
 

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{fuzz, verdict};
-use crate::meta::{FieldSelector, LabelSelector, Quantity, decode, manifests, parse_time};
+use crate::codec;
+use crate::codec::manifests;
+use crate::meta::{FieldSelector, LabelSelector, Quantity, parse_time};
 use crate::schema::uri::Uri;
 use crate::schema::{JsonPath, format, pattern};
 
@@ -37,11 +39,11 @@ fn texts<const N: usize>(seeds: [&str; N]) -> [String; N] {
 #[test]
 fn json_and_yaml_that_are_read_can_be_written_and_read_again() {
     fuzz(1000, [JSON.to_vec(), YAML.to_vec()], |bytes| {
-        let (json, yaml) = (decode::json(bytes), decode::yaml(bytes));
+        let (json, yaml) = (codec::json(bytes), codec::yaml(bytes));
         for value in json.iter().chain(&yaml).map(|decoded| &decoded.value) {
-            let as_json = decode::json(value.to_string().as_bytes());
+            let as_json = codec::json(value.to_string().as_bytes());
             assert_eq!(&as_json.unwrap().value, value);
-            let as_yaml = decode::yaml(decode::to_yaml(value).as_bytes());
+            let as_yaml = codec::yaml(codec::to_yaml(value).as_bytes());
             assert_eq!(&as_yaml.unwrap().value, value);
         }
         verdict(&yaml) + &verdict(&json)

@@ -6,8 +6,8 @@ use axum::http::header::CONTENT_TYPE;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 
+use crate::codec::{self, Decoded, MAX_OBJECT_BYTES};
 use crate::meta::ApiError;
-use crate::meta::decode::{self, Decoded, MAX_OBJECT_BYTES};
 use crate::patch::{Patch, PatchType};
 use crate::registry::{Input, ResourceType};
 use crate::schema::protobuf;
@@ -55,9 +55,9 @@ pub(super) fn media_type(headers: &HeaderMap) -> String {
 /// `kind` is what the body should hold, for the error.
 pub(super) fn object(headers: &HeaderMap, bytes: &[u8], kind: &str) -> Result<Decoded, ApiError> {
     let decoded = match media_type(headers).as_str() {
-        "" | "application/json" => decode::json(bytes)
+        "" | "application/json" => codec::json(bytes)
             .map_err(|why| format!("couldn't get version/kind; json parse error: {why}")),
-        "application/yaml" => decode::yaml(bytes),
+        "application/yaml" => codec::yaml(bytes),
         "application/vnd.kubernetes.protobuf" => protobuf::decode(bytes).map(|value| Decoded {
             value,
             duplicates: Vec::new(),
@@ -116,7 +116,7 @@ pub(super) fn patch(kind: Option<PatchType>, bytes: &[u8], force: bool) -> Resul
         return Patch::parse(kind, bytes).map(Input::Patch);
     }
     // Most clients send JSON, which is YAML too but far quicker to read as what it is.
-    let config = decode::json(bytes).or_else(|_| decode::yaml(bytes));
+    let config = codec::json(bytes).or_else(|_| codec::yaml(bytes));
     let config = config.map_err(|why| {
         ApiError::BadRequest(format!(
             "error decoding YAML: error converting YAML to JSON: {why}"

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::accept::{Encoding, Shape};
 use super::render::Renderer;
-use crate::meta::decode::to_yaml;
+use crate::codec::to_yaml;
 use crate::meta::{ApiError, Clock};
 use crate::registry::Listing;
 

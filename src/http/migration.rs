@@ -17,8 +17,8 @@ use tokio::sync::watch;
 
 use super::authenticate::require_administrator;
 use super::{AppState, body};
+use crate::admin::migration::Migration;
 use crate::meta::{ApiError, GroupResource};
-use crate::registry::migration::Migration;
 use crate::registry::{Request, User};
 
 type Counter = watch::Sender<(i64, i64)>;

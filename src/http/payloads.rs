@@ -9,7 +9,7 @@ use super::options::{Deletion, Writing};
 use super::resources::Call;
 use super::target::{Target, Verb};
 use super::{accept, body};
-use crate::meta::decode::Decoded;
+use crate::codec::Decoded;
 use crate::meta::{ApiError, ObjectKey};
 use crate::registry::Endpoint;
 use crate::schema::builtin::{self, BuiltinKind};

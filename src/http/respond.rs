@@ -8,8 +8,8 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::accept::Encoding;
+use crate::codec::to_yaml;
 use crate::meta::ApiError;
-use crate::meta::decode::to_yaml;
 
 /// Beyond this many characters in all, each warning is cut to `SHORT_WARNING`.
 const WARNING_BUDGET: usize = 4096;

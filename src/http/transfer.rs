@@ -16,8 +16,8 @@ use serde_json::json;
 
 use super::authenticate::require_administrator;
 use super::{AppState, body, respond};
+use crate::codec::manifests::Manifest;
 use crate::meta::ApiError;
-use crate::meta::manifests::Manifest;
 use crate::registry::{ImportOptions, User};
 use crate::store::{Cursor, Range, Store, StoreError};
 

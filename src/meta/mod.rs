@@ -2,13 +2,11 @@
 
 mod clock;
 mod condition;
-pub(crate) mod decode;
 mod digest;
 mod error;
 mod field;
 mod key;
 mod lookup;
-pub(crate) mod manifests;
 mod metrics;
 pub(crate) mod names;
 mod normalize;

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::decode::json_type;
 use super::format_time;
+use crate::codec::json_type;
 
 /// The type of a field. The names are Go's, which the messages quote.
 #[derive(Clone, Copy)]

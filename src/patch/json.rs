@@ -7,7 +7,7 @@ use json_patch::{
 use serde_json::Value;
 
 use super::mistyped;
-use crate::meta::decode::{MAX_DEPTH, MAX_OBJECT_BYTES, copy_cost, json_type, nests_within};
+use crate::codec::{MAX_DEPTH, MAX_OBJECT_BYTES, copy_cost, json_type, nests_within};
 use crate::meta::{ApiError, Details, Reason, Status};
 
 const MAX_OPERATIONS: usize = 10_000;

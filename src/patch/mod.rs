@@ -7,8 +7,8 @@ mod strategic;
 
 use serde_json::{Map, Value};
 
+use crate::codec::{self, Decoded, MAX_OBJECT_BYTES, approximate_size};
 use crate::meta::ApiError;
-use crate::meta::decode::{self, Decoded, MAX_OBJECT_BYTES, approximate_size};
 use crate::schema::Schema;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Patch {
                 ApiError::BadRequest(format!("error decoding patch: {why}"))
             }
         };
-        let Decoded { value, duplicates } = decode::json(bytes).map_err(undecodable)?;
+        let Decoded { value, duplicates } = codec::json(bytes).map_err(undecodable)?;
         let body = match (kind, value) {
             (PatchType::Json, list) => Body::Json(json::parse(list).map_err(undecodable)?),
             (PatchType::Merge, Value::Object(map)) => Body::Merge(map),
@@ -75,7 +75,7 @@ impl Patch {
 
 /// An object that is over the size limit already may still shrink, so that its finalizers can go.
 fn check_result(object: &Value, size_before: usize) -> Result<(), ApiError> {
-    decode::check_depth(object).map_err(ApiError::BadRequest)?;
+    codec::check_depth(object).map_err(ApiError::BadRequest)?;
     match approximate_size(object) > MAX_OBJECT_BYTES.max(size_before) {
         true => Err(ApiError::TooLarge(format!(
             "the patched object would exceed {MAX_OBJECT_BYTES} bytes"
@@ -85,7 +85,7 @@ fn check_result(object: &Value, size_before: usize) -> Result<(), ApiError> {
 }
 
 fn mistyped(value: &Value, wanted: &str) -> String {
-    let found = decode::json_type(value);
+    let found = codec::json_type(value);
     format!("json: cannot unmarshal {found} into Go value of type {wanted}")
 }
 

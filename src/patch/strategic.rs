@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Map, Value};
 
 use super::take_fields;
-use crate::meta::decode::json_type;
+use crate::codec::json_type;
 use crate::schema::Schema;
 
 const PATCH: &str = "$patch";

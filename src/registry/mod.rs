@@ -2,65 +2,35 @@
 //!
 //! A write goes one way: decode, patch, prune and default, mutate, validate, decide, commit, publish.
 
-mod access;
-mod addresses;
-mod admission;
-mod apply;
-mod catalog;
-mod conversion_hook;
-mod convert;
-mod create;
-mod custom;
-mod definition;
-mod delete;
-mod derived;
-mod eviction;
-mod filter;
-mod import;
-mod intake;
+pub(crate) mod admission;
+pub(crate) mod catalog;
+pub(crate) mod conversion;
+pub(crate) mod deletion;
 pub(crate) mod kinds;
-mod list;
-pub(crate) mod migration;
-mod namespace;
-mod owners;
-mod ownership;
-mod payload;
-mod provision;
-mod request;
-mod resource;
-mod revise;
-mod scale;
-mod scan;
-mod seed;
-mod storage;
-mod strategy;
-pub(crate) mod table;
-mod update;
-mod watch;
-mod webhook;
-mod write;
+pub(crate) mod read;
+pub(crate) mod write;
 
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
-pub(crate) use self::access::{Attributes, Rights};
 pub(crate) use self::catalog::Catalog;
-pub(crate) use self::definition::Definition;
-pub(crate) use self::delete::Deleted;
-pub(crate) use self::filter::Selectors;
-pub(crate) use self::import::ImportOptions;
+pub(crate) use self::catalog::definition::Definition;
+pub(crate) use self::catalog::resource::{Endpoint, ResourceType};
+pub(crate) use self::deletion::delete::Deleted;
+pub(crate) use self::deletion::owners::OwnerLookup;
+pub(crate) use self::read::filter::Selectors;
+pub(crate) use self::read::list::{ListOptions, Listing, Snapshot};
+pub(crate) use self::write::request::{FieldValidation, Request, User};
+pub(crate) use crate::access::{Attributes, Rights};
+pub(crate) use crate::admin::import::ImportOptions;
 #[cfg(feature = "cli")]
-pub(crate) use self::import::{ImportReport, Remark};
-pub(crate) use self::list::{ListOptions, Listing, Snapshot};
-pub(crate) use self::owners::OwnerLookup;
-pub(crate) use self::request::{FieldValidation, Request, User};
-pub(crate) use self::resource::{Endpoint, ResourceType};
+pub(crate) use crate::admin::import::{ImportReport, Remark};
 
-pub(crate) use self::strategy::Part;
-pub(crate) use self::update::Input;
-pub(crate) use self::watch::{Watch, WatchEvent, WatchOptions, WatchStart};
+pub(crate) use self::read::watch::{Watch, WatchEvent, WatchOptions, WatchStart};
 pub(crate) use self::write::Written;
+pub(crate) use self::write::strategy::Part;
+pub(crate) use self::write::update::Input;
 use crate::meta::{ApiError, Clock, Metrics};
 use crate::store::Store;
 
@@ -83,14 +53,14 @@ pub(crate) struct Parts {
     pub metrics: Metrics,
     /// Whether objects whose owners are gone are deleted.
     pub garbage_collector: bool,
-    pub webhooks: webhook::Client,
+    pub webhooks: crate::webhook::Client,
     /// Held while names are handed out to CRDs.
     naming: tokio::sync::Mutex<()>,
     /// Held while addresses are handed out to a Service.
     allocation_turn: Arc<tokio::sync::Mutex<()>>,
-    access: access::Access,
-    hooks: derived::Derived<admission::Hooks>,
-    seeded: seed::Seeded,
+    pub access: crate::access::Access,
+    hooks: crate::store::derived::Derived<admission::Hooks>,
+    seeded: write::seed::Seeded,
 }
 
 impl Deref for Registry {
@@ -109,12 +79,12 @@ impl Registry {
             clock: options.clock,
             metrics: options.metrics,
             garbage_collector: options.garbage_collector,
-            webhooks: webhook::Client::new(options.webhook_services),
+            webhooks: crate::webhook::Client::new(options.webhook_services),
             naming: tokio::sync::Mutex::default(),
             allocation_turn: Arc::default(),
-            access: access::Access::default(),
+            access: crate::access::Access::default(),
             hooks: admission::Hooks::unread(),
-            seeded: seed::Seeded::default(),
+            seeded: write::seed::Seeded::default(),
         }));
         registry.create_system_namespaces().await?;
         Ok(registry)

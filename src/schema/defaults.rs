@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Schema;
-use crate::meta::decode::MAX_OBJECT_BYTES;
+use crate::codec::MAX_OBJECT_BYTES;
 
 /// Defaults what is absent, or null where null is not allowed. A large default in a long list could fill the
 /// memory, so it stops once the object is too large to be stored anyway.

@@ -1,7 +1,6 @@
 //! Schemas: pruning, defaulting and validation, as pure functions on JSON.
 
 pub(crate) mod builtin;
-pub(crate) mod cel;
 pub(crate) mod correlate;
 mod defaults;
 pub(crate) mod definition;

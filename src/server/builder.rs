@@ -8,8 +8,8 @@ use std::sync::Arc;
 use axum::Router;
 
 use super::{Error, Limits, Server};
+use crate::codec::manifests::Manifest;
 use crate::meta::Clock;
-use crate::meta::manifests::Manifest;
 use crate::store::Store;
 
 /// Wraps the routes of a server, inside its authentication.

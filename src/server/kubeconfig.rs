@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::Error;
-use crate::meta::decode;
+use crate::codec;
 
 /// The name of an extension that marks our files. Unlike a comment, it survives `kubectl config`.
 const MARK: &str = "crdlite/generated";
@@ -50,7 +50,7 @@ impl Kubeconfig {
             user["token"] = self.token.as_str().into();
         }
         let context = json!({ "cluster": "crdlite", "user": "crdlite-admin" });
-        decode::to_yaml(&json!({
+        codec::to_yaml(&json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "crdlite",
@@ -90,7 +90,7 @@ pub(super) fn check_replaceable(path: &Path) -> Result<(), Error> {
     }
     let bytes = std::fs::read(path).map_err(|cause| Error::file(path, cause))?;
     // An empty file, such as `mktemp` leaves, holds nothing to lose.
-    if bytes.is_empty() || decode::yaml(&bytes).is_ok_and(|config| is_ours(&config.value)) {
+    if bytes.is_empty() || codec::yaml(&bytes).is_ok_and(|config| is_ours(&config.value)) {
         return Ok(());
     }
     fail(

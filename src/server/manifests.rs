@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::Error;
-use crate::meta::manifests::{self, Manifest};
+use crate::codec::manifests::{self, Manifest};
 use crate::meta::{Object, split_api_version};
 use crate::registry::Registry;
 

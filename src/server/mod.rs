@@ -26,12 +26,12 @@ pub use builder::ServerBuilder;
 pub use error::Error;
 pub use limits::Limits;
 
+use crate::codec::manifests::Manifest;
 use crate::controllers::Controllers;
 use crate::http::authenticate::Authenticator;
 use crate::http::gate::Gate;
 use crate::http::{self, health};
 use crate::meta::Metrics;
-use crate::meta::manifests::Manifest;
 use crate::registry::{Registry, RegistryOptions, User};
 use crate::store::{Database, Store};
 use connection::Connections;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::Error;
-use crate::meta::manifests::decode_text;
+use crate::codec::manifests::decode_text;
 use crate::registry::User;
 
 pub(super) fn read(path: &Path) -> Result<Vec<(String, User)>, Error> {

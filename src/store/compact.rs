@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::sql::{Connection, params};
+use super::db::sql::{Connection, params};
 use super::{Revision, Shared, Store, StoreError, StoreOptions, Transaction, read};
 
 const INTERVAL: Duration = Duration::from_secs(2);

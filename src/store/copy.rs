@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::sql::{Connection, params};
-use super::sqlite::{self, private_file};
+use super::db::sql::{Connection, params};
+use super::db::sqlite::{self, private_file};
 use super::{Store, StoreError};
 
 impl Store {

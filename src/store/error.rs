@@ -61,8 +61,8 @@ impl From<sqlx::Error> for StoreError {
         if matches!(error, sqlx::Error::PoolClosed) {
             return Self::Closed;
         }
-        super::sqlite::classify(&error)
-            .or_else(|| super::postgres::classify(&error))
+        super::db::sqlite::classify(&error)
+            .or_else(|| super::db::postgres::classify(&error))
             .unwrap_or_else(|| Self::Sql(Arc::new(error)))
     }
 }

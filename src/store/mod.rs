@@ -3,35 +3,25 @@
 //! Invariant: one counter orders every change, in commit order, and a change is shown to readers and
 //! watchers only after its commit is durable.
 
-mod batch;
 mod cache;
-mod checkpoint;
+mod commit;
 mod compact;
 mod copy;
-mod database;
-mod direct;
+mod db;
+pub(crate) mod derived;
 mod document;
 mod error;
 mod feed;
-mod flush;
-mod format;
-mod links;
+mod index;
 #[cfg(feature = "cli")]
 pub(crate) mod maintenance;
-mod owners;
 mod page;
-mod postgres;
 mod read;
 mod releases;
 mod replica;
 mod settings;
-mod sql;
-mod sqlite;
-mod terminating;
 #[cfg(test)]
 mod tests;
-mod transaction;
-mod writer;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64};
@@ -42,22 +32,22 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use self::cache::Cache;
-use self::checkpoint::Checkpoints;
-pub(crate) use self::database::Database;
+pub(crate) use self::commit::transaction::{Guard, Outcome, Refusal, Transaction, Write};
+use self::db::checkpoint::Checkpoints;
+pub(crate) use self::db::database::Database;
+use self::db::format::Upgrade;
+use self::db::sql::Pools;
 pub(crate) use self::document::{Document, Draft, Form, Stored};
 pub(crate) use self::error::StoreError;
 use self::feed::Feed;
 pub(crate) use self::feed::{Event, Subscription};
-use self::format::Upgrade;
-pub(crate) use self::links::Links;
-pub(crate) use self::owners::{Dependents, KnownKind};
+pub(crate) use self::index::links::Links;
+pub(crate) use self::index::owners::{Dependents, KnownKind};
+pub(crate) use self::index::terminating::Terminating;
 pub(crate) use self::page::Cursor;
 pub(crate) use self::read::Range;
 pub(crate) use self::releases::Release;
 use self::replica::Replica;
-use self::sql::Pools;
-pub(crate) use self::terminating::Terminating;
-pub(crate) use self::transaction::{Guard, Outcome, Refusal, Transaction, Write};
 
 /// The `resourceVersion` of a change.
 pub(crate) type Revision = i64;
@@ -95,7 +85,7 @@ pub(crate) struct Store {
 
 struct Shared {
     pools: Pools,
-    jobs: mpsc::Sender<writer::Job>,
+    jobs: mpsc::Sender<commit::writer::Job>,
     feed: Feed,
     cache: Cache,
     checkpoints: Checkpoints,
@@ -124,7 +114,7 @@ impl Store {
         let pools = database.connect(Upgrade::new(options.auto_upgrade)).await?;
         let is_shared = matches!(pools, Pools::Postgres { .. });
         let (head, horizon) = read::history_span(&mut pools.writer().await?).await?;
-        let (jobs, queue) = mpsc::channel(writer::QUEUE_LENGTH);
+        let (jobs, queue) = mpsc::channel(commit::writer::QUEUE_LENGTH);
         let shared = Arc::new(Shared {
             pools,
             jobs,
@@ -141,7 +131,7 @@ impl Store {
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
-        writer::start(&shared, queue)?;
+        commit::writer::start(&shared, queue)?;
         shared.tasks.spawn(compact::run(shared.clone(), options));
         if let Pools::Postgres { readers, .. } = &shared.pools {
             let follower = Self {
@@ -149,7 +139,7 @@ impl Store {
                 _stop_on_drop: None,
             };
             shared.tasks.spawn(Box::pin(replica::follow(follower)));
-            let presence = postgres::attend(shared.clone(), readers.connect_options());
+            let presence = db::postgres::attend(shared.clone(), readers.connect_options());
             shared.tasks.spawn(Box::pin(presence));
         }
         let _stop_on_drop = Some(Arc::new(shared.stop.clone().drop_guard()));

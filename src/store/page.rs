@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::db::sql::{Param, params};
 use super::read::{PAGE_BYTES, PAGE_OBJECTS, inline_body};
-use super::sql::{Param, params};
 use super::{Document, Form, Range, Revision, Store, StoreError, Stored};
 use crate::meta::{GroupResource, ObjectKey};
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 
-use super::sql::{Connection, Param, Row, key_params, params};
+use super::db::sql::{Connection, Param, Row, key_params, params};
 use super::{Document, Event, Revision, Store, StoreError, Stored};
 use crate::meta::{GroupResource, ObjectKey};
 

@@ -1,6 +1,6 @@
 //! The record of finalizers that an administrator released.
 
-use super::sql::{Row, params};
+use super::db::sql::{Row, params};
 use super::{Store, StoreError, Transaction};
 use crate::meta::ObjectKey;
 

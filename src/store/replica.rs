@@ -9,8 +9,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 
-use super::batch::Effects;
-use super::sql::Connection;
+use super::commit::batch::Effects;
+use super::db::sql::Connection;
 use super::{Event, Revision, Shared, Store, StoreError, compact, read};
 
 /// How often the database is asked although nothing has been heard.

@@ -1,6 +1,6 @@
 //! Named texts that every server on a database shares, such as its credentials.
 
-use super::sql::params;
+use super::db::sql::params;
 use super::{Store, StoreError, Transaction};
 
 impl Store {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{Harness, Host, TestServer, blocking};
+use crate::codec::manifests::{self, Manifest};
 use crate::meta::Clock;
-use crate::meta::manifests::{self, Manifest};
 use crate::{Error, Server, ServerBuilder};
 
 /// Everything that a server stored at one moment. It is held in memory and is cheap to clone, so a

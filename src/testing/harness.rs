@@ -7,7 +7,7 @@ use axum::Router;
 use tokio::sync::{RwLock, RwLockReadGuard};
 
 use super::intercept::Interceptor;
-use crate::meta::manifests::Manifest;
+use crate::codec::manifests::Manifest;
 use crate::server::kubeconfig::Kubeconfig;
 use crate::server::{listener, manifests, open_store};
 use crate::store::Database;

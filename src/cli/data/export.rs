@@ -13,7 +13,7 @@ use super::ServerOrDatabase;
 use crate::cli::Failure;
 use crate::cli::client::Client;
 use crate::cli::report::Bar;
-use crate::meta::decode::to_yaml;
+use crate::codec::to_yaml;
 use crate::store::maintenance::Snapshot;
 
 #[derive(Args)]

@@ -11,8 +11,8 @@ use crate::admin::text::printable;
 use crate::cli::Failure;
 use crate::cli::client::Client;
 use crate::cli::report::{Report, objects};
+use crate::codec::manifests::{self, Manifest};
 use crate::meta::Lookup;
-use crate::meta::manifests::{self, Manifest};
 
 /// How many objects the text names for each cause.
 const EXAMPLES: usize = 5;

@@ -8,14 +8,16 @@ use serde_json::{Value, json};
 
 use super::escaped;
 use super::lines::{self, Lines};
+use crate::admin::migration::{
+    ATTEMPT_ANNOTATION, Migration, PATCH_ANNOTATION, SKIP_MISSING_ANNOTATION, WAITING_REASON,
+};
 use crate::admin::text::printable;
 use crate::cli::Failure;
 use crate::cli::client::{Client, Refusal, read_json};
 use crate::cli::report::{Bar, Report, objects};
-use crate::meta::{Lookup, Object, decode, digest, manifests};
-use crate::registry::migration::{
-    ATTEMPT_ANNOTATION, Migration, PATCH_ANNOTATION, SKIP_MISSING_ANNOTATION, WAITING_REASON,
-};
+use crate::codec;
+use crate::codec::manifests;
+use crate::meta::{Lookup, Object, digest};
 
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const MIGRATIONS: &str = "/apis/storagemigration.k8s.io/v1alpha1/storageversionmigrations";
@@ -118,10 +120,10 @@ fn read_patch(path: &Path) -> Result<String, String> {
         let bytes = std::fs::read(path).map_err(|cause| cause.to_string())?;
         let text = manifests::decode_text(&bytes)
             .map_err(|(line, problem)| format!("line {line}: {problem}"))?;
-        if let Ok(patch) = decode::json(text.as_bytes()) {
+        if let Ok(patch) = codec::json(text.as_bytes()) {
             return Ok(patch);
         }
-        let documents: Vec<_> = decode::YamlDocuments::new(&text).collect::<Result<_, _>>()?;
+        let documents: Vec<_> = codec::YamlDocuments::new(&text).collect::<Result<_, _>>()?;
         let mut patches = documents
             .into_iter()
             .map(|(_, patch)| patch)

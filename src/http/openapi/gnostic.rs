@@ -109,7 +109,7 @@ fn schema(out: &mut Message, node: &Value) {
 
 /// Free-form values travel as YAML.
 fn any(out: &mut Message, value: &Value) {
-    out.bytes(2, crate::meta::decode::to_yaml(value).as_bytes());
+    out.bytes(2, crate::codec::to_yaml(value).as_bytes());
 }
 
 /// A message being written. A method writes nothing for a value of another JSON type than its own.

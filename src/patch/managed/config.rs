@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::changes::SYSTEM_FIELDS;
 use super::fieldset::{self, FieldSet, attach, field_step, node};
 use super::shape::{Parts, Shape};
-use crate::meta::decode::json_type;
+use crate::codec::json_type;
 use crate::schema::SchemaType;
 
 const MAX_MISFITS: usize = 100;

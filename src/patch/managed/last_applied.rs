@@ -6,7 +6,8 @@ use super::changes::Changes;
 use super::config;
 use super::fieldset::{FieldSet, go_json};
 use super::shape::Shape;
-use crate::meta::{MAX_ANNOTATION_BYTES, decode};
+use crate::codec;
+use crate::meta::MAX_ANNOTATION_BYTES;
 
 /// The manager of `kubectl apply --server-side`.
 pub(super) const KUBECTL: &str = "kubectl";
@@ -14,7 +15,7 @@ const ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The fields that still are as client-side apply left them. kubectl may take these over without force.
 pub(super) fn untouched_fields(live: &Value, shape: Shape<'_>) -> Option<FieldSet> {
-    let last = decode::json(
+    let last = codec::json(
         live["metadata"]["annotations"][ANNOTATION]
             .as_str()?
             .as_bytes(),

@@ -17,7 +17,7 @@ mod versions;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use crate::meta::decode::approximate_size;
+use crate::codec::approximate_size;
 use crate::meta::{ApiError, Object, format_time};
 use crate::schema::Schema;
 use entries::{Entries, Entry, Operation, Owner};

@@ -9,13 +9,14 @@ use serde_json::{Value, json};
 
 use super::Review;
 use super::hook::{Hook, labels_of};
-use crate::meta::{ApiError, GroupResource, Lookup, ObjectKey, Status, decode};
+use crate::cel::Authorizer;
+use crate::codec;
+use crate::meta::{ApiError, GroupResource, Lookup, ObjectKey, Status};
 use crate::patch::{Patch, PatchType};
-use crate::registry::intake::Source;
-use crate::registry::payload::take_in_payload;
+use crate::registry::write::intake::Source;
+use crate::registry::write::payload::take_in_payload;
 use crate::registry::{FieldValidation, Registry, ResourceType};
 use crate::schema::Condition;
-use crate::schema::cel::Authorizer;
 
 /// What is left to do after a hook has let a request pass.
 pub(super) struct Allowed<'a> {
@@ -221,7 +222,7 @@ impl Registry {
             Some(_) => ("autoscaling/v1", "Scale"),
             None => (object.text("apiVersion"), object.text("kind")),
         };
-        let body = decode::Decoded {
+        let body = codec::Decoded {
             value: patched,
             duplicates: Vec::new(),
         };

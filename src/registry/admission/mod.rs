@@ -4,6 +4,7 @@
 
 mod call;
 mod hook;
+pub(crate) mod provision;
 mod review;
 
 use std::sync::Arc;
@@ -12,19 +13,19 @@ use futures_util::future::join_all;
 use serde_json::Value;
 
 use self::hook::Hook;
-pub(super) use self::review::Review;
-use super::derived::Derived;
-use super::strategy::Part;
+pub(crate) use self::review::Review;
+use super::write::strategy::Part;
 use super::{Endpoint, Registry, Request};
 use crate::lifecycle::DeleteOptions;
 use crate::meta::{ApiError, Lookup, Object};
+use crate::store::derived::Derived;
 use crate::store::{Revision, Stored};
 
 const GROUP: &str = "admissionregistration.k8s.io";
 
 /// A create, which has no `old`, or an update. Objects are in the endpoint's version.
 #[derive(Clone, Copy)]
-pub(super) struct Attempt<'a> {
+pub(crate) struct Attempt<'a> {
     pub endpoint: &'a Endpoint,
     pub part: Part,
     pub old: Option<&'a Value>,
@@ -32,13 +33,13 @@ pub(super) struct Attempt<'a> {
 }
 
 /// Each in the order of their configurations' names, then as listed.
-pub(super) struct Hooks {
+pub(crate) struct Hooks {
     mutating: Vec<Arc<Hook>>,
     validating: Vec<Arc<Hook>>,
 }
 
 impl Hooks {
-    pub(super) fn unread() -> Derived<Self> {
+    pub(crate) fn unread() -> Derived<Self> {
         let plurals = [
             "mutatingwebhookconfigurations",
             "validatingwebhookconfigurations",
@@ -48,7 +49,7 @@ impl Hooks {
 }
 
 impl Registry {
-    pub(super) async fn mutate(
+    pub(crate) async fn mutate(
         &self,
         attempt: Attempt<'_>,
         object: &mut Value,
@@ -61,7 +62,7 @@ impl Registry {
         }
     }
 
-    pub(super) async fn admit(&self, attempt: Attempt<'_>, object: &Value) -> Result<(), ApiError> {
+    pub(crate) async fn admit(&self, attempt: Attempt<'_>, object: &Value) -> Result<(), ApiError> {
         match self.hooks_for(attempt.endpoint).await? {
             Some(hooks) => {
                 Box::pin(self.run_validating(&hooks, &Review::of_write(attempt), object)).await
@@ -70,7 +71,7 @@ impl Registry {
         }
     }
 
-    pub(super) async fn admit_deletion(
+    pub(crate) async fn admit_deletion(
         &self,
         endpoint: &Endpoint,
         stored: &Stored,
@@ -95,7 +96,7 @@ impl Registry {
     }
 
     /// Both phases at once, for a request with no step between them.
-    pub(super) async fn admit_wholly(
+    pub(crate) async fn admit_wholly(
         &self,
         review: &Review<'_>,
         object: &mut Value,

@@ -9,15 +9,15 @@ use crate::meta::{Lookup, Object, ObjectKey, split_api_version};
 use crate::registry::{Endpoint, FieldValidation, Request, ResourceType};
 
 /// All of a request but its new object, which the hooks change.
-pub(in crate::registry) struct Review<'a> {
+pub(crate) struct Review<'a> {
     pub endpoint: &'a Endpoint,
-    pub(super) operation: &'static str,
-    pub(super) subresource: &'static str,
+    pub(crate) operation: &'static str,
+    pub(crate) subresource: &'static str,
     /// The object that a payload, such as an Eviction, is sent to.
-    pub(super) addressee: Option<&'a ObjectKey>,
-    pub(super) old: Option<&'a Value>,
-    pub(super) deletion: Option<&'a DeleteOptions>,
-    pub(super) request: &'a Request,
+    pub(crate) addressee: Option<&'a ObjectKey>,
+    pub(crate) old: Option<&'a Value>,
+    pub(crate) deletion: Option<&'a DeleteOptions>,
+    pub(crate) request: &'a Request,
 }
 
 impl<'a> Review<'a> {
@@ -33,7 +33,7 @@ impl<'a> Review<'a> {
         }
     }
 
-    pub(super) fn of_write(
+    pub(crate) fn of_write(
         Attempt {
             endpoint,
             part,
@@ -49,7 +49,7 @@ impl<'a> Review<'a> {
         }
     }
 
-    pub(super) fn of_deletion(
+    pub(crate) fn of_deletion(
         endpoint: &'a Endpoint,
         options: &'a DeleteOptions,
         request: &'a Request,
@@ -61,7 +61,7 @@ impl<'a> Review<'a> {
         }
     }
 
-    pub(in crate::registry) fn of_payload(
+    pub(crate) fn of_payload(
         endpoint: &'a Endpoint,
         key: &'a ObjectKey,
         subresource: &'static str,
@@ -75,11 +75,11 @@ impl<'a> Review<'a> {
     }
 
     /// Whether the hooks see an object of the endpoint's own kind, which has to be converted for them.
-    pub(super) fn shows_own_kind(&self) -> bool {
+    pub(crate) fn shows_own_kind(&self) -> bool {
         self.addressee.is_none() && self.subresource != "scale"
     }
 
-    pub(super) fn key(&self, object: &Value) -> ObjectKey {
+    pub(crate) fn key(&self, object: &Value) -> ObjectKey {
         let named = self.old.unwrap_or(object);
         let own = || {
             self.endpoint
@@ -90,7 +90,7 @@ impl<'a> Review<'a> {
     }
 
     /// The `AdmissionRequest` for a hook that asked for `version`, with the objects as that shows them.
-    pub(super) fn describe(
+    pub(crate) fn describe(
         &self,
         key: &ObjectKey,
         version: &ResourceType,

@@ -10,7 +10,7 @@ use super::kind::{EMPTY_STATUS, GENERATIONAL, Kind, PLAIN};
 use super::pod::{POD_SPEC, check_template, spec_warnings};
 use super::storage::check_claim_spec;
 use crate::meta::{Fault, LabelSelector, Lookup, NameRule, Object as _, names};
-use crate::registry::strategy::Generation;
+use crate::registry::write::strategy::Generation;
 
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 const MISMATCH: &str = "`selector` does not match template `labels`";

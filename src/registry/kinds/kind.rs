@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::check::{Field, Findings};
 use super::defaults::{Defaults, fill};
 use crate::meta::{FieldError, Lookup, NameRule, Object};
-use crate::registry::strategy::{Change, Generation, Part, Strategy};
+use crate::registry::write::strategy::{Change, Generation, Part, Strategy};
 
 /// A name in a field selector, the path it reads, and its text when that is absent.
 pub(super) type Selectable = (&'static str, &'static str, &'static str);

@@ -1,8 +1,8 @@
 //! StorageVersionMigration: a request to rewrite the objects of one type.
 
 use super::kind::{EMPTY_STATUS, Kind, PLAIN};
+use crate::admin::migration::PATCH_ANNOTATION;
 use crate::meta::Lookup;
-use crate::registry::migration::PATCH_ANNOTATION;
 
 pub(super) const MIGRATION: Kind = Kind {
     put_needs_version: true,

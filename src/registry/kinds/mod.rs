@@ -1,16 +1,19 @@
 //! The strategies of the built-in kinds: one `Kind` value each, which lists how it differs from a plain one.
 
+pub(crate) mod addresses;
 mod apps;
 mod autoscaler;
 mod batch;
 mod check;
 mod cluster;
 mod config;
+pub(crate) mod custom;
 mod defaults;
 mod event;
 mod go_struct;
 mod kind;
 mod migration;
+pub(crate) mod namespace;
 mod network;
 mod pod;
 mod rbac;
@@ -25,7 +28,7 @@ pub(super) use autoscaler::autoscaler_as_v2;
 use serde_json::Value;
 pub(super) use service::{wants_health_port, wants_node_ports};
 
-use super::strategy::Strategy;
+use super::write::strategy::Strategy;
 use kind::{Kind, PLAIN};
 
 /// An object of one of the two kinds that have two versions, in the other version.

@@ -5,14 +5,15 @@ use serde_json::Value;
 
 use super::autoscaler::{autoscaler_as_v1, autoscaler_as_v2};
 use super::*;
-use crate::meta::{Lookup, decode};
-use crate::registry::strategy::{Change, Part};
+use crate::codec;
+use crate::meta::Lookup;
+use crate::registry::write::strategy::{Change, Part};
 use crate::schema::builtin;
 
 const POD: &str = "{containers: [{name: a, image: 'a:1'}]}";
 
 fn yaml(text: &str) -> Value {
-    decode::yaml(text.as_bytes()).unwrap().value
+    codec::yaml(text.as_bytes()).unwrap().value
 }
 
 /// The least that makes a valid object of a kind.

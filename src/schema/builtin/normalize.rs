@@ -6,8 +6,8 @@ use serde_json::{Map, Value};
 
 use super::leaves::{Precision, canonical_base64, canonical_time};
 use super::{Field, MAX_RECORDS, Record, Type};
+use crate::codec::json_type;
 use crate::meta::Quantity;
-use crate::meta::decode::json_type;
 use crate::schema::Schema;
 
 /// Drops unknown and empty fields, writes those that are always written, and makes times, quantities

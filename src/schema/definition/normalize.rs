@@ -3,8 +3,8 @@
 use serde_json::{Map, Value};
 
 use super::shapes::{Field, SCHEMA, Shape};
+use crate::codec::json_type;
 use crate::meta::FieldPath;
-use crate::meta::decode::json_type;
 use crate::schema::trail::Trail;
 
 /// Drops zero values and unknown keywords from each version's schema. Gives the paths of the unknown ones,

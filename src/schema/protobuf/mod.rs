@@ -7,7 +7,7 @@ use prost::encoding::decode_varint;
 use serde_json::{Map, Value};
 
 use super::builtin::{MAX_RECORDS, Precision, Record, Type, time_text};
-use crate::meta::decode::{self, MAX_DEPTH};
+use crate::codec::{self, MAX_DEPTH};
 use crate::meta::split_api_version;
 
 const MAGIC: &[u8] = b"k8s\0";
@@ -27,7 +27,7 @@ pub(crate) fn decode(body: &[u8]) -> Result<Value, String> {
     object.insert("apiVersion".to_owned(), api_version.into());
     object.insert("kind".to_owned(), kind.into());
     let object = Value::Object(object);
-    decode::check_depth(&object)?;
+    codec::check_depth(&object)?;
     Ok(object)
 }
 
@@ -214,7 +214,7 @@ impl Decoder {
             },
             (Type::Json, Wire::Bytes(message)) => match bytes_of(message, 1)? {
                 [] => Value::Null,
-                raw => decode::json(raw)?.value,
+                raw => codec::json(raw)?.value,
             },
             (Type::Record(record), Wire::Bytes(message)) => {
                 self.record_or_union(record, message, depth)?
@@ -253,7 +253,7 @@ impl Decoder {
 }
 
 fn float(number: f64) -> Result<Value, String> {
-    let finite = number.is_finite().then(|| decode::number(number));
+    let finite = number.is_finite().then(|| codec::number(number));
     finite.ok_or_else(|| format!("unsupported value: {number}"))
 }
 

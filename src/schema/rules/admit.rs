@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::run::{Leniency, run};
 use super::{Compiled, Rules, field_path};
+use crate::cel::{Declared, Program};
 use crate::meta::{Fault, FieldError, FieldPath, show_json};
-use crate::schema::cel::{Declared, Program};
 use crate::schema::trail::Trail;
 use crate::schema::{ListType, Rule, Schema};
 

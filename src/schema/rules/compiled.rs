@@ -1,6 +1,6 @@
 //! One rule with its programs.
 
-use crate::schema::cel::{CompileError, Declared, Program, Type};
+use crate::cel::{CompileError, Declared, Program, Type};
 use crate::schema::{Rule, Schema};
 
 const OLD_SELF: usize = 1;

@@ -5,9 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 
-use crate::schema::cel::{
-    self, Authorizer, CompileError, Declared, Machine, Program, Question, Type, Val,
-};
+use crate::cel::{self, Authorizer, CompileError, Declared, Machine, Program, Question, Type, Val};
 use crate::schema::{Additional, Schema, SchemaType};
 
 /// What all the conditions of one webhook may cost together.

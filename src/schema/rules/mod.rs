@@ -18,7 +18,7 @@ use compiled::Compiled;
 pub(crate) use condition::Condition;
 
 use super::Schema;
-use super::cel::Declared;
+use crate::cel::Declared;
 use crate::meta::{FieldError, FieldPath};
 
 /// The rules of a schema. It holds only the branches that lead to one.

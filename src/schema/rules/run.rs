@@ -6,8 +6,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use serde_json::Value;
 
 use super::{Compiled, Rules, field_path};
+use crate::cel::{Error, Machine, Program, Val};
 use crate::meta::{FieldError, FieldPath, MAX_CAUSES};
-use crate::schema::cel::{Error, Machine, Program, Val};
 use crate::schema::correlate::{OldItems, unchanged};
 use crate::schema::trail::Trail;
 use crate::schema::{Rule, Schema, SchemaType};

@@ -10,8 +10,8 @@ use serde::de::IgnoredAny;
 use super::{Progress, Snapshot};
 use crate::meta::GroupResource;
 use crate::schema::builtin;
-use crate::store::flush::indexable;
-use crate::store::sql::{Connection, Row};
+use crate::store::commit::flush::indexable;
+use crate::store::db::sql::{Connection, Row};
 use crate::store::{Document, StoreError};
 
 const EXAMPLES: usize = 5;

@@ -14,9 +14,10 @@ use serde::Serialize;
 pub(crate) use self::check::Problem;
 pub(crate) use self::snapshot::{Contents, Snapshot};
 pub(crate) use self::target::{Overwrite, backup, copy};
-use super::format::{self, STEPS, Upgrade};
-use super::sql::Connection;
-use super::{Database, StoreError, postgres, sqlite};
+use super::db::format::{self, STEPS, Upgrade};
+use super::db::sql::Connection;
+use super::db::{postgres, sqlite};
+use super::{Database, StoreError};
 
 /// Told the name of a stage, how much of it is done, and how much there is.
 pub(crate) type Progress<'a> = &'a (dyn Fn(&'static str, u64, u64) + Sync);

@@ -4,8 +4,8 @@ use futures_util::TryStreamExt;
 use serde::Serialize;
 
 use super::{MaintenanceError, Progress, attach};
-use crate::store::format::{self, STEPS};
-use crate::store::sql::Connection;
+use crate::store::db::format::{self, STEPS};
+use crate::store::db::sql::Connection;
 use crate::store::{Database, Document, Revision, StoreError, read};
 
 pub(crate) struct Snapshot {

@@ -9,9 +9,10 @@ use super::transfer::transfer;
 use super::{Contents, MaintenanceError, Progress, Snapshot, attach};
 use crate::store::compact::leap;
 use crate::store::copy::{Partial, vacuum_into};
-use crate::store::format::{self, STEPS, Upgrade};
-use crate::store::sql::Connection;
-use crate::store::{Database, Revision, StoreError, postgres, sqlite};
+use crate::store::db::format::{self, STEPS, Upgrade};
+use crate::store::db::sql::Connection;
+use crate::store::db::{postgres, sqlite};
+use crate::store::{Database, Revision, StoreError};
 
 /// How far a command may go.
 #[derive(Clone, Copy, Default)]

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::meta::GroupResource;
-use crate::store::format::Step;
+use crate::store::db::format::Step;
 use crate::store::tests::blank_postgres;
 use crate::store::{Draft, Store, StoreOptions, Write};
 

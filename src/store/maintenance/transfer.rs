@@ -3,9 +3,10 @@
 use futures_util::TryStreamExt;
 
 use super::{Progress, Snapshot};
-use crate::store::format::{self, JOURNAL, Upgrade};
-use crate::store::sql::{Connection, Param, Row, params};
-use crate::store::{StoreError, sqlite};
+use crate::store::StoreError;
+use crate::store::db::format::{self, JOURNAL, Upgrade};
+use crate::store::db::sql::{Connection, Param, Row, params};
+use crate::store::db::sqlite;
 
 const ROWS_AT_ONCE: usize = 128;
 const BYTES_AT_ONCE: usize = 4 << 20;

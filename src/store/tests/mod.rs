@@ -49,8 +49,8 @@ async fn open(database: &Database) -> Store {
 pub(super) async fn blank_postgres() -> Database {
     let url = std::env::var("CRDLITE_TEST_POSTGRES").expect("CRDLITE_TEST_POSTGRES is not set");
     let schema = format!("test_{}", uuid::Uuid::new_v4().simple());
-    let address = postgres::Address(url.clone());
-    let mut connection = postgres::attach(&address).await.unwrap();
+    let address = db::postgres::Address(url.clone());
+    let mut connection = db::postgres::attach(&address).await.unwrap();
     let create = format!("CREATE SCHEMA {schema}");
     connection.script(&create).await.unwrap();
     Database::parse(&format!("{url}&options=-csearch_path={schema}"))

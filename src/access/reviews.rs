@@ -1,0 +1,197 @@
+//! The kinds that ask a question and are never stored: access reviews, token reviews and "who am I".
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Attributes;
+use super::tokens::{AUDIENCE, Holder};
+use crate::codec::Decoded;
+use crate::meta::{ApiError, FieldError, FieldPath, Lookup, Object, format_time};
+use crate::registry::write::payload::take_in_payload;
+use crate::registry::{Registry, Request, User};
+use crate::schema::builtin::BuiltinKind;
+
+impl Registry {
+    /// `listed_holder` knows the tokens that the server was configured with.
+    pub(crate) async fn review(
+        &self,
+        kind: &BuiltinKind,
+        namespace: &str,
+        body: Decoded,
+        request: &Request,
+        listed_holder: impl FnOnce(&str) -> Option<Arc<User>>,
+    ) -> Result<Value, ApiError> {
+        let mut review = take_in_payload(
+            &format!("{}/{}", kind.group, kind.version),
+            &kind.kind,
+            body,
+            request,
+        )?;
+        let (caller, spec) = (&*request.user, &review["spec"]);
+        let status = match kind.kind.as_str() {
+            "TokenReview" => {
+                self.review_token(spec, listed_holder(spec.text("token")))
+                    .await?
+            }
+            "SelfSubjectRulesReview" => self.review_rules(caller, spec.text("namespace")).await?,
+            "SelfSubjectAccessReview" => self.review_access(caller, spec, None).await?,
+            "SelfSubjectReview" => {
+                review.set_meta("creationTimestamp", format_time(self.clock.now()));
+                json!({ "userInfo": caller.info() })
+            }
+            _ => {
+                self.review_access(
+                    &subject(spec),
+                    spec,
+                    Some(namespace).filter(|_| kind.namespaced),
+                )
+                .await?
+            }
+        };
+        review.set_meta("namespace", Some(namespace).filter(|_| kind.namespaced));
+        review.put("status", status);
+        Ok(review)
+    }
+
+    async fn review_token(
+        &self,
+        spec: &Value,
+        listed: Option<Arc<User>>,
+    ) -> Result<Value, ApiError> {
+        if spec.text("token").is_empty() {
+            return Err(ApiError::BadRequest(
+                "token is required for TokenReview in authentication".to_owned(),
+            ));
+        }
+        let mut audiences: Vec<_> = spec.texts("audiences").collect();
+        if audiences.is_empty() {
+            audiences.push(AUDIENCE);
+        }
+        let outcome = match listed.filter(|_| audiences.contains(&AUDIENCE)) {
+            Some(user) => Ok(Holder {
+                user: (*user).clone(),
+                audiences: vec![AUDIENCE.to_owned()],
+            }),
+            None => self.check_token(spec.text("token"), &audiences).await?,
+        };
+        Ok(match outcome {
+            Ok(holder) => {
+                json!({"authenticated": true, "user": holder.user.info(), "audiences": holder.audiences})
+            }
+            Err(why) => json!({"user": {}, "error": why}),
+        })
+    }
+
+    async fn review_rules(&self, user: &User, namespace: &str) -> Result<Value, ApiError> {
+        if namespace.is_empty() {
+            return Err(ApiError::BadRequest("no namespace on request".to_owned()));
+        }
+        let policy = self.policy().await?;
+        let (paths, resources): (Vec<_>, Vec<_>) = policy
+            .held(user, namespace)
+            .partition(|rule| !rule.urls.is_empty());
+        let mut status =
+            json!({"resourceRules": resources, "nonResourceRules": paths, "incomplete": false});
+        if let Some(roles) = policy.dangling(user, namespace) {
+            status.put("evaluationError", roles);
+        }
+        Ok(status)
+    }
+
+    /// A local review is confined to its namespace.
+    async fn review_access(
+        &self,
+        user: &User,
+        spec: &Value,
+        local: Option<&str>,
+    ) -> Result<Value, ApiError> {
+        let errors = check_question(user, spec, local);
+        if !errors.is_empty() {
+            return Err(ApiError::invalid("authorization.k8s.io", "", "", errors));
+        }
+        Ok(match self.policy().await?.verdict(user, &question(spec)) {
+            (allowed, reason) if reason.is_empty() => json!({ "allowed": allowed }),
+            (allowed, reason) => json!({"allowed": allowed, "reason": reason}),
+        })
+    }
+}
+
+fn subject(spec: &Value) -> User {
+    User {
+        name: spec.text("user").to_owned(),
+        groups: Deserialize::deserialize(&spec["groups"]).unwrap_or_default(),
+        ..User::default()
+    }
+}
+
+fn question(spec: &Value) -> Attributes<'_> {
+    match spec.get("resourceAttributes") {
+        Some(asked) => Attributes {
+            verb: asked.text("verb"),
+            group: asked.text("group"),
+            resource: asked.text("resource"),
+            subresource: asked.text("subresource"),
+            namespace: asked.text("namespace"),
+            name: asked.text("name"),
+            path: None,
+        },
+        None => Attributes {
+            verb: spec.text("nonResourceAttributes.verb"),
+            path: Some(spec.text("nonResourceAttributes.path")),
+            ..Attributes::default()
+        },
+    }
+}
+
+fn check_question(user: &User, spec: &Value, local: Option<&str>) -> Vec<FieldError> {
+    let (is_resource, is_path) = (
+        spec.has("resourceAttributes"),
+        spec.has("nonResourceAttributes"),
+    );
+    let is_elsewhere =
+        local.is_some_and(|namespace| namespace != spec.text("resourceAttributes.namespace"));
+    let faults = [
+        (
+            is_resource && is_path,
+            "nonResourceAttributes",
+            "cannot be specified in combination with resourceAttributes",
+        ),
+        (
+            !is_resource && !is_path,
+            "resourceAttributes",
+            "exactly one of nonResourceAttributes or resourceAttributes must be specified",
+        ),
+        (
+            user.name.is_empty() && user.groups.is_empty(),
+            "user",
+            "at least one of user or group must be specified",
+        ),
+        (
+            is_resource && is_elsewhere,
+            "resourceAttributes.namespace",
+            "must match metadata.namespace",
+        ),
+        (
+            is_path && local.is_some(),
+            "nonResourceAttributes",
+            "disallowed on this kind of request",
+        ),
+    ];
+    let present = faults.into_iter().filter(|(is_present, ..)| *is_present);
+    let shown = |field| {
+        if field == "user" {
+            "".into()
+        } else {
+            spec.at(field).clone()
+        }
+    };
+    present
+        .map(|(_, field, why)| {
+            FieldPath::from("spec")
+                .child(field)
+                .invalid(shown(field), why)
+        })
+        .collect()
+}

@@ -1,0 +1,67 @@
+//! Walking through the objects of a type, and converting them so that one bad object fails alone.
+
+use serde_json::Value;
+
+use crate::meta::{ApiError, GroupResource};
+use crate::registry::conversion::hook::ConversionError;
+use crate::registry::{Endpoint, Registry, ResourceType};
+use crate::store::{Cursor, Range, Stored};
+
+/// An object, or why it cannot be had.
+pub(super) type Outcome = Result<Value, String>;
+
+impl Registry {
+    /// The next objects as they are now. A long walk would outlive any snapshot.
+    pub(super) async fn walk(
+        &self,
+        cursor: &mut Cursor,
+        limit: usize,
+    ) -> Result<Vec<Stored>, ApiError> {
+        cursor.revision = self.store.sync().await?;
+        Ok(self.store.page(cursor, limit).await?)
+    }
+
+    pub(super) async fn count_objects(&self, resource: &GroupResource) -> Result<i64, ApiError> {
+        Ok(self.store.count(&Range::all(resource), i64::MAX).await?)
+    }
+
+    /// Converts without pruning. Only an outage of the hook fails the whole.
+    pub(super) async fn convert_each(
+        &self,
+        endpoint: &Endpoint,
+        mut objects: Vec<Outcome>,
+        to: &ResourceType,
+    ) -> Result<Vec<Outcome>, ConversionError> {
+        let is_outdated = |object: &Value| object["apiVersion"] != to.api_version;
+        let Some(hook) = endpoint.conversion_hook() else {
+            for object in objects
+                .iter_mut()
+                .flatten()
+                .filter(|object| is_outdated(object))
+            {
+                object["apiVersion"] = to.api_version.as_str().into();
+            }
+            return Ok(objects);
+        };
+        let outdated =
+            (0..objects.len()).filter(|index| objects[*index].as_ref().is_ok_and(is_outdated));
+        let mut groups: Vec<Vec<usize>> = vec![outdated.collect()];
+        while let Some(mut group) = groups.pop().filter(|group| !group.is_empty()) {
+            let sent = group
+                .iter()
+                .flat_map(|index| objects[*index].clone())
+                .collect();
+            match self.convert_by_hook(hook, sent, to).await {
+                Ok(converted) => {
+                    for (index, object) in group.into_iter().zip(converted) {
+                        objects[index] = Ok(object);
+                    }
+                }
+                Err(error) if error.is_outage => return Err(error),
+                Err(error) if group.len() == 1 => objects[group[0]] = Err(error.to_string()),
+                Err(_) => groups.extend([group.split_off(group.len() / 2), group]),
+            }
+        }
+        Ok(objects)
+    }
+}

@@ -1,0 +1,363 @@
+//! Reading manifests as people save them: several documents, lists, any line ending, UTF-8 or UTF-16.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_saphyr::granit_parser::{Event, Parser};
+
+use super::{Decoded, YamlDocuments};
+use crate::meta::Object;
+
+/// A line and what is wrong there.
+type Problem = (usize, String);
+
+/// Where an object begins.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub(crate) struct Origin {
+    pub source: Arc<str>,
+    pub line: usize,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.source, self.line)
+    }
+}
+
+/// An object that has an `apiVersion`, a `kind` and a name.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub(crate) struct Manifest {
+    pub origin: Origin,
+    pub object: Value,
+}
+
+/// The objects in one file of YAML or JSON, with lists unfolded. An error starts with `source:line:`.
+pub(crate) fn parse(source: &str, bytes: &[u8]) -> Result<Vec<Manifest>, String> {
+    let source: Arc<str> = source.into();
+    let found = objects(bytes).map_err(|(line, problem)| format!("{source}:{line}: {problem}"))?;
+    let manifest = |(line, object)| {
+        let source = source.clone();
+        let origin = Origin { source, line };
+        Manifest { origin, object }
+    };
+    Ok(found.into_iter().map(manifest).collect())
+}
+
+fn objects(bytes: &[u8]) -> Result<Vec<(usize, Value)>, Problem> {
+    let (text, mut found) = (decode_text(bytes)?, Vec::new());
+    if let Some(values) = split_json(&text) {
+        for (line, text) in values {
+            let decoded = super::json(text.as_bytes()).map_err(|problem| (line, problem))?;
+            unfold(decoded, line, text, &mut found)?;
+        }
+        return Ok(found);
+    }
+    let (mut rest, mut rest_line) = (text.as_str(), 1);
+    for document in YamlDocuments::new(&text) {
+        let (line, decoded) = document.map_err(|problem| locate(&problem, rest_line))?;
+        for _ in rest_line..line {
+            rest = rest.split_once('\n').unwrap_or_default().1;
+        }
+        rest_line = line;
+        unfold(decoded, line, rest, &mut found)?;
+    }
+    Ok(found)
+}
+
+/// The text of a file, with `\n` line ends and without byte order marks.
+pub(crate) fn decode_text(bytes: &[u8]) -> Result<String, Problem> {
+    let text = match bytes {
+        [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] => {
+            return Err((1, "the file is UTF-32; save it as UTF-8".to_owned()));
+        }
+        [0xFF, 0xFE, ..] | [1..=255, 0, ..] => decode_utf16(bytes, u16::from_le_bytes)?,
+        [0xFE, 0xFF, ..] | [0, 1..=255, ..] => decode_utf16(bytes, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
+            let before = bytes.iter().take(error.utf8_error().valid_up_to());
+            let line = 1 + before.filter(|byte| **byte == b'\n').count();
+            (
+                line,
+                "the text is not UTF-8; save the file as UTF-8".to_owned(),
+            )
+        })?,
+    };
+    // Files that were joined with `cat` have a mark where each began.
+    let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
+    Ok(text.replace('\r', "\n").replace("\n\u{FEFF}", "\n"))
+}
+
+fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Problem> {
+    let (pairs, rest) = bytes.as_chunks::<2>();
+    let mut text = String::with_capacity(pairs.len());
+    let broken = |text: &str| {
+        (
+            1 + newlines(text),
+            "the text is not valid UTF-16".to_owned(),
+        )
+    };
+    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
+        text.push(character.map_err(|_| broken(&text))?);
+    }
+    match rest {
+        [] => Ok(text),
+        _ => Err(broken(&text)),
+    }
+}
+
+fn newlines(text: &str) -> usize {
+    text.bytes().filter(|byte| *byte == b'\n').count()
+}
+
+/// The values of a text that is JSON, with their lines. There may be several, as `jq` writes them.
+fn split_json(mut rest: &str) -> Option<Vec<(usize, &str)>> {
+    let (mut parts, mut line) = (Vec::new(), 1);
+    loop {
+        let (blank, text) = rest.split_at(rest.len() - rest.trim_start().len());
+        if text.is_empty() {
+            return Some(parts);
+        }
+        let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+        values
+            .next()
+            .filter(|_| text.starts_with(['{', '[']))?
+            .ok()?;
+        let (text, after) = text.split_at_checked(values.byte_offset())?;
+        line += newlines(blank);
+        parts.push((line, text));
+        (rest, line) = (after, line + newlines(text));
+    }
+}
+
+/// Takes the line out of a message such as `yaml: line 3: ...`.
+fn locate(message: &str, fallback: usize) -> Problem {
+    let named = message
+        .strip_prefix("yaml: line ")
+        .and_then(|rest| rest.split_once(": "));
+    named
+        .and_then(|(line, problem)| Some((line.parse().ok()?, problem.to_owned())))
+        .unwrap_or((fallback, message.to_owned()))
+}
+
+/// Adds the objects of one document, which `text` begins with and which starts on `line`.
+fn unfold(
+    Decoded {
+        mut value,
+        duplicates,
+    }: Decoded,
+    line: usize,
+    text: &str,
+    found: &mut Vec<(usize, Value)>,
+) -> Result<(), Problem> {
+    if let Some(path) = duplicates.first() {
+        let hint = match path.as_str() {
+            "apiVersion" | "kind" | "metadata" => "; is a `---` missing between two objects?",
+            _ => "",
+        };
+        return Err((line, format!("{path:?} is given twice{hint}")));
+    }
+    let mut pending = match take_items(&mut value) {
+        Some(items) => {
+            let lines = item_lines(text).into_iter().map(|within| line + within - 1);
+            lines.chain(std::iter::repeat(line)).zip(items).collect()
+        }
+        None => vec![(line, value)],
+    };
+    pending.reverse();
+    while let Some((line, mut value)) = pending.pop() {
+        if let Some(items) = take_items(&mut value) {
+            pending.extend(items.into_iter().rev().map(|item| (line, item)));
+        } else if !value.is_null() {
+            check(&value).map_err(|problem| (line, problem))?;
+            found.push((line, value));
+        }
+    }
+    Ok(())
+}
+
+/// The line of each item of the list that `text` begins with, as far as they can be found.
+fn item_lines(text: &str) -> Vec<usize> {
+    let (mut lines, mut depth, mut items_at, mut after_key) = (Vec::new(), 0, None, true);
+    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        if event.is_node() && items_at == Some(depth) {
+            lines.push(span.start.line());
+        }
+        match event {
+            Event::SequenceStart { .. } | Event::MappingStart { .. } => {
+                depth += 1;
+                if after_key && matches!(event, Event::SequenceStart { .. }) {
+                    items_at = Some(depth);
+                }
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => match depth {
+                _ if depth == 1 || items_at == Some(depth) => break,
+                _ => depth -= 1,
+            },
+            _ => {}
+        }
+        after_key = depth == 0 || (depth == 1 && matches!(event.scalar(), Some(("items", _))));
+    }
+    lines
+}
+
+/// The items of an array, a `List` or a `WidgetList`. Those of a `WidgetList` may omit their type.
+fn take_items(value: &mut Value) -> Option<Vec<Value>> {
+    if let Value::Array(items) = value {
+        return Some(std::mem::take(items));
+    }
+    let kind = value["kind"].as_str()?.strip_suffix("List")?.to_owned();
+    // An object of a kind such as AllowList has a name; a list has none.
+    if !kind.is_empty() && !value.meta_str("name").is_empty() {
+        return None;
+    }
+    let mut items = match value.get_mut("items")? {
+        Value::Array(items) => std::mem::take(items),
+        Value::Null => Vec::new(),
+        _ => return None,
+    };
+    if !kind.is_empty() {
+        for item in items.iter_mut().filter_map(Value::as_object_mut) {
+            item.entry("kind").or_insert_with(|| kind.as_str().into());
+            item.entry("apiVersion")
+                .or_insert_with(|| value["apiVersion"].clone());
+        }
+    }
+    Some(items)
+}
+
+fn check(object: &Value) -> Result<(), String> {
+    if !object.is_object() {
+        return Err("expected an object with apiVersion, kind and metadata".to_owned());
+    }
+    if object["items"].is_array() && object["metadata"]["name"].is_null() {
+        return Err("a list needs `kind: List`; is the file cut short?".to_owned());
+    }
+    let required = [
+        ("apiVersion", &object["apiVersion"]),
+        ("kind", &object["kind"]),
+        ("metadata.name", &object["metadata"]["name"]),
+    ];
+    required
+        .into_iter()
+        .try_for_each(|(field, value)| match value {
+            Value::String(text) if !text.is_empty() => Ok(()),
+            Value::String(_) | Value::Null => Err(format!("the object has no {field}")),
+            other => Err(format!(
+                "{field} must be a string, and {other} is not; put it in quotes"
+            )),
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn yaml(name: &str) -> String {
+        format!("apiVersion: v1\nkind: K\nmetadata: {{name: {name}}}\n")
+    }
+
+    fn json(name: &str) -> String {
+        format!(r#"{{"apiVersion":"v1","kind":"K","metadata":{{"name":"{name}"}}}}"#)
+    }
+
+    fn summary(bytes: &[u8]) -> String {
+        let describe = |found: &Manifest| {
+            assert_eq!(found.object["kind"], "K");
+            format!("{}@{}", found.object.meta_str("name"), found.origin.line)
+        };
+        match parse("f", bytes) {
+            Ok(found) => found.iter().map(describe).collect::<Vec<_>>().join(" "),
+            Err(message) => message,
+        }
+    }
+
+    #[test]
+    fn objects_are_found_with_their_lines() {
+        let (a, b, ja, jb) = (yaml("a"), yaml("b"), json("a"), json("b"));
+        let list = "apiVersion: v1\nkind: List\nitems:\n";
+        let cases = [
+            (String::new(), ""),
+            ("# nothing\n---\n---\nnull\n...\n".to_owned(), ""),
+            (format!("# top\n{a}---\n\n--- # empty\n{b}---"), "a@2 b@8"),
+            (
+                format!("%YAML 1.1\n---\n{a}...\n%YAML 1.1\n---\n{b}"),
+                "a@3 b@9",
+            ),
+            (format!("{a}---\n{b}").replace('\n', "\r\n"), "a@1 b@5"),
+            (format!("{a}---\n{b}").replace('\n', "\r"), "a@1 b@5"),
+            (format!("\u{FEFF}{a}\u{FEFF}---\n{b}"), "a@1 b@5"),
+            (format!("{a}text: |\n  ---\n  more\n----: 1\n"), "a@1"),
+            (format!("{ja}\n\n{jb}"), "a@1 b@3"),
+            (format!("--- {ja}\n---\n{b}"), "a@1 b@3"),
+            (format!("[\n{ja},\n{jb}\n]"), "a@2 b@3"),
+            (format!("---\n{list}- {ja}\n# note\n- {jb}\n"), "a@5 b@7"),
+            (
+                format!("{list}- {{kind: List, items: [{ja}, {jb}]}}\n"),
+                "a@4 b@4",
+            ),
+            (
+                format!("{list}- &a {ja}\n- {{<<: *a, metadata: {{name: b}}}}\n"),
+                "a@4 b@5",
+            ),
+            (
+                list.replace("List", "KList") + "- metadata: {name: a}",
+                "a@4",
+            ),
+            (list.to_owned(), ""),
+        ];
+        for (text, want) in cases {
+            assert_eq!(summary(text.as_bytes()), want, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn utf16_is_read_in_both_orders_with_or_without_a_mark() {
+        for mark in ["", "\u{FEFF}"] {
+            let text = format!("{mark}{}", yaml("é😀"));
+            for order in [u16::to_le_bytes, u16::to_be_bytes] {
+                let bytes: Vec<u8> = text.encode_utf16().flat_map(order).collect();
+                assert_eq!(summary(&bytes), "é😀@1");
+            }
+        }
+    }
+
+    #[test]
+    fn an_error_names_the_line() {
+        let a = yaml("a");
+        let cases = [
+            (format!("{a}---\n{a}spec: [\nx: }}\n").into_bytes(), "f:8: "),
+            (
+                format!("{a}---\nkind: K\n").into_bytes(),
+                "f:5: the object has no apiVersion",
+            ),
+            (
+                format!("{a}---\njust words\n").into_bytes(),
+                "f:5: expected an object",
+            ),
+            (
+                yaml("7").into_bytes(),
+                "f:1: metadata.name must be a string",
+            ),
+            (
+                format!("{a}{a}").into_bytes(),
+                "f:1: \"apiVersion\" is given twice; is a `---`",
+            ),
+            (
+                b"kind: List\nitems:\n- {}\n".to_vec(),
+                "f:3: the object has no apiVersion",
+            ),
+            (b"apiVersion: v1\nitems: []\n".to_vec(), "f:1: a list needs"),
+            (b"a: b\nc: caf\xE9\n".to_vec(), "f:2: the text is not UTF-8"),
+            (
+                b"\xFF\xFEa\0\n\0b".to_vec(),
+                "f:2: the text is not valid UTF-16",
+            ),
+        ];
+        for (bytes, want) in cases {
+            let got = summary(&bytes);
+            assert!(got.starts_with(want), "wanted {want:?}, got {got:?}");
+        }
+    }
+}

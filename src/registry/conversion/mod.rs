@@ -1,0 +1,159 @@
+//! Between the version that an object is stored in and the one that a request names.
+
+pub(crate) mod hook;
+pub(crate) mod storage;
+
+use serde_json::Value;
+
+use super::write::strategy::Part;
+use super::{Endpoint, Registry, ResourceType};
+use crate::meta::{ApiError, ObjectKey};
+use crate::store::{Document, Stored};
+
+impl Registry {
+    pub(crate) async fn get(
+        &self,
+        endpoint: &Endpoint,
+        key: &ObjectKey,
+        part: Part,
+    ) -> Result<Document, ApiError> {
+        let stored = self
+            .store
+            .get(key)
+            .await?
+            .ok_or_else(|| ApiError::NotFound(key.clone()))?;
+        endpoint.view(part, self.serve_one(endpoint, &stored).await?)
+    }
+
+    pub(crate) async fn serve_one(
+        &self,
+        endpoint: &Endpoint,
+        stored: &Stored,
+    ) -> Result<Document, ApiError> {
+        match stored.form == endpoint.form {
+            true => Ok(stored.document.clone()),
+            false => Ok(Document::encode(&self.read_value(endpoint, stored).await?)),
+        }
+    }
+
+    /// Stored objects in the endpoint's version, in the same order. Those that were written under its schema
+    /// are not even parsed; the others are converted in one batch.
+    pub(crate) async fn serve(
+        &self,
+        endpoint: &Endpoint,
+        stored: Vec<Stored>,
+    ) -> Result<Vec<Document>, ApiError> {
+        let outdated: Vec<_> = stored
+            .iter()
+            .filter(|stored| stored.form != endpoint.form)
+            .collect();
+        let mut converted = match outdated.is_empty() {
+            true => Vec::new().into_iter(),
+            false => Box::pin(self.read_values(endpoint, &outdated))
+                .await?
+                .into_iter(),
+        };
+        let serve = |stored: Stored| match stored.form == endpoint.form {
+            true => Some(stored.document),
+            false => converted.next().map(|object| Document::encode(&object)),
+        };
+        stored
+            .into_iter()
+            .map(serve)
+            .collect::<Option<_>>()
+            .ok_or_else(lost_in_conversion)
+    }
+
+    /// The object that a transaction of one write stored.
+    pub(crate) async fn serve_first(
+        &self,
+        endpoint: &Endpoint,
+        stored: Vec<Stored>,
+    ) -> Result<Document, ApiError> {
+        self.serve_one(endpoint, stored.first().ok_or_else(lost_in_conversion)?)
+            .await
+    }
+
+    pub(crate) async fn read_value(
+        &self,
+        endpoint: &Endpoint,
+        stored: &Stored,
+    ) -> Result<Value, ApiError> {
+        match stored.form == endpoint.form {
+            true => Ok(stored.document.to_value()?),
+            false => Box::pin(self.read_values(endpoint, &[stored]))
+                .await?
+                .pop()
+                .ok_or_else(lost_in_conversion),
+        }
+    }
+
+    async fn read_values(
+        &self,
+        endpoint: &Endpoint,
+        stored: &[&Stored],
+    ) -> Result<Vec<Value>, ApiError> {
+        let objects = stored.iter().map(|stored| endpoint.as_read(stored));
+        let objects = objects.collect::<Result<_, _>>()?;
+        self.convert(endpoint, objects, endpoint).await
+    }
+
+    /// Brings objects of any of the type's versions to one, and prunes them by its schema.
+    pub(crate) async fn convert(
+        &self,
+        endpoint: &Endpoint,
+        mut objects: Vec<Value>,
+        to: &ResourceType,
+    ) -> Result<Vec<Value>, ApiError> {
+        let outdated = objects
+            .iter_mut()
+            .filter(|object| object["apiVersion"] != to.api_version);
+        if let Some(hook) = endpoint.conversion_hook() {
+            let mut places: Vec<_> = outdated.collect();
+            if !places.is_empty() {
+                let sent = places.iter_mut().map(|place| place.take()).collect();
+                let converted = Box::pin(self.convert_by_hook(hook, sent, to)).await?;
+                for (place, object) in places.into_iter().zip(converted) {
+                    *place = object;
+                    to.reshape(place)?;
+                }
+            }
+            return Ok(objects);
+        }
+        for object in outdated {
+            if !to.is_custom() {
+                *object = super::kinds::converted(object.take(), &to.api_version);
+            }
+            object["apiVersion"] = to.api_version.as_str().into();
+            to.reshape(object)?;
+        }
+        Ok(objects)
+    }
+}
+
+impl Endpoint {
+    /// An object in the version that it is stored in, pruned and defaulted by that version's current schema.
+    pub(crate) fn as_read(&self, stored: &Stored) -> Result<Value, ApiError> {
+        let mut object = stored.document.to_value()?;
+        let own = self.sibling(stored.document.api_version());
+        if let Some(own) = own.filter(|own| own.form != stored.form) {
+            own.reshape(&mut object)?;
+            own.strategy.apply_defaults(&mut object);
+        }
+        Ok(object)
+    }
+}
+
+impl ResourceType {
+    fn reshape(&self, object: &mut Value) -> Result<(), ApiError> {
+        object["kind"] = self.kind.as_str().into();
+        self.strategy
+            .normalize(&self.schema, object)
+            .map(drop)
+            .map_err(ApiError::Internal)
+    }
+}
+
+pub(crate) fn lost_in_conversion() -> ApiError {
+    ApiError::Internal("a conversion gave fewer objects than it was given".to_owned())
+}

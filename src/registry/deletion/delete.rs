@@ -1,0 +1,306 @@
+//! Deleting objects. Requests, cleanup, the collector and previews all decide through `decide_deletion`.
+
+use serde_json::Value;
+
+use crate::registry::catalog::resource::builtin_strategy;
+
+use crate::lifecycle::{
+    self, Container, DeleteOptions, Deletion, Propagation, Protection, is_released,
+};
+use crate::meta::{ApiError, GroupResource, Metadata, ObjectKey};
+use crate::registry::kinds::namespace;
+use crate::registry::{Endpoint, Registry, Request};
+use crate::store::{Document, Draft, Stored, Transaction, Write};
+
+const ORPHANED_PODS: &str = "child pods are preserved by default when jobs are deleted; set \
+    propagationPolicy=Background to remove them or set propagationPolicy=Orphan to suppress this warning";
+
+pub(crate) enum Deleted {
+    /// Some kinds answer with the object as it last was.
+    Gone {
+        uid: String,
+        last: Option<Document>,
+    },
+    Terminating(Document),
+}
+
+impl Registry {
+    pub(crate) async fn delete(
+        &self,
+        endpoint: &Endpoint,
+        key: &ObjectKey,
+        options: &DeleteOptions,
+        request: &Request,
+    ) -> Result<Deleted, ApiError> {
+        loop {
+            let stored = self
+                .store
+                .get(key)
+                .await?
+                .ok_or_else(|| ApiError::NotFound(key.clone()))?;
+            let (metadata, decision) = self
+                .check_deletion(endpoint, &stored, options, request)
+                .await?;
+            let mut written = Vec::new();
+            if !request.dry_run && decision != Deletion::Wait {
+                match self
+                    .store
+                    .commit(self.carry_out(&stored, &decision).await?)
+                    .await?
+                {
+                    Ok(stored) => written = stored,
+                    Err(_) => continue,
+                }
+            }
+            let (uid, is_removed) = (metadata.uid, matches!(decision, Deletion::Remove(_)));
+            if is_removed && !endpoint.strategy.returns_deleted_object() {
+                return Ok(Deleted::Gone { uid, last: None });
+            }
+            if written.is_empty() {
+                written.push(self.as_answered(stored, &decision)?);
+            }
+            let document = self.serve_first(endpoint, written).await?;
+            return Ok(match is_removed {
+                true => Deleted::Gone {
+                    uid,
+                    last: Some(document),
+                },
+                false => Deleted::Terminating(document),
+            });
+        }
+    }
+
+    /// Everything that can refuse a client's DELETE, and the decision if nothing does.
+    pub(crate) async fn check_deletion(
+        &self,
+        endpoint: &Endpoint,
+        stored: &Stored,
+        options: &DeleteOptions,
+        request: &Request,
+    ) -> Result<(Metadata, Deletion), ApiError> {
+        let metadata = stored.document.metadata()?;
+        check_preconditions(endpoint, &stored.key, &metadata, options)?;
+        self.admit_deletion(endpoint, stored, options, request)
+            .await?;
+        if endpoint.kind == "Job" && orphans_by_default(&stored.key, &metadata, options) {
+            request.warn([ORPHANED_PODS.to_owned()]);
+        }
+        let decision = self.decide_deletion(stored, &metadata, options).await?;
+        Ok((metadata, decision))
+    }
+
+    /// What a DELETE would do now. It refuses what may not be deleted, and changes nothing.
+    pub(crate) async fn decide_deletion(
+        &self,
+        stored: &Stored,
+        metadata: &Metadata,
+        options: &DeleteOptions,
+    ) -> Result<Deletion, ApiError> {
+        let now = self.clock.now();
+        let Some(container) = Container::of(&stored.key.resource) else {
+            let period = match metadata.is_terminating() {
+                true => None,
+                false => self.grace_period(stored, options.grace_period)?,
+            };
+            let mut options = options.clone();
+            if orphans_by_default(&stored.key, metadata, &options) {
+                options.propagation = Some(Propagation::Orphan);
+            }
+            return Ok(lifecycle::decide(metadata, period, &options, now));
+        };
+        if !metadata.is_terminating() {
+            Box::pin(self.check_unprotected(container, &stored.key)).await?;
+        }
+        Ok(container.decide(metadata, options, now))
+    }
+
+    /// The transaction for a decision. It is refused if the object has changed since.
+    pub(crate) async fn carry_out(
+        &self,
+        stored: &Stored,
+        decision: &Deletion,
+    ) -> Result<Transaction, ApiError> {
+        let object = match decision {
+            Deletion::Wait => return Ok(Transaction::default()),
+            Deletion::Remove(_) => return Ok(Write::Remove(stored.clone()).into()),
+            Deletion::Mark(_) => self.marked(stored, decision)?,
+        };
+        let (draft, container) = (
+            Draft::new(&object, stored.form),
+            Container::of(&stored.key.resource),
+        );
+        if is_released(&object, container) {
+            return Box::pin(self.release(stored.clone(), draft)).await;
+        }
+        // A create that races the DELETE of a protected CRD makes this guard fail.
+        let is_first = !stored.document.metadata()?.is_terminating();
+        let protected = container.filter(|_| is_first && self.protection(&stored.key).is_some());
+        let guards = protected.and_then(|container| self.empty_guard(container, &stored.key));
+        Ok(Transaction::from(Write::Replace(stored.clone(), draft)).guard(guards))
+    }
+
+    /// Deletes each object as a DELETE would, in one commit. An object that changes meanwhile is decided
+    /// again; one that has gone, or was made anew, is left alone.
+    pub(crate) async fn delete_each(
+        &self,
+        objects: &[Stored],
+        options: &DeleteOptions,
+    ) -> Result<(), ApiError> {
+        let mut pending = objects.to_vec();
+        while !pending.is_empty() {
+            self.catalog.refresh().await?;
+            let (mut tried, mut transactions) = (Vec::new(), Vec::new());
+            for stored in pending.drain(..) {
+                let metadata = stored.document.metadata()?;
+                let decision = self.decide_deletion(&stored, &metadata, options).await?;
+                if decision != Deletion::Wait {
+                    transactions.push(self.carry_out(&stored, &decision).await?);
+                    tried.push((stored.key, metadata.uid));
+                }
+            }
+            for ((key, uid), outcome) in tried
+                .into_iter()
+                .zip(self.store.commit_each(transactions).await?)
+            {
+                if outcome.is_err() {
+                    pending.extend(self.current(&key, &uid).await?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn marked(&self, stored: &Stored, decision: &Deletion) -> Result<Value, ApiError> {
+        let mut object = stored.document.to_value()?;
+        if let Deletion::Mark(marks) | Deletion::Remove(marks) = decision {
+            let is_first = object["metadata"]["deletionTimestamp"].is_null();
+            marks.set_on(&mut object);
+            if let Some(container) = Container::of(&stored.key.resource).filter(|_| is_first) {
+                container.begin_terminating(&mut object, self.clock.now());
+            }
+        }
+        Ok(object)
+    }
+
+    /// The object for the answer to a DELETE that stored nothing.
+    fn as_answered(&self, stored: Stored, decision: &Deletion) -> Result<Stored, ApiError> {
+        if matches!(decision, Deletion::Remove(_)) && self.grace_period(&stored, Some(0))?.is_none()
+        {
+            return Ok(stored);
+        }
+        Ok(Stored {
+            document: Document::encode(&self.marked(&stored, decision)?),
+            ..stored
+        })
+    }
+
+    /// The effective period of a first DELETE; none if the kind is not graceful.
+    fn grace_period(
+        &self,
+        stored: &Stored,
+        requested: Option<i64>,
+    ) -> Result<Option<i64>, ApiError> {
+        let (resource, document) = (&stored.key.resource, &stored.document);
+        if let Some(kind) = self.catalog.builtin(resource) {
+            return Ok(builtin_strategy(kind).grace_period(&document.to_value()?, requested));
+        }
+        match self.catalog.definition(resource) {
+            Some(definition) => Ok(definition
+                .policy
+                .effective_period(requested, || document.to_value())?),
+            None => Ok(None),
+        }
+    }
+
+    fn protection(&self, key: &ObjectKey) -> Option<Protection> {
+        let definition = key
+            .resource
+            .is_definitions()
+            .then(|| self.catalog.definition(&(*key.name).into()))?;
+        definition?.policy.protection
+    }
+
+    async fn check_unprotected(
+        &self,
+        container: Container,
+        key: &ObjectKey,
+    ) -> Result<(), ApiError> {
+        // The annotation must be at least as new as the object that the commit will compare.
+        self.catalog.refresh().await?;
+        let why = match (container, self.protection(key)) {
+            (Container::Namespace, _) if namespace::PERMANENT.contains(&&*key.name) => "this namespace may not be deleted".to_owned(),
+            (_, None) => return Ok(()),
+            (_, Some(Protection::Always)) => {
+                "it is protected from deletion until its lifecycle.crdlite/protect annotation is removed".to_owned()
+            }
+            (_, Some(Protection::WhileInstancesExist)) => match self.contents(container, key).await?.first() {
+                None => return Ok(()),
+                Some((_, count)) => format!(
+                    "lifecycle.crdlite/protect protects it from deletion while it has instances, and it has {count}"
+                ),
+            },
+        };
+        Err(ApiError::Forbidden {
+            key: key.clone(),
+            why,
+        })
+    }
+}
+
+/// Kubernetes keeps this older default for two kinds, where neither request nor object names a policy.
+fn orphans_by_default(key: &ObjectKey, metadata: &Metadata, options: &DeleteOptions) -> bool {
+    matches!(
+        key.resource.as_str(),
+        "jobs.batch" | "replicationcontrollers"
+    ) && options.by_client
+        && options.propagation.is_none()
+        && !metadata.is_terminating()
+        && !Propagation::Foreground
+            .finalizer()
+            .is_some_and(|name| metadata.has_finalizer(name))
+}
+
+pub(crate) fn check_preconditions(
+    endpoint: &Endpoint,
+    key: &ObjectKey,
+    metadata: &Metadata,
+    options: &DeleteOptions,
+) -> Result<(), ApiError> {
+    let checks = [
+        (
+            "UID",
+            &options.preconditions.uid,
+            &metadata.uid,
+            "been deleted and then recreated",
+        ),
+        (
+            "ResourceVersion",
+            &options.preconditions.resource_version,
+            &metadata.resource_version,
+            "been modified",
+        ),
+    ];
+    for (field, wanted, actual, guess) in checks {
+        let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != actual) else {
+            continue;
+        };
+        // Kubernetes words this in two ways, and in one of them names the kind where the plural belongs.
+        return Err(match Container::of(&key.resource) {
+            Some(_) => ApiError::Conflict {
+                key: key.clone(),
+                why: format!(
+                    "Precondition failed: {field} in precondition: {wanted}, {field} in object meta: {actual}"
+                ),
+            },
+            None => ApiError::Conflict {
+                key: GroupResource::new(endpoint.group(), &endpoint.kind)
+                    .key(&key.namespace, &key.name),
+                why: format!(
+                    "the {field} in the precondition ({wanted}) does not match the {field} in record ({actual}). \
+                     The object might have {guess}"
+                ),
+            },
+        });
+    }
+    Ok(())
+}

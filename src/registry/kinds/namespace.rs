@@ -1,0 +1,139 @@
+//! The rules for writing a namespace, and the namespaces that always exist.
+
+use serde_json::{Value, json};
+
+use crate::lifecycle::NAMESPACE_FINALIZER;
+use crate::meta::{ApiError, FieldError, FieldPath, GroupResource, NameRule, Object, names};
+use crate::registry::Registry;
+use crate::registry::catalog::resource::builtin_form;
+use crate::registry::write::create::stamp_new;
+use crate::registry::write::strategy::{Change, Part, Strategy};
+use crate::store::{Draft, Write};
+
+/// These cannot be deleted.
+pub(crate) const PERMANENT: [&str; 3] = ["default", "kube-system", "kube-public"];
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+pub(crate) fn system_namespaces() -> impl Iterator<Item = &'static str> {
+    PERMANENT.into_iter().chain(["kube-node-lease"])
+}
+
+pub(crate) struct NamespaceStrategy;
+
+impl Strategy for NamespaceStrategy {
+    fn name_rule(&self) -> NameRule {
+        NameRule::Label
+    }
+
+    fn returns_deleted_object(&self) -> bool {
+        true
+    }
+
+    fn apply_defaults(&self, namespace: &mut Value) {
+        label_with_name(namespace);
+        namespace.child_mut("spec");
+        namespace
+            .child_mut("status")
+            .entry("phase")
+            .or_insert("Active".into());
+    }
+
+    fn prepare(&self, namespace: &mut Value, change: Change<'_>) {
+        match change.old {
+            None => {
+                // A generated name is only known by now.
+                label_with_name(namespace);
+                namespace["status"] = json!({"phase": "Active"});
+                let mut finalizers = namespace["spec"]["finalizers"]
+                    .as_array()
+                    .cloned()
+                    .unwrap_or_default();
+                if !finalizers.contains(&NAMESPACE_FINALIZER.into()) {
+                    finalizers.push(NAMESPACE_FINALIZER.into());
+                }
+                namespace["spec"] = json!({"finalizers": finalizers});
+            }
+            Some(_) if change.part == Part::Finalize => {}
+            Some(old) => namespace["spec"] = old["spec"].clone(),
+        }
+    }
+
+    fn validate(&self, namespace: &Value, change: Change<'_>) -> Vec<FieldError> {
+        let mut errors = Vec::new();
+        let at = FieldPath::from("spec.finalizers");
+        for name in namespace["spec"]["finalizers"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+        {
+            errors.extend(
+                names::qualified_name(name)
+                    .into_iter()
+                    .map(|why| at.invalid(name, why)),
+            );
+            if !name.contains('/')
+                && ![NAMESPACE_FINALIZER, "orphan", "foregroundDeletion"].contains(&name)
+            {
+                errors.push(at.invalid(
+                    name,
+                    "name is neither a standard finalizer name nor is it fully qualified",
+                ));
+            }
+        }
+        let (phase, timestamp) = match namespace["metadata"]["deletionTimestamp"] {
+            Value::Null => ("Active", "empty"),
+            _ => ("Terminating", "not empty"),
+        };
+        if change.part == Part::Status && namespace["status"]["phase"] != phase {
+            let why = format!("may only be '{phase}' if `deletionTimestamp` is {timestamp}");
+            errors.push(
+                FieldPath::from("status.Phase").invalid(namespace["status"]["phase"].clone(), why),
+            );
+        }
+        errors
+    }
+
+    fn is_selectable(&self, field: &str) -> bool {
+        field == "status.phase"
+    }
+}
+
+fn label_with_name(namespace: &mut Value) {
+    let name = namespace.meta_str("name").to_owned();
+    if !name.is_empty() {
+        namespace["metadata"]
+            .child_mut("labels")
+            .insert(NAME_LABEL.to_owned(), name.into());
+    }
+}
+
+impl Registry {
+    /// They skip the pipeline, so that start-up loads no schema.
+    pub(crate) async fn create_system_namespaces(&self) -> Result<(), ApiError> {
+        let now = self.clock.now();
+        let create = |name: &str| {
+            let mut namespace =
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+            stamp_new(&mut namespace, now);
+            NamespaceStrategy.prepare(
+                &mut namespace,
+                Change {
+                    old: None,
+                    part: Part::Whole,
+                    now,
+                },
+            );
+            Write::Create(
+                GroupResource::namespaces().key("", name),
+                Draft::new(&namespace, builtin_form("v1")),
+            )
+            .into()
+        };
+        // The store refuses those that exist.
+        self.store
+            .commit_each(system_namespaces().map(create).collect())
+            .await?;
+        Ok(())
+    }
+}

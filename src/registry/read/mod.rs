@@ -1,0 +1,7 @@
+//! Reading objects: get, list and watch, and their tables.
+
+pub(crate) mod filter;
+pub(crate) mod list;
+pub(crate) mod scan;
+pub(crate) mod table;
+pub(crate) mod watch;

@@ -1,0 +1,118 @@
+//! The steps that creates and updates share.
+
+pub(crate) mod apply;
+pub(crate) mod create;
+pub(crate) mod intake;
+pub(crate) mod ownership;
+pub(crate) mod payload;
+pub(crate) mod request;
+pub(crate) mod revise;
+pub(crate) mod scale;
+pub(crate) mod seed;
+pub(crate) mod strategy;
+pub(crate) mod update;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::write::strategy::{Change, Part};
+use super::{Endpoint, Registry, Request};
+use crate::codec::MAX_OBJECT_BYTES;
+use crate::meta::{self, ApiError, FieldPath, Object};
+use crate::patch::managed::Manager;
+use crate::store::{Document, Draft};
+
+/// The answer to a write, in the version and the part that the request named.
+pub(crate) struct Written {
+    pub document: Document,
+    pub created: bool,
+}
+
+impl Registry {
+    pub(crate) fn manager(&self, endpoint: &Endpoint, part: Part, request: &Request) -> Manager {
+        Manager {
+            name: request.manager.clone(),
+            api_version: endpoint.api_version.clone(),
+            subresource: part.subresource().to_owned(),
+            now: self.clock.now(),
+            ignored: match part {
+                Part::Status => &["spec"],
+                _ if endpoint.has_status => &["status"],
+                _ => &[],
+            },
+        }
+    }
+
+    /// Checks the metadata and asks the strategy. It takes the object and gives it back, because a check that
+    /// may run long moves to another thread.
+    pub(crate) async fn validate(
+        &self,
+        endpoint: &Endpoint,
+        object: Value,
+        old: Option<&Arc<Value>>,
+        part: Part,
+        request: &Request,
+    ) -> Result<Value, ApiError> {
+        if endpoint.resource.is_migrations() {
+            Box::pin(self.check_migration(endpoint, &object, old.is_none(), request)).await?;
+        }
+        let (owned_endpoint, old, now) = (endpoint.clone(), old.cloned(), self.clock.now());
+        let check = move || {
+            let (endpoint, metadata) = (owned_endpoint, &object["metadata"]);
+            let change = Change {
+                old: old.as_deref(),
+                part,
+                now,
+            };
+            let old_metadata = change.old.map(|old| &old["metadata"]);
+            let mut errors = old_metadata
+                .map(|old| meta::validate_metadata_update(metadata, old))
+                .unwrap_or_default();
+            let (rule, at) = (endpoint.strategy.name_rule(), FieldPath::from("metadata"));
+            errors.extend(meta::validate_metadata(
+                metadata,
+                endpoint.namespaced,
+                rule,
+                &at,
+            ));
+            errors.extend(endpoint.strategy.validate(&object, change));
+            if !errors.is_empty() {
+                return Err(endpoint.invalid(object.meta_str("name"), errors));
+            }
+            let mut warnings = endpoint.strategy.warnings(&object, change);
+            if endpoint.is_custom() {
+                warnings.extend(meta::finalizer_warnings(metadata, old_metadata));
+            }
+            Ok((object, warnings))
+        };
+        let (object, warnings) = match endpoint.strategy.validation_may_block() {
+            true => tokio::task::spawn_blocking(check)
+                .await
+                .map_err(|error| ApiError::Internal(error.to_string()))?,
+            false => check(),
+        }?;
+        request.warn(warnings);
+        Ok(object)
+    }
+
+    /// A CRD's names are settled before its write is answered.
+    pub(crate) async fn after_write(&self, endpoint: &Endpoint) {
+        if endpoint.resource.is_definitions()
+            && let Err(error) = Box::pin(self.establish_definitions()).await
+        {
+            // The write itself is durable, and the naming controller tries again.
+            tracing::warn!(%error, "a CRD was stored but not yet established");
+        }
+    }
+}
+
+pub(crate) fn check_size(draft: &Draft) -> Result<(), ApiError> {
+    match draft.size() > MAX_OBJECT_BYTES {
+        true => Err(ApiError::TooLarge(format!(
+            "the object would take {} bytes; the limit is {MAX_OBJECT_BYTES}",
+            draft.size()
+        ))),
+        false => Ok(()),
+    }
+}

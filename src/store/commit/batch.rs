@@ -1,0 +1,226 @@
+//! Judging the transactions of one commit, in order, against the database and against each other.
+//!
+//! Guards read the database inside the write transaction, never a cache, so they hold whoever else
+//! writes to it.
+
+use std::collections::{HashMap, HashSet};
+
+use super::flush::{self, Change, owners_digest};
+use crate::meta::ObjectKey;
+use crate::store::db::sql::{Connection, key_params, params};
+use crate::store::{
+    Event, Guard, Outcome, Refusal, Revision, StoreError, Stored, Transaction, Write, read,
+};
+
+/// An object's row, which is all that guards need of it.
+#[derive(Clone, Debug)]
+pub(crate) struct Head {
+    pub revision: Revision,
+    pub uid: String,
+    pub terminating: bool,
+    pub owners: i64,
+}
+
+/// What a commit has to publish.
+#[derive(Default)]
+pub(crate) struct Effects {
+    pub revision: Revision,
+    pub events: Vec<Event>,
+    pub terminating_changed: bool,
+    pub ownership_changed: bool,
+}
+
+impl Effects {
+    /// The revision that the events follow.
+    pub(crate) fn base(&self) -> Revision {
+        self.revision - self.events.len() as Revision
+    }
+}
+
+pub(crate) struct Batch<'a> {
+    connection: &'a mut Connection,
+    /// The objects that the batch names, as the transactions so far have left them.
+    heads: HashMap<ObjectKey, Head>,
+    /// Accepted changes that are not in the database yet: at most one for each object.
+    pending: Vec<Change<'a>>,
+    pending_keys: HashSet<&'a ObjectKey>,
+    effects: Effects,
+}
+
+impl<'a> Batch<'a> {
+    /// Begins a database transaction and does everything but commit it.
+    pub(crate) async fn run(
+        connection: &'a mut Connection,
+        transactions: &[&'a Transaction],
+    ) -> Result<(Vec<Outcome>, Effects), StoreError> {
+        connection.begin().await?;
+        let (revision, _) = read::history_span(connection).await?;
+        let mut batch = Self {
+            heads: load_heads(connection, transactions).await?,
+            connection,
+            pending: Vec::new(),
+            pending_keys: HashSet::new(),
+            effects: Effects {
+                revision,
+                ..Effects::default()
+            },
+        };
+        let mut outcomes = Vec::with_capacity(transactions.len());
+        for transaction in transactions {
+            outcomes.push(match batch.refusal(transaction).await? {
+                Some(refusal) => Err(refusal),
+                None => Ok(batch.accept(transaction).await?),
+            });
+        }
+        batch.flush().await?;
+        Ok((outcomes, batch.effects))
+    }
+
+    async fn refusal(&mut self, transaction: &Transaction) -> Result<Option<Refusal>, StoreError> {
+        for guard in &transaction.guards {
+            if !self.holds(guard).await? {
+                return Ok(Some(Refusal::Guard(guard.clone())));
+            }
+        }
+        Ok(transaction.writes.iter().find_map(|write| {
+            match (write.old(), self.heads.get(write.key())) {
+                (None, None) => None,
+                (None, Some(head)) => Some(Refusal::Exists {
+                    terminating: head.terminating,
+                }),
+                (Some(old), Some(head)) if old.revision == head.revision => None,
+                (Some(_), _) => Some(Refusal::Stale),
+            }
+        }))
+    }
+
+    async fn holds(&mut self, guard: &Guard) -> Result<bool, StoreError> {
+        let head = guard.key().and_then(|key| self.heads.get(key));
+        let (sql, params) = match guard {
+            Guard::Open { uid, .. } => {
+                return Ok(head.is_some_and(|head| head.uid == *uid && !head.terminating));
+            }
+            Guard::Unchanged(_, revision) => {
+                return Ok(head.is_some_and(|head| head.revision == *revision));
+            }
+            Guard::Gone { uid, .. } => return Ok(head.is_none_or(|head| head.uid != *uid)),
+            Guard::NoInstances(resource) => (
+                "SELECT 1 FROM counts WHERE resource = ? LIMIT 1".to_owned(),
+                params![resource.as_str()].to_vec(),
+            ),
+            Guard::EmptyNamespace(namespace) => (
+                "SELECT 1 FROM counts WHERE namespace = ? LIMIT 1".to_owned(),
+                params![namespace.as_str()].to_vec(),
+            ),
+            Guard::NoDependents(dependents) => dependents.select("1", "LIMIT 1"),
+            Guard::Quiet(resource, since) => (
+                "SELECT 1 FROM history WHERE compacted > ?
+                 UNION ALL SELECT 1 FROM log WHERE revision > ? AND resource = ? LIMIT 1"
+                    .to_owned(),
+                params![*since, *since, resource.as_str()].to_vec(),
+            ),
+        };
+        // Many owners are freed in one commit, and pending changes rarely give one of them a dependent.
+        if let Guard::NoDependents(dependents) = guard
+            && !self
+                .pending
+                .iter()
+                .filter_map(|change| change.write.draft())
+                .flat_map(|draft| &draft.owners)
+                .any(|owner| dependents.are_named_by(&owner.uid))
+            && self.connection.row(&sql, &params).await?.is_none()
+        {
+            return Ok(true);
+        }
+        self.flush().await?;
+        Ok(self.connection.row(&sql, &params).await?.is_none())
+    }
+
+    async fn accept(&mut self, transaction: &'a Transaction) -> Result<Vec<Stored>, StoreError> {
+        let mut written = Vec::new();
+        for write in &transaction.writes {
+            if self.pending_keys.contains(write.key()) {
+                self.flush().await?;
+            }
+            written.extend(self.stage(write));
+        }
+        for (sql, params) in &transaction.statements {
+            self.connection.execute(sql, params).await?;
+        }
+        Ok(written)
+    }
+
+    fn stage(&mut self, write: &'a Write) -> Option<Stored> {
+        self.effects.revision += 1;
+        let (key, revision) = (write.key(), self.effects.revision);
+        let after = write.draft().map(|draft| Head {
+            revision,
+            uid: draft.uid.clone(),
+            terminating: draft.termination.is_some(),
+            owners: owners_digest(&draft.owners),
+        });
+        let before = match &after {
+            Some(head) => self.heads.insert(key.clone(), head.clone()),
+            None => self.heads.remove(key),
+        };
+        let new = write.draft().map(|draft| Stored {
+            key: key.clone(),
+            revision,
+            form: draft.form,
+            document: draft.at(revision),
+        });
+        self.pending_keys.insert(key);
+        self.pending.push(Change {
+            write,
+            revision,
+            before,
+            after,
+            document: new.as_ref().map(|new| new.document.clone()),
+        });
+        self.effects.events.push(Event::new(
+            key.clone(),
+            revision,
+            write.old().cloned(),
+            new.clone(),
+        ));
+        new
+    }
+
+    async fn flush(&mut self) -> Result<(), StoreError> {
+        flush::write(self.connection, &self.pending, &mut self.effects).await?;
+        self.pending.clear();
+        self.pending_keys.clear();
+        Ok(())
+    }
+}
+
+async fn load_heads(
+    connection: &mut Connection,
+    transactions: &[&Transaction],
+) -> Result<HashMap<ObjectKey, Head>, StoreError> {
+    let mut seen = HashSet::new();
+    let keys = transactions.iter().flat_map(|transaction| {
+        let guarded = transaction.guards.iter().filter_map(Guard::key);
+        guarded.chain(transaction.writes.iter().map(Write::key))
+    });
+    let wanted: Vec<_> = keys
+        .filter(|key| seen.insert(*key))
+        .flat_map(key_params)
+        .collect();
+    let sql = "WITH wanted (resource, namespace, name) AS ({values})
+        SELECT o.resource, o.namespace, o.name, o.revision, o.uid, o.terminating, o.owners
+        FROM wanted w CROSS JOIN objects o
+        WHERE o.resource = w.resource AND o.namespace = w.namespace AND o.name = w.name";
+    let rows = connection.rows_for(sql, 3, &wanted).await?;
+    rows.iter()
+        .map(|row| {
+            let head = Head {
+                revision: row.int(3)?,
+                uid: row.text(4)?.to_owned(),
+                terminating: row.int(5)? != 0,
+                owners: row.int(6)?,
+            };
+            Ok((row.key()?, head))
+        })
+        .collect()
+}

@@ -1,0 +1,265 @@
+//! Writing accepted changes to the log and to every index, a few statements for any number of changes.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::batch::{Effects, Head};
+use crate::lifecycle::{Propagation, awaited_dependents};
+use crate::meta::{OwnerReference, digest, split_api_version};
+use crate::store::db::sql::{Connection, Param, key_params, params};
+use crate::store::index::terminating::waits_code;
+use crate::store::{Document, Revision, StoreError, Stored, Write};
+
+pub(crate) struct Change<'a> {
+    pub write: &'a Write,
+    pub revision: Revision,
+    pub before: Option<Head>,
+    pub after: Option<Head>,
+    pub document: Option<Document>,
+}
+
+impl Change<'_> {
+    fn key(&self) -> [Param<'_>; 3] {
+        key_params(self.write.key())
+    }
+
+    /// Later changes to an owner that waits in the foreground mean nothing to its dependents.
+    fn begins_to_wait(&self) -> bool {
+        let foreground = Some(Propagation::Foreground);
+        let waited = |old: &Stored| {
+            old.document
+                .metadata()
+                .is_ok_and(|old| awaited_dependents(&old) == foreground)
+        };
+        let termination = self
+            .write
+            .draft()
+            .and_then(|draft| draft.termination.as_ref());
+        termination.is_some_and(|now| now.awaits == foreground)
+            && !self.write.old().is_some_and(waited)
+    }
+
+    fn owners_changed(&self) -> bool {
+        let digest = |head: &Option<Head>| head.as_ref().map_or(0, |head| head.owners);
+        digest(&self.before) != digest(&self.after)
+    }
+}
+
+/// No two changes may be to the same object.
+pub(crate) async fn write(
+    db: &mut Connection,
+    changes: &[Change<'_>],
+    effects: &mut Effects,
+) -> Result<(), StoreError> {
+    write_log(db, changes).await?;
+    write_objects(db, changes).await?;
+    write_counts(db, changes).await?;
+    write_terminating(db, changes, effects).await?;
+    write_owners(db, changes, effects).await?;
+    note_changed_owners(db, changes, effects).await
+}
+
+async fn write_log(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
+    let mut rows = Vec::with_capacity(changes.len() * 7);
+    for change in changes {
+        let previous = change.before.as_ref().map_or(0, |head| head.revision);
+        let form = change.write.draft().map_or(0, |draft| draft.form);
+        let body = change.document.as_ref().map(Document::as_str).transpose()?;
+        rows.extend(change.key());
+        rows.extend(params![
+            change.revision,
+            previous,
+            form,
+            Param::Text(body.map(Into::into))
+        ]);
+    }
+    let sql =
+        "INSERT INTO log (resource, namespace, name, revision, previous, form, body) {values}";
+    db.execute_for(sql, 7, &rows).await.map(drop)
+}
+
+async fn write_objects(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
+    let (mut written, mut removed) = (Vec::new(), Vec::new());
+    for change in changes {
+        match &change.after {
+            Some(head) => {
+                written.extend(change.key());
+                written.extend(params![
+                    head.revision,
+                    head.uid.as_str(),
+                    head.terminating,
+                    head.owners
+                ]);
+            }
+            None => removed.extend(change.key()),
+        }
+    }
+    let upsert = "INSERT INTO objects (resource, namespace, name, revision, uid, terminating, owners) {values}
+        ON CONFLICT (resource, namespace, name) DO UPDATE SET revision = excluded.revision,
+            uid = excluded.uid, terminating = excluded.terminating, owners = excluded.owners";
+    db.execute_for(upsert, 7, &written).await?;
+    delete_by_key(db, "objects", &removed).await
+}
+
+async fn delete_by_key(
+    db: &mut Connection,
+    table: &str,
+    keys: &[Param<'_>],
+) -> Result<(), StoreError> {
+    if keys.is_empty() {
+        return Ok(());
+    }
+    // SQLite uses the primary key for a sub-select, but scans the table for a bare list of rows.
+    let sql = format!(
+        "WITH wanted (resource, namespace, name) AS ({{values}})
+         DELETE FROM {table} WHERE (resource, namespace, name) IN (SELECT resource, namespace, name FROM wanted)"
+    );
+    db.execute_for(&sql, 3, keys).await.map(drop)
+}
+
+async fn write_counts(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
+    let mut deltas: HashMap<(&str, &str), i64> = HashMap::new();
+    for change in changes {
+        let key = change.write.key();
+        *deltas
+            .entry((key.resource.as_str(), &key.namespace))
+            .or_default() += i64::from(change.after.is_some()) - i64::from(change.before.is_some());
+    }
+    let (mut changed, mut lowered) = (Vec::new(), Vec::new());
+    for ((resource, namespace), delta) in deltas {
+        if delta != 0 {
+            changed.extend(params![resource, namespace, delta]);
+        }
+        if delta < 0 {
+            lowered.extend(params![resource, namespace]);
+        }
+    }
+    let add = "INSERT INTO counts (resource, namespace, objects) {values}
+        ON CONFLICT (resource, namespace) DO UPDATE SET objects = counts.objects + excluded.objects";
+    db.execute_for(add, 3, &changed).await?;
+    let drop_empty = "WITH wanted (resource, namespace) AS ({values})
+        DELETE FROM counts WHERE objects = 0 AND (resource, namespace) IN (SELECT resource, namespace FROM wanted)";
+    db.execute_for(drop_empty, 2, &lowered).await.map(drop)
+}
+
+async fn write_terminating(
+    db: &mut Connection,
+    changes: &[Change<'_>],
+    effects: &mut Effects,
+) -> Result<(), StoreError> {
+    let (mut written, mut removed) = (Vec::new(), Vec::new());
+    for change in changes {
+        if let Some(draft) = change.write.draft()
+            && let Some(termination) = &draft.termination
+        {
+            let due = termination.awaits.map_or(0, |_| change.revision);
+            let waits = waits_code(termination.awaits);
+            written.extend(change.key());
+            written.extend(params![
+                draft.uid.as_str(),
+                change.revision,
+                termination.since,
+                termination.grace
+            ]);
+            written.extend(params![termination.finalizers.as_str(), waits, due]);
+            effects.ownership_changed |= due > 0;
+        } else if change.before.as_ref().is_some_and(|head| head.terminating) {
+            removed.extend(change.key());
+        }
+    }
+    effects.terminating_changed |= !written.is_empty() || !removed.is_empty();
+    let upsert = "INSERT INTO terminating
+            (resource, namespace, name, uid, revision, since, grace, finalizers, waits, due) {values}
+        ON CONFLICT (resource, namespace, name) DO UPDATE SET revision = excluded.revision,
+            grace = excluded.grace, finalizers = excluded.finalizers, waits = excluded.waits, due = excluded.due";
+    db.execute_for(upsert, 10, &written).await?;
+    delete_by_key(db, "terminating", &removed).await
+}
+
+async fn write_owners(
+    db: &mut Connection,
+    changes: &[Change<'_>],
+    effects: &mut Effects,
+) -> Result<(), StoreError> {
+    let (mut written, mut dropped) = (Vec::new(), Vec::new());
+    for change in changes.iter().filter(|change| change.owners_changed()) {
+        effects.ownership_changed = true;
+        if change.before.as_ref().is_some_and(|head| head.owners != 0) {
+            dropped.extend(change.key());
+        }
+        let mut by_uid: BTreeMap<String, (&OwnerReference, bool)> = BTreeMap::new();
+        for owner in change
+            .write
+            .draft()
+            .into_iter()
+            .flat_map(|draft| &draft.owners)
+        {
+            by_uid
+                .entry(indexable(&owner.uid))
+                .or_insert((owner, false))
+                .1 |= owner.blocks();
+        }
+        for (uid, (owner, blocks)) in by_uid {
+            let (group, _) = split_api_version(&owner.api_version);
+            written.extend(change.key());
+            written.extend(params![
+                uid,
+                indexable(group),
+                indexable(&owner.kind),
+                blocks,
+                change.revision
+            ]);
+        }
+    }
+    // An owner that waits for its dependents may be free once one of them lets go.
+    let wake_owners = "WITH wanted (resource, namespace, name) AS ({values})
+        UPDATE terminating SET due = (SELECT max(revision) FROM log) WHERE waits > 0 AND uid IN (
+            SELECT o.owner_uid FROM wanted w CROSS JOIN owners o
+            WHERE o.resource = w.resource AND o.namespace = w.namespace AND o.name = w.name)";
+    db.execute_for(wake_owners, 3, &dropped).await?;
+    delete_by_key(db, "owners", &dropped).await?;
+    let insert = "INSERT INTO owners (resource, namespace, name, owner_uid, owner_group, owner_kind, blocks, written) {values}";
+    db.execute_for(insert, 8, &written).await.map(drop)
+}
+
+async fn note_changed_owners(
+    db: &mut Connection,
+    changes: &[Change<'_>],
+    effects: &mut Effects,
+) -> Result<(), StoreError> {
+    // A uid is unique unless it was imported twice; the map keeps one row for each.
+    let mut changed: HashMap<&str, Revision> = HashMap::new();
+    for change in changes {
+        let uid = match (change.write.draft(), &change.before) {
+            (None, Some(removed)) => &removed.uid,
+            (Some(draft), _) if change.begins_to_wait() => &draft.uid,
+            _ => continue,
+        };
+        changed.insert(uid, change.revision);
+    }
+    let rows: Vec<_> = changed
+        .into_iter()
+        .flat_map(|(uid, revision)| params![uid, revision])
+        .collect();
+    let sql = "WITH changed (uid, revision) AS ({values})
+        INSERT INTO changed_owners (uid, revision)
+        SELECT uid, revision FROM changed WHERE EXISTS (SELECT 1 FROM owners WHERE owner_uid = changed.uid)
+        ON CONFLICT (uid) DO UPDATE SET revision = excluded.revision";
+    effects.ownership_changed |= db.execute_for(sql, 2, &rows).await? > 0;
+    Ok(())
+}
+
+/// Tells whether the rows of an object's owners need writing again. It is 0 for no owners.
+pub(crate) fn owners_digest(owners: &[OwnerReference]) -> i64 {
+    match owners {
+        [] => 0,
+        _ => digest(&serde_json::to_vec(owners).unwrap_or_default()) | 1,
+    }
+}
+
+/// An owner reference may hold any text. What no real uid or kind looks like need not be indexed whole.
+pub(crate) fn indexable(text: &str) -> String {
+    text.chars()
+        .take(256)
+        .map(|c| if c == '\0' { '\u{fffd}' } else { c })
+        .collect()
+}

@@ -1,0 +1,6 @@
+//! Transactions, and the one writer that commits them.
+
+pub(super) mod batch;
+pub(super) mod flush;
+pub(super) mod transaction;
+pub(super) mod writer;

@@ -1,0 +1,122 @@
+//! What a caller asks the store to commit, and what it gets back.
+
+use crate::meta::{GroupResource, ObjectKey};
+use crate::store::db::sql::Param;
+use crate::store::{Dependents, Draft, Revision, Stored};
+
+/// Writes that commit together, and only if all their guards hold.
+#[derive(Debug, Default)]
+pub(crate) struct Transaction {
+    pub(crate) guards: Vec<Guard>,
+    pub(crate) writes: Vec<Write>,
+    /// Bookkeeping that has no revision.
+    pub(crate) statements: Vec<(&'static str, Vec<Param<'static>>)>,
+}
+
+impl Transaction {
+    pub(crate) fn guard(mut self, guards: impl IntoIterator<Item = Guard>) -> Self {
+        self.guards.extend(guards);
+        self
+    }
+
+    /// Each write of a transaction must be to a different object.
+    pub(crate) fn write(mut self, write: Write) -> Self {
+        self.writes.push(write);
+        self
+    }
+
+    pub(crate) fn statement(
+        mut self,
+        sql: &'static str,
+        params: impl Into<Vec<Param<'static>>>,
+    ) -> Self {
+        self.statements.push((sql, params.into()));
+        self
+    }
+}
+
+impl From<Write> for Transaction {
+    fn from(write: Write) -> Self {
+        Self::default().write(write)
+    }
+}
+
+/// A replacement or a removal happens only if the version that the caller read is still the latest.
+#[derive(Debug)]
+pub(crate) enum Write {
+    Create(ObjectKey, Draft),
+    Replace(Stored, Draft),
+    Remove(Stored),
+}
+
+impl Write {
+    pub(crate) fn key(&self) -> &ObjectKey {
+        match self {
+            Self::Create(key, _) => key,
+            Self::Replace(old, _) | Self::Remove(old) => &old.key,
+        }
+    }
+
+    pub(crate) fn old(&self) -> Option<&Stored> {
+        match self {
+            Self::Create(..) => None,
+            Self::Replace(old, _) | Self::Remove(old) => Some(old),
+        }
+    }
+
+    pub(crate) fn draft(&self) -> Option<&Draft> {
+        match self {
+            Self::Create(_, draft) | Self::Replace(_, draft) => Some(draft),
+            Self::Remove(_) => None,
+        }
+    }
+}
+
+/// A condition that is checked inside the commit.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Guard {
+    /// The object exists, with this uid, and is not terminating.
+    Open {
+        key: ObjectKey,
+        uid: String,
+    },
+    /// The object is still at this revision.
+    Unchanged(ObjectKey, Revision),
+    /// No object with this uid is stored under the key.
+    Gone {
+        key: ObjectKey,
+        uid: String,
+    },
+    NoInstances(GroupResource),
+    EmptyNamespace(String),
+    NoDependents(Dependents),
+    /// No object of the type has changed since this revision.
+    Quiet(GroupResource, Revision),
+}
+
+impl Guard {
+    pub(crate) fn key(&self) -> Option<&ObjectKey> {
+        match self {
+            Self::Open { key, .. } | Self::Unchanged(key, _) | Self::Gone { key, .. } => Some(key),
+            Self::NoInstances(_)
+            | Self::EmptyNamespace(_)
+            | Self::NoDependents(_)
+            | Self::Quiet(..) => None,
+        }
+    }
+}
+
+/// Why a transaction changed nothing. Its neighbours in the commit are not affected.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Refusal {
+    Guard(Guard),
+    /// A create found the name taken.
+    Exists {
+        terminating: bool,
+    },
+    /// The object was changed or removed since it was read.
+    Stale,
+}
+
+/// The objects that a transaction created or replaced, in its order.
+pub(crate) type Outcome = Result<Vec<Stored>, Refusal>;

@@ -1,0 +1,377 @@
+//! The narrow interface to a database: statements with `?` parameters, and rows of integers and text.
+//!
+//! Every statement's text comes from this crate. Users' text only ever travels as a parameter.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use parking_lot::Mutex;
+use sqlx::pool::PoolConnection;
+use sqlx::postgres::PgRow;
+use sqlx::query::Query;
+use sqlx::sqlite::{SqliteArguments, SqliteRow};
+use sqlx::{AssertSqlSafe, PgPool, Row as _, Sqlite, SqlitePool};
+
+use super::direct::{self, Direct};
+use super::postgres::{self, Session};
+use crate::meta::{GroupResource, ObjectKey};
+use crate::store::{Revision, StoreError};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Param<'a> {
+    Int(i64),
+    Text(Option<Cow<'a, str>>),
+}
+
+impl From<i64> for Param<'_> {
+    fn from(number: i64) -> Self {
+        Self::Int(number)
+    }
+}
+
+impl From<bool> for Param<'_> {
+    fn from(flag: bool) -> Self {
+        Self::Int(flag.into())
+    }
+}
+
+impl<'a> From<&'a str> for Param<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Text(Some(text.into()))
+    }
+}
+
+impl From<String> for Param<'_> {
+    fn from(text: String) -> Self {
+        Self::Text(Some(text.into()))
+    }
+}
+
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { [$($crate::store::db::sql::Param::from($value)),*] };
+}
+pub(crate) use params;
+
+pub(crate) fn key_params(key: &ObjectKey) -> [Param<'_>; 3] {
+    params![key.resource.as_str(), &*key.namespace, &*key.name]
+}
+
+pub(crate) enum Pools {
+    Sqlite {
+        writers: SqlitePool,
+        readers: SqlitePool,
+        /// Keeps other servers off a database file. A database in memory has none.
+        lock: Mutex<Option<File>>,
+    },
+    Postgres {
+        writers: PgPool,
+        readers: PgPool,
+    },
+}
+
+impl Pools {
+    pub(crate) fn sqlite(writers: SqlitePool, readers: SqlitePool, lock: Option<File>) -> Self {
+        let lock = Mutex::new(lock);
+        Self::Sqlite {
+            writers,
+            readers,
+            lock,
+        }
+    }
+
+    pub(crate) fn postgres(writers: PgPool, readers: PgPool) -> Self {
+        Self::Postgres { writers, readers }
+    }
+
+    pub(crate) async fn reader(&self) -> Result<Connection, StoreError> {
+        match self {
+            Self::Sqlite { readers, .. } => Ok(Connection::Sqlite(readers.acquire().await?)),
+            Self::Postgres { readers, .. } => Box::pin(postgres::acquire(readers)).await,
+        }
+    }
+
+    pub(crate) async fn writer(&self) -> Result<Connection, StoreError> {
+        match self {
+            Self::Sqlite { writers, .. } => Ok(Connection::Sqlite(writers.acquire().await?)),
+            Self::Postgres { writers, .. } => Box::pin(postgres::acquire(writers)).await,
+        }
+    }
+
+    /// The SQLite file that this server has locked, if that is where the data is.
+    pub(crate) fn file(&self) -> Option<PathBuf> {
+        match self {
+            Self::Sqlite { writers, lock, .. } if lock.lock().is_some() => {
+                Some(writers.connect_options().get_filename().to_owned())
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the writer may keep its connection between commits without starving readers.
+    pub(crate) fn writer_has_own_connection(&self) -> bool {
+        match self {
+            Self::Sqlite { lock, .. } => lock.lock().is_some(),
+            Self::Postgres { .. } => true,
+        }
+    }
+
+    pub(crate) async fn close(&self) {
+        match self {
+            Self::Sqlite {
+                writers,
+                readers,
+                lock,
+            } => {
+                readers.close().await;
+                writers.close().await;
+                lock.lock().take();
+            }
+            // A database that does not answer must not hold the shutdown up.
+            Self::Postgres { writers, readers } => {
+                let both = async { tokio::join!(readers.close(), writers.close()) };
+                let _ = tokio::time::timeout(Duration::from_secs(1), Box::pin(both)).await;
+            }
+        }
+    }
+}
+
+/// PostgreSQL's futures are boxed, so that SQLite's callers do not pay for their size.
+pub(crate) enum Connection {
+    Sqlite(PoolConnection<Sqlite>),
+    Postgres(Session),
+    /// It blocks, so only the writer's own thread has one.
+    Direct(Box<Direct>),
+}
+
+impl Connection {
+    /// Starts the one write transaction that the database allows at a time.
+    pub(crate) async fn begin(&mut self) -> Result<(), StoreError> {
+        match self {
+            Self::Sqlite(_) | Self::Direct(_) => {
+                self.execute("BEGIN IMMEDIATE", &[]).await.map(drop)
+            }
+            Self::Postgres(session) => Box::pin(session.script(postgres::BEGIN)).await,
+        }
+    }
+
+    /// Commits, and tells other servers of the latest revision if there is a new one.
+    pub(crate) async fn commit(&mut self, news: Option<Revision>) -> Result<(), StoreError> {
+        match (&mut *self, news) {
+            (Self::Postgres(session), Some(revision)) => {
+                let sql = format!("NOTIFY crdlite, '{revision}'; COMMIT");
+                Box::pin(session.script(&sql)).await
+            }
+            _ => self.execute("COMMIT", &[]).await.map(drop),
+        }
+    }
+
+    /// How long a statement may take. Only a database across a network can fail to answer.
+    pub(crate) fn set_patience(&mut self, patience: Duration) {
+        if let Self::Postgres(session) = self {
+            session.patience = Some(patience);
+        }
+    }
+
+    pub(crate) async fn close(self) {
+        match self {
+            Self::Sqlite(connection) => drop(connection.close().await),
+            Self::Postgres(session) => session.close().await,
+            Self::Direct(_) => {}
+        }
+    }
+
+    /// Runs several statements that have no parameters.
+    pub(crate) async fn script(&mut self, sql: &str) -> Result<(), StoreError> {
+        match self {
+            Self::Sqlite(connection) => {
+                let script = sqlx::raw_sql(AssertSqlSafe(sql));
+                Ok(script.execute(&mut **connection).await.map(drop)?)
+            }
+            Self::Postgres(session) => Box::pin(session.script(sql)).await,
+            Self::Direct(direct) => direct.script(sql),
+        }
+    }
+
+    /// Gives the number of rows changed.
+    pub(crate) async fn execute(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<u64, StoreError> {
+        match self {
+            Self::Sqlite(connection) => {
+                let done = bind(sql, params).execute(&mut **connection).await?;
+                Ok(done.rows_affected())
+            }
+            Self::Postgres(session) => Box::pin(session.execute(sql, params)).await,
+            Self::Direct(direct) => direct.execute(sql, [params]),
+        }
+    }
+
+    pub(crate) async fn rows(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>, StoreError> {
+        match self {
+            Self::Sqlite(connection) => {
+                let rows = bind(sql, params).fetch(&mut **connection);
+                Ok(rows.map_ok(Row::Sqlite).try_collect().await?)
+            }
+            Self::Postgres(session) => {
+                let rows = Box::pin(session.rows(sql, params)).await?;
+                Ok(rows.into_iter().map(Row::Postgres).collect())
+            }
+            Self::Direct(direct) => direct.rows(sql, params),
+        }
+    }
+
+    /// For more rows than fit in memory.
+    #[cfg(feature = "cli")]
+    pub(crate) fn stream(
+        &mut self,
+        sql: &str,
+    ) -> futures_util::stream::BoxStream<'_, Result<Row, StoreError>> {
+        use futures_util::stream;
+        match self {
+            Self::Sqlite(connection) => {
+                let rows = bind(sql, &[]).fetch(&mut **connection);
+                Box::pin(rows.map_ok(Row::Sqlite).err_into())
+            }
+            Self::Postgres(session) => {
+                let rows = sqlx::query(AssertSqlSafe(sql)).fetch(session.raw());
+                Box::pin(rows.map_ok(Row::Postgres).err_into())
+            }
+            Self::Direct(direct) => {
+                let rows = std::future::ready(direct.rows(sql, &[]));
+                let each = |rows: Vec<Row>| stream::iter(rows.into_iter().map(Ok));
+                Box::pin(stream::once(rows).map_ok(each).try_flatten())
+            }
+        }
+    }
+
+    pub(crate) async fn row(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Option<Row>, StoreError> {
+        Ok(self.rows(sql, params).await?.pop())
+    }
+
+    /// The first column of the only row; 0 if there is no row.
+    pub(crate) async fn int(&mut self, sql: &str, params: &[Param<'_>]) -> Result<i64, StoreError> {
+        self.row(sql, params).await?.map_or(Ok(0), |row| row.int(0))
+    }
+
+    /// Runs a statement for all of `values`, `width` to a row, which stand where it says `{values}`.
+    pub(crate) async fn execute_for(
+        &mut self,
+        sql: &str,
+        width: usize,
+        values: &[Param<'_>],
+    ) -> Result<u64, StoreError> {
+        // Where a statement costs no round trip, inserts are quickest one by one: none needs an undo log.
+        if let Self::Direct(direct) = self
+            && sql.starts_with("INSERT")
+            && !values.is_empty()
+        {
+            return direct.execute(&with_rows(sql, width, 1), values.chunks(width));
+        }
+        let mut changed = 0;
+        for (sql, params) in chunks(sql, width, values) {
+            changed += self.execute(&sql, params).await?;
+        }
+        Ok(changed)
+    }
+
+    /// As `execute_for`, for a query.
+    pub(crate) async fn rows_for(
+        &mut self,
+        sql: &str,
+        width: usize,
+        values: &[Param<'_>],
+    ) -> Result<Vec<Row>, StoreError> {
+        let mut rows = Vec::new();
+        for (sql, params) in chunks(sql, width, values) {
+            rows.extend(self.rows(&sql, params).await?);
+        }
+        Ok(rows)
+    }
+}
+
+fn bind<'q>(sql: &str, params: &[Param<'_>]) -> Query<'q, Sqlite, SqliteArguments> {
+    params.iter().fold(
+        sqlx::query(AssertSqlSafe(sql)),
+        |query, param| match param {
+            Param::Int(number) => query.bind(*number),
+            Param::Text(text) => query.bind(text.as_deref()),
+        },
+    )
+}
+
+/// Cuts rows into few statements of few distinct lengths, so that each stays prepared.
+fn chunks<'a, 'p>(
+    sql: &str,
+    width: usize,
+    mut values: &'a [Param<'p>],
+) -> Vec<(String, &'a [Param<'p>])> {
+    let mut statements = Vec::new();
+    while values.len() >= width {
+        let rows = match values.len() / width {
+            128.. => 128,
+            32.. => 32,
+            16.. => 16,
+            8.. => 8,
+            few => few,
+        };
+        let (params, rest) = values.split_at(rows * width);
+        statements.push((with_rows(sql, width, rows), params));
+        values = rest;
+    }
+    statements
+}
+
+fn with_rows(sql: &str, width: usize, rows: usize) -> String {
+    let row = format!("({}?)", "?,".repeat(width - 1));
+    let list = format!("VALUES {}{row}", format!("{row},").repeat(rows - 1));
+    sql.replacen("{values}", &list, 1)
+}
+
+pub(crate) enum Row {
+    Direct(Vec<rusqlite::types::Value>),
+    Sqlite(SqliteRow),
+    Postgres(PgRow),
+}
+
+impl Row {
+    /// NULL reads as 0. A `sum` must be cast to BIGINT, because PostgreSQL makes it a decimal.
+    pub(crate) fn int(&self, column: usize) -> Result<i64, StoreError> {
+        let number = match self {
+            Self::Sqlite(row) => row.try_get(column)?,
+            Self::Postgres(row) => postgres::int(row, column)?,
+            Self::Direct(row) => direct::int(row, column)?,
+        };
+        Ok(number.unwrap_or(0))
+    }
+
+    /// NULL reads as "".
+    pub(crate) fn text(&self, column: usize) -> Result<&str, StoreError> {
+        Ok(self.nullable_text(column)?.unwrap_or(""))
+    }
+
+    pub(crate) fn nullable_text(&self, column: usize) -> Result<Option<&str>, StoreError> {
+        Ok(match self {
+            Self::Sqlite(row) => row.try_get(column)?,
+            Self::Postgres(row) => row.try_get(column)?,
+            Self::Direct(row) => direct::text(row, column)?,
+        })
+    }
+
+    /// The key in the first three columns.
+    pub(crate) fn key(&self) -> Result<ObjectKey, StoreError> {
+        Ok(GroupResource::from(self.text(0)?).key(self.text(1)?, self.text(2)?))
+    }
+}
