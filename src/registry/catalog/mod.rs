@@ -19,6 +19,9 @@ use crate::meta::{ApiError, GroupResource};
 use crate::schema::builtin::{self, BuiltinKind};
 use crate::store::{Cursor, KnownKind, Range, Revision, Store, StoreError, Stored, Subscription};
 
+/// How often a request reads a CRD that changes each time before its schemas are loaded.
+const LOAD_ATTEMPTS: usize = 64;
+
 pub(crate) struct Catalog {
     store: Store,
     definitions_resource: GroupResource,
@@ -92,6 +95,8 @@ impl Catalog {
         let revision = self.store.revision();
         let mut cursor = Cursor::new(Range::all(&self.definitions_resource), revision);
         let mut gone = self.definitions.read().clone();
+        // After a failover that lost writes, a CRD may have the same generation and another schema.
+        gone.values().for_each(|definition| definition.retire());
         while let page @ [_, ..] = &self.store.page(&mut cursor, usize::MAX).await?[..] {
             for stored in page {
                 gone.remove(&GroupResource::from(&*stored.key.name));
@@ -107,7 +112,7 @@ impl Catalog {
 
     fn replace(&self, name: &str, stored: Option<&Stored>) {
         let resource = GroupResource::from(name);
-        let old = self.definition(&resource);
+        let old = self.definition(&resource).filter(|old| !old.is_retired());
         // One unreadable CRD must not take the others down with it.
         let new = stored.and_then(|stored| {
             let read = Definition::read(stored, old.as_deref());
@@ -143,6 +148,7 @@ impl Catalog {
         resource: &GroupResource,
         version: &str,
     ) -> Result<Option<Endpoint>, ApiError> {
+        let mut attempts = 0;
         let (versions, definition) = loop {
             self.refresh().await?;
             if let Some(builtin) = self.builtins.get(resource) {
@@ -156,6 +162,11 @@ impl Catalog {
             };
             if let Some(versions) = definition.load_versions(&self.store).await? {
                 break (versions, Some(definition));
+            }
+            attempts += 1;
+            if attempts == LOAD_ATTEMPTS {
+                let cause = format!("the definition of {resource} keeps changing");
+                return Err(ApiError::Unavailable(cause));
             }
         };
         let served = versions

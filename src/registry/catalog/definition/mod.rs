@@ -154,6 +154,10 @@ impl Definition {
             == (&other.uid, other.generation, &other.accepted)
     }
 
+    pub(crate) fn is_retired(&self) -> bool {
+        self.loaded.retired.is_cancelled()
+    }
+
     pub(crate) fn retire(&self) {
         self.loaded.retired.cancel();
     }
