@@ -109,8 +109,12 @@ pub(super) async fn leap(
 ) -> Result<Revision, StoreError> {
     let (head, _) = read::history_span(connection).await?;
     let revision = (head.max(beyond) + 1).max(jiff::Timestamp::now().as_microsecond());
-    let drop_history = "DELETE FROM log WHERE body IS NULL OR revision IN (SELECT previous FROM log WHERE previous > 0)";
-    connection.execute(drop_history, &[]).await?;
+    // Two statements: under an OR, PostgreSQL rereads the subquery for each row once it outgrows `work_mem`.
+    let drop_replaced =
+        "DELETE FROM log WHERE revision IN (SELECT previous FROM log WHERE previous > 0)";
+    connection.execute(drop_replaced, &[]).await?;
+    let drop_removals = "DELETE FROM log WHERE body IS NULL";
+    connection.execute(drop_removals, &[]).await?;
     let set = "UPDATE history SET compacted = ?";
     connection.execute(set, &params![revision]).await?;
     Ok(revision)
