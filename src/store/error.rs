@@ -32,6 +32,8 @@ pub(crate) enum StoreError {
     Unopenable { database: String, cause: String },
     #[error("too old resource version: {wanted} ({horizon})")]
     Expired { wanted: Revision, horizon: Revision },
+    #[error("metadata.name: Too long: PostgreSQL indexes about 2,500 bytes of a name")]
+    NameTooLong,
     #[error("the database is damaged: {0}")]
     Damaged(String),
     #[error("the database's disk is full")]
@@ -71,6 +73,7 @@ impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Expired { .. } => Self::Expired(error.to_string()),
+            StoreError::NameTooLong => Self::BadRequest(error.to_string()),
             StoreError::Closed => Self::Unavailable(error.to_string()),
             // An outage is logged once, with its cause, and not for every request.
             StoreError::Unavailable(cause) => {

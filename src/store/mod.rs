@@ -133,13 +133,13 @@ impl Store {
         });
         commit::writer::start(&shared, queue)?;
         shared.tasks.spawn(compact::run(shared.clone(), options));
-        if let Pools::Postgres { readers, .. } = &shared.pools {
+        if is_shared {
             let follower = Self {
                 shared: shared.clone(),
                 _stop_on_drop: None,
             };
             shared.tasks.spawn(Box::pin(replica::follow(follower)));
-            let presence = db::postgres::attend(shared.clone(), readers.connect_options());
+            let presence = db::postgres::listen_and_elect(shared.clone());
             shared.tasks.spawn(Box::pin(presence));
         }
         let _stop_on_drop = Some(Arc::new(shared.stop.clone().drop_guard()));

@@ -13,7 +13,7 @@ use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgRow;
 use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
-use sqlx::{AssertSqlSafe, PgPool, Row as _, Sqlite, SqlitePool};
+use sqlx::{AssertSqlSafe, Row as _, Sqlite, SqlitePool};
 
 use super::direct::{self, Direct};
 use super::postgres::{self, Session};
@@ -67,8 +67,8 @@ pub(crate) enum Pools {
         lock: Mutex<Option<File>>,
     },
     Postgres {
-        writers: PgPool,
-        readers: PgPool,
+        writers: postgres::Pool,
+        readers: postgres::Pool,
     },
 }
 
@@ -82,7 +82,7 @@ impl Pools {
         }
     }
 
-    pub(crate) fn postgres(writers: PgPool, readers: PgPool) -> Self {
+    pub(crate) fn postgres(writers: postgres::Pool, readers: postgres::Pool) -> Self {
         Self::Postgres { writers, readers }
     }
 

@@ -13,11 +13,13 @@ use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgPoolOptions};
 use sqlx::{Connection as _, PgConnection, PgPool};
 
 pub(crate) use self::address::Address;
-pub(crate) use self::presence::attend;
+pub(crate) use self::presence::listen_and_elect;
 pub(crate) use self::session::{Session, int};
 use super::format::Upgrade;
 use super::sql::{Connection, Pools};
 use crate::store::{Database, StoreError};
+
+pub(crate) type Pool = PgPool;
 
 const READERS: u32 = 6;
 /// How long a request waits for a connection before it is told that the database is away.
@@ -132,6 +134,13 @@ fn describe(error: &sqlx::Error) -> String {
     }
 }
 
+/// The functions of PostgreSQL that refuse an index entry for its size.
+const INDEX_WRITERS: [&str; 3] = [
+    "_bt_check_third_page",
+    "index_form_tuple",
+    "index_form_tuple_context",
+];
+
 /// The errors of PostgreSQL that pass by themselves, or that an administrator can act on.
 pub(crate) fn classify(error: &sqlx::Error) -> Option<StoreError> {
     use sqlx::Error::{Io, PoolTimedOut, Tls};
@@ -141,6 +150,14 @@ pub(crate) fn classify(error: &sqlx::Error) -> Option<StoreError> {
     }
     let refusal: &PgDatabaseError = error.as_database_error()?.try_downcast_ref()?;
     match refusal.code() {
+        // Other limits share the code, and the message depends on the server's language.
+        "54000"
+            if refusal
+                .routine()
+                .is_some_and(|name| INDEX_WRITERS.contains(&name)) =>
+        {
+            Some(StoreError::NameTooLong)
+        }
         "53100" => Some(StoreError::Full),
         "XX001" | "XX002" => Some(StoreError::Damaged(describe(error))),
         // A standby that has not been promoted yet, a turn that timed out, and a database that is closed.

@@ -12,13 +12,18 @@ use sqlx::postgres::{PgConnectOptions, PgListener};
 use tokio::time::{MissedTickBehavior, timeout};
 
 use super::{ATTEND, LEAD, pool};
+use crate::store::db::sql::Pools;
 use crate::store::{Revision, Shared};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
 const SETTINGS: &str = "SET idle_session_timeout = '5s'; SET tcp_user_timeout = '5s'";
 
-pub(crate) async fn attend(shared: Arc<Shared>, options: Arc<PgConnectOptions>) {
+pub(crate) async fn listen_and_elect(shared: Arc<Shared>) {
+    let Pools::Postgres { readers, .. } = &shared.pools else {
+        return;
+    };
+    let options = readers.connect_options();
     while !shared.stop.is_cancelled() {
         // A pool of its own each time, because only closing the connection gives its locks up.
         let pool = pool(1, PgConnectOptions::clone(&options), SETTINGS);
