@@ -180,7 +180,7 @@ fn explain(error: &serde_json::Error, text: &str) -> String {
     format!("invalid character '{shown}' {place}")
 }
 
-fn replace_lone_surrogates(text: &str) -> String {
+pub(crate) fn replace_lone_surrogates(text: &str) -> String {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix(r"\u")?.get(..4)?, 16).ok();
     let mut repaired = String::with_capacity(text.len());
     let mut rest = text;

@@ -8,7 +8,7 @@ mod yaml_writer;
 
 use serde_json::Value;
 
-pub(crate) use json::json;
+pub(crate) use json::{json, replace_lone_surrogates};
 pub(crate) use yaml::{YamlDocuments, yaml};
 pub(crate) use yaml_writer::to_yaml;
 

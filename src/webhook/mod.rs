@@ -2,14 +2,14 @@
 //!
 //! It speaks HTTPS only, uses no proxy and follows no redirect, so a call reaches the configured address or none.
 
-mod trust;
+pub(crate) mod trust;
+pub(crate) mod wire;
 
 use std::collections::HashMap;
 use std::error::Error;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::header::{ACCEPT, CONTENT_TYPE, HOST, USER_AGENT};
@@ -21,6 +21,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use crate::codec::replace_lone_surrogates;
 use crate::meta::Lookup;
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -75,7 +76,8 @@ impl Client {
         let answer = tokio::time::timeout(timeout, self.exchange(&url, identity, body))
             .await
             .map_err(|_| CallError::outage(format!("Post {url:?}: context deadline exceeded")))??;
-        serde_json::from_slice(&answer)
+        // As in Go, what is no Unicode is read as U+FFFD.
+        serde_json::from_str(&replace_lone_surrogates(&String::from_utf8_lossy(&answer)))
             .map_err(|why| CallError::refusal(format!("the answer is not JSON: {why}")))
     }
 
@@ -95,8 +97,7 @@ impl Client {
     }
 
     fn locate(&self, config: &Value) -> Result<(String, Identity), String> {
-        let ca_bundle = BASE64_STANDARD
-            .decode(config.text("caBundle"))
+        let ca_bundle = wire::decode_base64(config.text("caBundle"))
             .map_err(|error| format!("the caBundle is not base64: {error}"))?;
         let (url, server_name) = match config["url"].as_str() {
             Some(url) => (url.to_owned(), None),

@@ -1,44 +1,62 @@
-//! Which certificates a `caBundle` vouches for: those that it signed, and those that it holds.
+//! Which certificates a bundle of authorities vouches for: those that it signed, and those that it holds.
 
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::client::{
+    WantsClientCert, verify_server_cert_signed_by_trust_anchor, verify_server_name,
+};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore,
+    SignatureScheme,
 };
 
+/// The settings for calling a hook with this `caBundle`.
 pub(super) fn tls_config(ca_bundle: &[u8]) -> Result<ClientConfig, String> {
-    let held: Vec<_> = CertificateDer::pem_slice_iter(ca_bundle)
-        .flatten()
-        .collect();
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match ca_bundle {
-        [] => rustls_native_certs::load_native_certs().certs,
-        _ => held.clone(),
-    });
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
-        .build()
-        .map_err(|_| match ca_bundle {
-            [] => "the hook has no caBundle, and this system has no root certificates",
-            _ => "unable to load root certificates: the caBundle holds none",
-        })?;
-    Ok(ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Bundle { held, chains }))
-        .with_no_client_auth())
+    let held = CertificateDer::pem_slice_iter(ca_bundle).flatten();
+    let bundle = Bundle::new((!ca_bundle.is_empty()).then(|| held.collect()));
+    if bundle.roots.is_empty() {
+        return Err(match ca_bundle {
+            [] => "the hook has no caBundle, and this system has no root certificates".into(),
+            _ => "unable to load root certificates: the caBundle holds none".into(),
+        });
+    }
+    let config = bundle.into_config().map_err(|error| error.to_string())?;
+    Ok(config.with_no_client_auth())
 }
 
 #[derive(Debug)]
-struct Bundle {
+pub(crate) struct Bundle {
     held: Vec<CertificateDer<'static>>,
-    chains: Arc<WebPkiServerVerifier>,
+    roots: RootCertStore,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Bundle {
+    /// Without certificates, the system's authorities count.
+    pub(crate) fn new(certificates: Option<Vec<CertificateDer<'static>>>) -> Self {
+        let held = certificates.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs);
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(held.iter().cloned());
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+        Self {
+            held,
+            roots,
+            algorithms: provider.signature_verification_algorithms,
+        }
+    }
+
+    pub(crate) fn into_config(self) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, Error> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        Ok(ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(self)))
+    }
 }
 
 impl ServerCertVerifier for Bundle {
@@ -48,14 +66,21 @@ impl ServerCertVerifier for Bundle {
         end_entity: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
-        ocsp: &[u8],
+        _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        let leaf = ParsedCertificate::try_from(end_entity)?;
         if !self.held.iter().any(|held| held == end_entity) {
-            let chains = &self.chains;
-            return chains.verify_server_cert(end_entity, intermediates, name, ocsp, now);
+            let (roots, algorithms) = (&self.roots, self.algorithms.all);
+            verify_server_cert_signed_by_trust_anchor(
+                &leaf,
+                roots,
+                intermediates,
+                now,
+                algorithms,
+            )?;
         }
-        verify_server_name(&ParsedCertificate::try_from(end_entity)?, name)?;
+        verify_server_name(&leaf, name)?;
         let (_, parsed) = x509_parser::parse_x509_certificate(end_entity)
             .map_err(|_| CertificateError::BadEncoding)?;
         let dates = parsed.validity();
@@ -72,8 +97,7 @@ impl ServerCertVerifier for Bundle {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains
-            .verify_tls12_signature(message, certificate, signed)
+        verify_tls12_signature(message, certificate, signed, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -82,11 +106,10 @@ impl ServerCertVerifier for Bundle {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains
-            .verify_tls13_signature(message, certificate, signed)
+        verify_tls13_signature(message, certificate, signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains.supported_verify_schemes()
+        self.algorithms.supported_schemes()
     }
 }

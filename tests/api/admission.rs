@@ -11,27 +11,27 @@ use crate::support::{Api, CRDS, Client, Hook, WIDGETS, crd, widget};
 const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const PODS: &str = "/api/v1/namespaces/default/pods";
 
-fn reply(review: &Value, mut response: Value) -> String {
+pub fn reply(review: &Value, mut response: Value) -> String {
     response["uid"] = review["request"]["uid"].clone();
     json!({"apiVersion": review["apiVersion"], "kind": "AdmissionReview", "response": response})
         .to_string()
 }
 
-async fn answering(response: Value) -> Hook {
+pub async fn answering(response: Value) -> Hook {
     Hook::start(move |review| reply(&review, response.clone())).await
 }
 
-fn adding(path: &str, value: Value) -> Value {
+pub fn adding(path: &str, value: Value) -> Value {
     let patch = json!([{"op": "add", "path": path, "value": value}]).to_string();
     json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch)})
 }
 
-fn rules(operation: &str, version: &str, resource: &str) -> Value {
+pub fn rules(operation: &str, version: &str, resource: &str) -> Value {
     json!({"rules": [{"operations": [operation], "apiGroups": ["*"], "apiVersions": [version], "resources": [resource]}]})
 }
 
 /// Makes `hook` the only one of its sort. `settings` are merged into its entry.
-async fn register(api: &Client, sort: &str, hook: &Hook, settings: Value) {
+pub async fn register(api: &Client, sort: &str, hook: &Hook, settings: Value) {
     let mut entry = json!({
         "name": "hook.example.com",
         "clientConfig": hook.client_config(),
@@ -256,4 +256,55 @@ async fn a_hook_that_refuses_everything_blocks_neither_cleanup_nor_its_own_remov
     assert_eq!(api.get(CRDS).await.ok()["items"], json!([]));
     register(&api, "validating", &hook, rules("*", "*", "secrets")).await;
     api.post(MAPS, named("a")).await.ok();
+}
+
+#[tokio::test]
+async fn a_denial_that_go_can_read_is_never_ignored() {
+    let api = Api::start().await;
+    let nulls =
+        json!({"code": null, "message": null, "reason": null, "details": null, "metadata": null});
+    let details = json!({"name": null, "causes": [null, {"field": null}], "retryAfterSeconds": -1});
+    let denials = [
+        json!({"allowed": null}),
+        json!({"allowed": false, "status": null, "patch": null, "patchType": null, "warnings": [null]}),
+        json!({"allowed": false, "status": nulls, "warnings": null, "auditAnnotations": null}),
+        json!({"allowed": false, "status": {"code": -1, "details": details}, "patch": []}),
+        json!({"allowed": false, "status": {"code": 70000}}),
+    ];
+    let mut hooks = Vec::new();
+    for denial in denials {
+        hooks.push(answering(denial).await);
+    }
+    // Go replaces what is not Unicode.
+    for message in [&b"caf\xe9"[..], br"\ud83d", br"\ude00 \ud83d\n"] {
+        let answer = move |review| {
+            let text = reply(
+                &review,
+                json!({"allowed": false, "status": {"message": "@"}}),
+            );
+            let (before, after) = text.split_once('@').unwrap();
+            [before.as_bytes(), message, after.as_bytes()].concat()
+        };
+        hooks.push(Hook::start(answer).await);
+    }
+    for (index, hook) in hooks.iter().enumerate() {
+        let mut settings = rules("CREATE", "v1", "configmaps");
+        settings["failurePolicy"] = "Ignore".into();
+        register(&api, "validating", hook, settings).await;
+        assert_eq!(api.post(MAPS, named("a")).await.code, 400, "{index}");
+    }
+}
+
+#[tokio::test]
+async fn a_patch_may_be_wrapped_base64_or_an_array_of_numbers() {
+    let api = Api::start().await;
+    let patch = json!([{"op": "add", "path": "/data", "value": {"a": "b"}}]).to_string();
+    let mut wrapped = BASE64_STANDARD.encode(&patch) + "\n";
+    wrapped.insert_str(10, "\r\n");
+    for (name, patch) in [("a", json!(wrapped)), ("b", json!(patch.as_bytes()))] {
+        let hook =
+            answering(json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})).await;
+        register(&api, "mutating", &hook, rules("CREATE", "v1", "configmaps")).await;
+        assert_eq!(api.post(MAPS, named(name)).await.ok()["data"]["a"], "b");
+    }
 }

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -17,6 +16,7 @@ use crate::registry::write::intake::Source;
 use crate::registry::write::payload::take_in_payload;
 use crate::registry::{FieldValidation, Registry, ResourceType};
 use crate::schema::Condition;
+use crate::webhook::wire;
 
 /// What is left to do after a hook has let a request pass.
 pub(super) struct Allowed<'a> {
@@ -32,10 +32,11 @@ pub(super) struct Allowed<'a> {
 struct Response {
     uid: String,
     allowed: bool,
-    status: Option<Status>,
-    patch: Option<String>,
-    patch_type: Option<String>,
-    warnings: Option<Vec<String>>,
+    status: Status,
+    #[serde(deserialize_with = "wire::bytes")]
+    patch: Vec<u8>,
+    patch_type: String,
+    warnings: Vec<String>,
 }
 
 impl Registry {
@@ -73,12 +74,12 @@ impl Registry {
         let mut sent = json!({"apiVersion": api_version, "kind": "AdmissionReview"});
         sent.put("request", asked);
         let patch = match self.call(hook, &sent).await {
-            Ok((response, patch)) => {
-                review.request.warn(response.warnings.into_iter().flatten());
+            Ok(response) => {
+                review.request.warn(response.warnings);
                 if !response.allowed {
-                    return Err(denial(&hook.name, response.status.unwrap_or_default()));
+                    return Err(denial(&hook.name, response.status));
                 }
-                patch
+                response.patch
             }
             Err(_) if hook.ignores_failure => {
                 // The cause may quote the hook's answer, and that the object, which may be a Secret.
@@ -163,8 +164,7 @@ impl Registry {
         checked.map_err(|error| ApiError::Internal(error.to_string()))
     }
 
-    /// Gives the hook's response and its decoded patch.
-    async fn call(&self, hook: &Hook, sent: &Value) -> Result<(Response, Vec<u8>), String> {
+    async fn call(&self, hook: &Hook, sent: &Value) -> Result<Response, String> {
         let answer = self
             .webhooks
             .review(&hook.client_config, sent, hook.timeout)
@@ -239,20 +239,23 @@ impl Registry {
 }
 
 /// The older version of the review is checked less strictly, as in Kubernetes.
-fn read_response(hook: &Hook, sent: &Value, answer: &Value) -> Result<(Response, Vec<u8>), String> {
+fn read_response(hook: &Hook, sent: &Value, answer: &Value) -> Result<Response, String> {
     if !answer.has("response") {
         return Err("webhook response was absent".to_owned());
     }
-    let response = Response::deserialize(&answer["response"]).map_err(|error| error.to_string())?;
-    let patch = BASE64_STANDARD.decode(response.patch.as_deref().unwrap_or_default());
-    let patch = patch.map_err(|_| "response.patch is not base64")?;
-    if hook.review_version != "v1" {
-        return Ok((response, patch));
+    let mut response = answer["response"].clone();
+    wire::drop_nulls(&mut response);
+    // Go takes any 32-bit number here. One that means nothing must not turn a denial into a failure.
+    for path in ["status.code", "status.details.retryAfterSeconds"] {
+        if u16::try_from(response.int(path)).is_err() {
+            response.unset(path);
+        }
     }
-    let (uid, patch_type) = (
-        sent.text("request.uid"),
-        response.patch_type.as_deref().unwrap_or_default(),
-    );
+    let response = Response::deserialize(response).map_err(|error| error.to_string())?;
+    if hook.review_version != "v1" {
+        return Ok(response);
+    }
+    let uid = sent.text("request.uid");
     if response.uid != uid {
         return Err(format!(
             "expected response.uid={uid:?}, got {:?}",
@@ -273,8 +276,12 @@ fn read_response(hook: &Hook, sent: &Value, answer: &Value) -> Result<(Response,
             type_of(answer)
         ));
     }
-    let fault = match (hook.is_mutating, patch.is_empty(), patch_type) {
-        (_, true, "") | (true, false, "JSONPatch") => return Ok((response, patch)),
+    let fault = match (
+        hook.is_mutating,
+        response.patch.is_empty(),
+        &*response.patch_type,
+    ) {
+        (_, true, "") | (true, false, "JSONPatch") => return Ok(response),
         (false, false, _) => "validating webhook may not return response.patch",
         (false, true, _) => "validating webhook may not return response.patchType",
         (true, false, "") => "webhook returned response.patch but not response.patchType",
