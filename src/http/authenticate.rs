@@ -11,6 +11,7 @@ use axum::http::uri::Authority;
 use jiff::Timestamp;
 use parking_lot::RwLock;
 use rustls::pki_types::CertificateDer;
+use serde::{Deserialize, Serialize};
 
 use crate::meta::{ApiError, Reason, Status};
 use crate::registry::User;
@@ -71,6 +72,21 @@ impl Peer {
     }
 }
 
+/// What a request shows to say who sent it. It has yet to be checked.
+#[derive(Clone, Deserialize, Serialize)]
+pub(super) enum Credential {
+    /// Nothing, on a route that is open to everyone.
+    Anonymous,
+    /// Nothing, on plain HTTP, where that stands for the administrator.
+    Loopback,
+    Bearer(String),
+    /// A client certificate that the handshake verified.
+    Certificate {
+        user: Arc<User>,
+        until: Timestamp,
+    },
+}
+
 fn user<'a>(name: &str, groups: impl IntoIterator<Item = &'a str>) -> User {
     User {
         name: name.to_owned(),
@@ -105,22 +121,15 @@ impl Authenticator {
         }
     }
 
-    pub(crate) fn identify(&self, peer: &Peer, head: &Parts) -> Result<Arc<User>, ApiError> {
-        match peer {
-            Peer::Plain => check_local(head)?,
-            // A connection can outlive its certificate.
-            Peer::Certified { user, until } if Timestamp::now() <= *until => {
-                return Ok(user.clone());
+    /// None if the credential is no good, or is a token that only a service account could hold.
+    pub(super) fn user_of(&self, credential: &Credential) -> Option<Arc<User>> {
+        match credential {
+            Credential::Anonymous => Some(self.anonymous.clone()),
+            Credential::Loopback => Some(self.admin.clone()),
+            Credential::Bearer(token) => self.holder_of(token),
+            Credential::Certificate { user, until } => {
+                (Timestamp::now() <= *until).then(|| user.clone())
             }
-            Peer::Certified { .. } | Peer::Unknown => {}
-        }
-        match (bearer_token(head), peer) {
-            (Some(token), _) => self.holder_of(token).ok_or(ApiError::Unauthorized),
-            (None, Peer::Plain) => Ok(self.admin.clone()),
-            (None, _) if is_public(head.uri.path()) => Ok(self.anonymous.clone()),
-            #[cfg(feature = "ui")]
-            (None, _) if let Some(user) = self.passes().visitor(head) => Ok(Arc::new(user)),
-            (None, _) => Err(ApiError::Unauthorized),
         }
     }
 
@@ -138,7 +147,27 @@ impl Authenticator {
     }
 }
 
-pub(super) fn bearer_token(head: &Parts) -> Option<&str> {
+impl Credential {
+    /// A certificate goes before a token.
+    pub(super) fn shown(peer: &Peer, head: &Parts) -> Result<Option<Self>, ApiError> {
+        match peer {
+            Peer::Plain => check_local(head)?,
+            // A connection can outlive its certificate.
+            Peer::Certified { user, until } if Timestamp::now() <= *until => {
+                let (user, until) = (user.clone(), *until);
+                return Ok(Some(Self::Certificate { user, until }));
+            }
+            Peer::Certified { .. } | Peer::Unknown => {}
+        }
+        Ok(match (bearer_token(head), peer) {
+            (Some(token), _) => Some(Self::Bearer(token.to_owned())),
+            (None, Peer::Plain) => Some(Self::Loopback),
+            (None, _) => is_public(head.uri.path()).then_some(Self::Anonymous),
+        })
+    }
+}
+
+fn bearer_token(head: &Parts) -> Option<&str> {
     let header = head.headers.get(AUTHORIZATION)?.to_str().ok()?;
     let (scheme, token) = header.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
@@ -207,8 +236,10 @@ mod tests {
             .iter()
             .fold(request, |r, (name, value)| r.header(*name, *value));
         let (head, ()) = request.body(()).unwrap().into_parts();
-        match authenticator.identify(peer, &head) {
-            Ok(user) => user.name.clone(),
+        match Credential::shown(peer, &head) {
+            Ok(shown) => shown
+                .and_then(|credential| authenticator.user_of(&credential))
+                .map_or("401".to_owned(), |user| user.name.clone()),
             Err(refusal) => refusal.to_status().code.to_string(),
         }
     }

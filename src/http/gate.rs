@@ -6,8 +6,9 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method};
 use axum::{Extension, Router};
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 
-use super::authenticate::{Authenticator, Peer, bearer_token, is_public};
+use super::authenticate::{Authenticator, Credential, Peer, is_public};
 use super::query::Query;
 use super::target::{Target, Verb};
 use crate::meta::{ApiError, FieldSelector};
@@ -18,20 +19,49 @@ pub(crate) struct Gate {
     pub registry: Registry,
 }
 
+/// All that decides which user a request is served as. The page's cookie holds one, so that it is checked
+/// again on every request and ends with its token, certificate or right to impersonate.
+#[derive(Clone, Deserialize, Serialize)]
+pub(super) struct Login {
+    pub credential: Credential,
+    pub impersonating: Option<User>,
+}
+
 impl Gate {
     /// The user that the request is served as.
-    pub(crate) async fn identify(&self, peer: &Peer, head: &Parts) -> Result<Arc<User>, ApiError> {
-        let mut user = match (self.authenticator.identify(peer, head), bearer_token(head)) {
-            (Err(ApiError::Unauthorized), Some(token)) => {
-                let holder = Box::pin(self.registry.token_holder(token)).await?;
-                Arc::new(holder.ok_or(ApiError::Unauthorized)?)
-            }
-            (identified, _) => identified?,
+    pub(crate) async fn identify(
+        &self,
+        peer: &Peer,
+        head: &mut Parts,
+    ) -> Result<Arc<User>, ApiError> {
+        let login = match (Credential::shown(peer, head)?, impersonated(&head.headers)?) {
+            (Some(credential), impersonating) => Login {
+                credential,
+                impersonating,
+            },
+            #[cfg(feature = "ui")]
+            (None, None) if let Some(login) = self.authenticator.passes().login_in(head) => login,
+            (None, _) => return Err(ApiError::Unauthorized),
         };
-        if let Some(other) = impersonated(&head.headers)? {
+        let mut user = self.authenticate(&login.credential).await?;
+        if let Some(other) = login.impersonating.clone() {
             user = Arc::new(Box::pin(self.registry.impersonate(&user, other)).await?);
         }
+        if head.uri.path().starts_with("/crdlite/") {
+            head.extensions.insert(login);
+        }
         Ok(user)
+    }
+
+    async fn authenticate(&self, credential: &Credential) -> Result<Arc<User>, ApiError> {
+        let user = match (self.authenticator.user_of(credential), credential) {
+            (None, Credential::Bearer(token)) => {
+                let account = Box::pin(self.registry.token_holder(token)).await?;
+                account.map(Arc::new)
+            }
+            (known, _) => known,
+        };
+        user.ok_or(ApiError::Unauthorized)
     }
 
     /// An administrator passes without a read.

@@ -127,7 +127,7 @@ impl Connections {
     ) -> Result<(Response, [Option<Share>; 2]), ApiError> {
         let (mut head, body) = request.into_parts();
         let (body, _buffer) = Upload::wrap(&head, body, &self.load, self.limits.body_timeout);
-        let user = self.gate.identify(peer, &head).await?;
+        let user = self.gate.identify(peer, &mut head).await?;
         let routes = match self.gate.authorize(&user, &head).await {
             Ok(()) => &self.routes,
             Err(refusal) => {

@@ -2,8 +2,6 @@
 
 mod pass;
 
-use std::sync::Arc;
-
 use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
 use axum::http::header::{
@@ -18,9 +16,10 @@ use serde_json::json;
 
 pub(super) use self::pass::Passes;
 use self::pass::Purpose;
+use super::gate::Login;
 use super::query::Query;
 use super::{AppState, respond};
-use crate::registry::User;
+use crate::meta::ApiError;
 
 const HOME: &str = "/crdlite/ui/";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -53,41 +52,35 @@ pub(super) fn routes() -> Router<AppState> {
         })
 }
 
-async fn link(State(state): State<AppState>, Extension(user): Extension<Arc<User>>) -> Response {
-    let ticket = state
-        .authenticator
-        .passes()
-        .issue(Purpose::Ticket, &user, Timestamp::now());
+async fn link(
+    State(state): State<AppState>,
+    Extension(login): Extension<Login>,
+) -> Result<Response, ApiError> {
+    let passes = state.authenticator.passes();
+    let ticket = passes.issue(Purpose::Ticket, login, Timestamp::now())?;
     let link = json!({"path": format!("{HOME}?ticket={ticket}"), "validSeconds": Purpose::Ticket.seconds()});
-    (
-        [(CACHE_CONTROL, "no-store")],
-        respond::json(StatusCode::OK, &link),
-    )
-        .into_response()
+    let headers = [(CACHE_CONTROL, "no-store")];
+    Ok((headers, respond::json(StatusCode::OK, &link)).into_response())
 }
 
 async fn home(
     State(state): State<AppState>,
-    Extension(user): Extension<Arc<User>>,
+    Extension(login): Extension<Login>,
     RawQuery(query): RawQuery,
-) -> Response {
+) -> Result<Response, ApiError> {
     if Query::parse(query.as_deref()).get("ticket").is_none() {
-        return file("text/html; charset=utf-8", include_str!("index.html"));
+        return Ok(file("text/html; charset=utf-8", include_str!("index.html")));
     }
     let passes = state.authenticator.passes();
     let cookie = format!(
         "{}={}; Path=/crdlite/; Max-Age={}; Secure; HttpOnly; SameSite=Lax",
         passes.cookie_name(),
-        passes.issue(Purpose::Session, &user, Timestamp::now()),
+        passes.issue(Purpose::Session, login, Timestamp::now())?,
         Purpose::Session.seconds(),
     );
+    let headers = [(CACHE_CONTROL, "no-store".to_owned()), (SET_COOKIE, cookie)];
     // The redirect takes the ticket out of the address bar.
-    (
-        [(CACHE_CONTROL, "no-store")],
-        [(SET_COOKIE, cookie)],
-        Redirect::to("./"),
-    )
-        .into_response()
+    Ok((headers, Redirect::to("./")).into_response())
 }
 
 fn file(media: &'static str, content: &'static str) -> Response {

@@ -1,7 +1,9 @@
-//! The signed passes that let a browser read the page: a short-lived ticket in a link, and then a cookie.
+//! What lets a browser read the page: a short-lived ticket in a link, and then a cookie.
 //!
-//! They are signed with the administrator's token, so every replica honours them and a rotation ends them all.
+//! Such a pass holds the `Login` of whoever asked for the link, and so is encrypted. The key comes from the
+//! administrator's token, so every replica honours a pass and a rotation ends them all.
 
+use aws_lc_rs::aead::{AES_256_GCM, Aad, Nonce, RandomizedNonceKey};
 use aws_lc_rs::hmac::{self, HMAC_SHA256, Key};
 use axum::http::Method;
 use axum::http::header::COOKIE;
@@ -13,8 +15,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::HOME;
+use crate::http::gate::Login;
 use crate::http::query::Query;
-use crate::registry::User;
+use crate::meta::ApiError;
 
 /// Beside its own files, a cookie opens only the routes that the page reads.
 const READ_BY_THE_PAGE: [&str; 4] = [
@@ -42,8 +45,7 @@ impl Purpose {
 #[derive(Deserialize, Serialize)]
 struct Claims {
     purpose: Purpose,
-    name: String,
-    groups: Vec<String>,
+    login: Login,
     until: i64,
 }
 
@@ -54,19 +56,27 @@ impl Passes {
         Self(Key::new(HMAC_SHA256, secret))
     }
 
-    pub(super) fn issue(&self, purpose: Purpose, user: &User, now: Timestamp) -> String {
-        let (name, groups) = (user.name.clone(), user.groups.clone());
+    pub(super) fn issue(
+        &self,
+        purpose: Purpose,
+        login: Login,
+        now: Timestamp,
+    ) -> Result<String, ApiError> {
         let claims = Claims {
             purpose,
-            name,
-            groups,
+            login,
             until: now.as_second() + purpose.seconds(),
         };
-        let claims = URL_SAFE_NO_PAD.encode(json!(claims).to_string());
-        format!(
-            "{claims}.{}",
-            URL_SAFE_NO_PAD.encode(hmac::sign(&self.0, claims.as_bytes()))
-        )
+        let mut sealed = json!(claims).to_string().into_bytes();
+        let nonce = self
+            .cipher()
+            .and_then(|key| key.seal_in_place_append_tag(Aad::empty(), &mut sealed).ok())
+            .ok_or_else(|| ApiError::Internal("the pass could not be encrypted".to_owned()))?;
+        Ok(URL_SAFE_NO_PAD.encode([&nonce.as_ref()[..], &sealed].concat()))
+    }
+
+    fn cipher(&self) -> Option<RandomizedNonceKey> {
+        RandomizedNonceKey::new(&AES_256_GCM, hmac::sign(&self.0, b"pass key").as_ref()).ok()
     }
 
     /// Cookies do not tell ports apart, so the servers on one host each need a name of their own.
@@ -77,8 +87,8 @@ impl Passes {
         )
     }
 
-    /// The user whose pass a request shows, if a pass is good for that request.
-    pub(in crate::http) fn visitor(&self, head: &Parts) -> Option<User> {
+    /// The login in the pass that a request shows, if a pass is good for that request.
+    pub(in crate::http) fn login_in(&self, head: &Parts) -> Option<Login> {
         let (path, now) = (head.uri.path(), Timestamp::now());
         if head.method != Method::GET
             || !(path.starts_with(HOME) || READ_BY_THE_PAGE.contains(&path))
@@ -86,7 +96,7 @@ impl Passes {
             return None;
         }
         if let (HOME, Some(ticket)) = (path, Query::parse(head.uri.query()).get("ticket")) {
-            return self.holder(Purpose::Ticket, ticket, now);
+            return self.open(Purpose::Ticket, ticket, now);
         }
         let (headers, name) = (head.headers.get_all(COOKIE), self.cookie_name());
         let mut cookies = headers
@@ -95,52 +105,60 @@ impl Passes {
             .flat_map(|list| list.split(';'));
         let session =
             cookies.find_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='))?;
-        self.holder(Purpose::Session, session, now)
+        self.open(Purpose::Session, session, now)
     }
 
-    fn holder(&self, purpose: Purpose, pass: &str, now: Timestamp) -> Option<User> {
-        let (claims, signature) = pass.split_once('.')?;
-        hmac::verify(
-            &self.0,
-            claims.as_bytes(),
-            &URL_SAFE_NO_PAD.decode(signature).ok()?,
-        )
-        .ok()?;
-        let claims: Claims = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(claims).ok()?).ok()?;
-        let user = User {
-            name: claims.name,
-            groups: claims.groups,
-            ..User::default()
-        };
-        (claims.purpose == purpose && now.as_second() < claims.until).then_some(user)
+    fn open(&self, purpose: Purpose, pass: &str, now: Timestamp) -> Option<Login> {
+        let mut bytes = URL_SAFE_NO_PAD.decode(pass).ok()?;
+        let (nonce, sealed) = bytes.split_first_chunk_mut()?;
+        let nonce = Nonce::assume_unique_for_key(*nonce);
+        let claims = self.cipher()?.open_in_place(nonce, Aad::empty(), sealed);
+        let claims: Claims = serde_json::from_slice(claims.ok()?).ok()?;
+        (claims.purpose == purpose && now.as_second() < claims.until).then_some(claims.login)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::http::authenticate::{Authenticator, Credential, TokenDigest};
+
+    fn ticket(credential: Credential) -> String {
+        let login = Login {
+            credential,
+            impersonating: None,
+        };
+        let ticket = Passes::new(b"one").issue(Purpose::Ticket, login, Timestamp::UNIX_EPOCH);
+        ticket.unwrap()
+    }
 
     #[test]
     fn a_pass_holds_for_its_server_purpose_and_time() {
-        let at = |second| Timestamp::from_second(second).unwrap();
-        let user = User {
-            name: "ann".to_owned(),
-            groups: vec!["ops".to_owned()],
-            ..User::default()
-        };
-        let ticket = Passes::new(b"one").issue(Purpose::Ticket, &user, at(0));
+        let ticket = ticket(Credential::Bearer("secret".to_owned()));
+        let bytes = URL_SAFE_NO_PAD.decode(&ticket).unwrap();
+        assert!(!String::from_utf8_lossy(&bytes).contains("secret"));
         let cases = [
-            (b"one", Purpose::Ticket, 299, Some(user.clone())),
-            (b"one", Purpose::Ticket, 300, None),
-            (b"one", Purpose::Session, 0, None),
-            (b"two", Purpose::Ticket, 0, None),
+            (b"one", Purpose::Ticket, 299, true),
+            (b"one", Purpose::Ticket, 300, false),
+            (b"one", Purpose::Session, 0, false),
+            (b"two", Purpose::Ticket, 0, false),
         ];
         for (secret, purpose, second, want) in cases {
-            assert_eq!(
-                Passes::new(secret).holder(purpose, &ticket, at(second)),
-                want,
-                "{purpose:?} at {second}"
-            );
+            let now = Timestamp::from_second(second).unwrap();
+            let login = Passes::new(secret).open(purpose, &ticket, now);
+            assert_eq!(login.is_some(), want, "{purpose:?} at {second}");
+        }
+    }
+
+    #[test]
+    fn a_pass_ends_with_its_certificate() {
+        let authenticator = Authenticator::new(TokenDigest::new("secret"), Vec::new());
+        for (until, want) in [(Timestamp::MAX, true), (Timestamp::UNIX_EPOCH, false)] {
+            let user = Default::default();
+            let ticket = ticket(Credential::Certificate { user, until });
+            let login = Passes::new(b"one").open(Purpose::Ticket, &ticket, Timestamp::UNIX_EPOCH);
+            let user = authenticator.user_of(&login.unwrap().credential);
+            assert_eq!(user.is_some(), want, "{until}");
         }
     }
 }

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+use crate::store::Release;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) struct User {
     pub name: String,
     pub uid: String,
@@ -32,6 +35,8 @@ pub(crate) struct Request {
     pub names_manager: bool,
     pub dry_run: bool,
     pub validation: FieldValidation,
+    /// Stored in the commit of an update that leaves the object without this finalizer.
+    pub release: Option<Arc<Release>>,
     warnings: Arc<Mutex<Vec<String>>>,
 }
 
@@ -46,6 +51,7 @@ impl Request {
             names_manager: false,
             dry_run: false,
             validation: FieldValidation::Warn,
+            release: None,
             warnings: Arc::default(),
         }
     }

@@ -4,6 +4,15 @@ use super::*;
 
 /// Follows a user's link as a browser would, and gives that browser.
 async fn sign_in(api: &Api, user: &Client) -> Client {
+    browser_with(api, &cookie_of(api, user).await)
+}
+
+fn browser_with(api: &Api, cookie: &str) -> Client {
+    api.with_header("authorization", "")
+        .with_header("cookie", &format!("other=1; {cookie}"))
+}
+
+async fn cookie_of(api: &Api, user: &Client) -> String {
     let link = user.post("/crdlite/v1/ui-link", json!({})).await.ok();
     let browser = api.with_header("authorization", "");
     let answer = browser.get(link["path"].as_str().unwrap()).await;
@@ -20,7 +29,7 @@ async fn sign_in(api: &Api, user: &Client) -> Client {
         attributes.contains("HttpOnly") && attributes.contains("Secure"),
         "{attributes}"
     );
-    browser.with_header("cookie", &format!("other=1; {cookie}"))
+    cookie.to_owned()
 }
 
 #[tokio::test]
@@ -104,4 +113,68 @@ async fn the_drawing_has_owners_and_dependents_and_marks_what_blocks() {
         drawing["links"],
         json!([link(1, 0, false), link(0, 2, true)])
     );
+}
+
+#[tokio::test]
+async fn a_cookie_ends_with_the_token_that_asked_for_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let tokens = folder.path().join("tokens.csv");
+    std::fs::write(&tokens, "old,ann,1\n").unwrap();
+    let settings = TestServer::builder().configure(|server| server.token_file(&tokens));
+    let mut api = start_with(settings).await;
+    let accounts = "/api/v1/namespaces/default/serviceaccounts";
+    let robot = json!({"metadata": {"name": "robot"}});
+    api.post(accounts, robot.clone()).await.ok();
+    let issued = api.post(&at(accounts, "robot/token"), json!({})).await.ok();
+    let mut cookies = Vec::new();
+    for (user, token) in [
+        ("ann", "old"),
+        (
+            "system:serviceaccount:default:robot",
+            issued["status"]["token"].as_str().unwrap(),
+        ),
+    ] {
+        api.user_with(user, Vec::new()).await;
+        let holder = api.with_header("authorization", &format!("Bearer {token}"));
+        cookies.push(cookie_of(&api, &holder).await);
+    }
+    let codes = async |api: &Api| {
+        let mut codes = Vec::new();
+        for cookie in &cookies {
+            codes.push(
+                browser_with(api, cookie)
+                    .get("/crdlite/v1/types")
+                    .await
+                    .code,
+            );
+        }
+        codes
+    };
+    api.restart().await;
+    assert_eq!(codes(&api).await, [200, 200]);
+    api.delete(&at(accounts, "robot")).await.ok();
+    api.post(accounts, robot).await.ok();
+    assert_eq!(codes(&api).await, [200, 401]);
+    std::fs::write(&tokens, "new,ann,1\n").unwrap();
+    api.restart().await;
+    assert_eq!(codes(&api).await, [401, 401]);
+}
+
+#[tokio::test]
+async fn a_cookie_ends_with_the_right_to_impersonate() {
+    let folder = tempfile::tempdir().unwrap();
+    let tokens = folder.path().join("tokens.csv");
+    std::fs::write(&tokens, "token,ann,1\n").unwrap();
+    let api = start_with(TestServer::builder().configure(|server| server.token_file(tokens))).await;
+    api.user_with("ann", vec![may(&["impersonate"], "users")])
+        .await;
+    let as_bob = api.user_with("bob", Vec::new()).await;
+    let browser = sign_in(&api, &as_bob.with_header("authorization", "Bearer token")).await;
+    browser.get("/crdlite/v1/types").await.ok();
+    let as_other = browser.with_header("impersonate-user", "cat");
+    assert_eq!(as_other.get("/crdlite/v1/types").await.code, 401);
+    api.delete("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/ann")
+        .await
+        .ok();
+    assert_eq!(browser.get("/crdlite/v1/types").await.code, 403);
 }
