@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::meta::{ApiError, ObjectKey};
-use crate::registry::{Attributes, Registry, Request, Rights, User};
+use crate::registry::{Attributes, Part, Registry, Request, Rights, User};
 
-/// The tools show an object only to someone who may `get` it, and change it only for someone who may `update` it.
+/// The tools show an object only to someone who may read it, and change it only for someone who may write it.
 pub(crate) struct Caller {
     pub(super) registry: Registry,
     pub(super) user: Arc<User>,
@@ -35,6 +35,34 @@ impl Caller {
 
     pub(super) fn may_read(&self, key: &ObjectKey) -> bool {
         self.may("get", key)
+    }
+
+    /// Whether the caller may come across the object in a listing, without knowing its name.
+    pub(super) fn may_find(&self, key: &ObjectKey) -> bool {
+        self.may_read(key) && self.may("list", key)
+    }
+
+    /// The right to write a part of an object, or of all objects if the key has no name.
+    pub(super) fn require_write(&self, key: &ObjectKey, part: Part) -> Result<(), ApiError> {
+        let subresource = part.subresource();
+        let may = |verb| {
+            self.rights.allow(&Attributes {
+                subresource,
+                ..Attributes::on(verb, key)
+            })
+        };
+        // Kubernetes serves a namespace's `finalize` by PUT alone.
+        if may("update") || part != Part::Finalize && may("patch") {
+            return Ok(());
+        }
+        let what = match subresource {
+            "" => "it".to_owned(),
+            _ => format!("{}/{subresource}", key.resource.plural()),
+        };
+        Err(ApiError::Forbidden {
+            key: key.clone(),
+            why: format!("User {:?} cannot update {what}", self.user.name),
+        })
     }
 
     pub(super) fn require(&self, verb: &str, key: &ObjectKey) -> Result<(), ApiError> {

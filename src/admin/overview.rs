@@ -64,7 +64,7 @@ impl Caller {
             .await?;
         let now = self.registry.clock.now().as_second();
         let last = found.last().filter(|_| found.len() == limit);
-        let visible = found.iter().filter(|object| self.may_read(&object.key));
+        let visible = found.iter().filter(|object| self.may_find(&object.key));
         let items = visible.map(|object| Stuck {
             object: Name::from(&object.key),
             seconds: self.seconds_since(object.since),

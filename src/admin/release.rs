@@ -1,16 +1,28 @@
 //! Taking one named finalizer off terminating objects, with a record of who, when and why.
+//!
+//! Invariant: a caller gets no further than with `kubectl patch`. Only an administrator, who could remove any
+//! webhook, edits objects as they are stored, so that a dead webhook cannot stand in the way.
 
+use std::sync::Arc;
+
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::overview::{Page, bad_token};
 use super::{Caller, Name, blockers};
 use crate::lifecycle::{Container, remove_finalizer};
-use crate::meta::{ApiError, FieldPath, GroupResource, Lookup, ObjectKey, format_time};
+use crate::meta::{
+    ApiError, FieldPath, GroupResource, Lookup, ObjectKey, format_time, split_api_version,
+};
+use crate::patch::{Patch, PatchType};
+use crate::registry::{Endpoint, Input, Part, Request};
 use crate::store::{Cursor, Range, Release, Stored, Terminating};
 
 /// Objects to a commit, so that other writers get their turn.
 const BATCH: usize = 256;
+/// How many patches one release has under way, and so how many calls to each webhook.
+const CONCURRENT_PATCHES: usize = 16;
 const MAX_REASON_BYTES: usize = 1024;
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -48,6 +60,9 @@ pub(crate) struct Released {
     pub dry_run: bool,
     /// The object waits for more objects than were looked at.
     pub incomplete: bool,
+    /// Why the release stopped after it had changed some objects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -77,168 +92,287 @@ impl ReleaseRequest {
         if self.from == Reach::Instances && !key.resource.is_definitions() {
             errors.push(FieldPath::from("from").forbidden("only a CRD has instances"));
         }
-        match errors.is_empty() {
-            true => Ok(()),
-            false => Err(ApiError::invalid("", "Release", &key.name, errors)),
+        if errors.is_empty() {
+            return Ok(());
         }
+        Err(ApiError::invalid("", "Release", &key.name, errors))
     }
 }
 
-impl Caller {
-    pub(crate) async fn release(&self, request: &ReleaseRequest) -> Result<Released, ApiError> {
-        let (store, key) = (&self.registry.store, self.resolve(&request.object)?);
-        request.check(&key)?;
+/// One release under way.
+struct Releasing<'a> {
+    caller: &'a Caller,
+    request: &'a ReleaseRequest,
+    released: usize,
+    incomplete: bool,
+}
+
+impl Releasing<'_> {
+    async fn run(&mut self, key: &ObjectKey) -> Result<(), ApiError> {
+        let store = &self.caller.registry.store;
         let conflict = |why: String| ApiError::Conflict {
             key: key.clone(),
             why,
         };
-        let stored = store
-            .get(&key)
-            .await?
-            .ok_or_else(|| ApiError::NotFound(key.clone()))?;
-        let root = store.terminating(&key).await?;
+        let stored = store.get(key).await?;
+        let stored = stored.ok_or_else(|| ApiError::NotFound(key.clone()))?;
+        let root = store.terminating(key).await?;
         let root = root.ok_or_else(|| conflict("it is not being deleted".to_owned()))?;
-        let (mut released, mut incomplete) = (0, false);
-        match request.from {
+        match self.request.from {
+            Reach::Instances => self.release_instances(&root).await,
+            Reach::Blockers => self.release_blockers(root).await,
             Reach::Object => {
-                self.require("update", &key)?;
-                released = self.release_each(&[root], request).await?;
-                if released == 0 {
-                    let (wanted, has) = (&request.finalizer, finalizers(&stored)?.join(", "));
-                    return Err(conflict(format!(
-                        "it has no finalizer {wanted:?}; it has [{has}]"
-                    )));
+                self.release_current(&[root]).await?;
+                if self.released > 0 {
+                    return Ok(());
                 }
-            }
-            Reach::Instances => {
-                let resource = GroupResource::from(&*key.name);
-                self.require("update", &resource.key("", ""))?;
-                let has_instances = !self
-                    .registry
-                    .contents(Container::Definition, &key)
-                    .await?
-                    .is_empty();
-                let mut cursor = Cursor::new(Range::all(&resource), store.revision());
-                // Instances that cleanup has yet to reach count too: it would leave them held.
-                while has_instances
-                    && let page @ [_, ..] = &store.page(&mut cursor, BATCH).await?[..]
-                {
-                    // Once this CRD has gone, the instances are those of its successor.
-                    if store
-                        .terminating(&key)
-                        .await?
-                        .is_none_or(|now| now.uid != root.uid)
-                    {
-                        break;
-                    }
-                    released += self.release_stored(page.to_vec(), request).await?;
-                    cursor.revision = store.revision();
-                }
-            }
-            Reach::Blockers => {
-                let mut targets;
-                (targets, incomplete) = blockers::all(&self.registry, root).await?;
-                // A namespace's own finalizers are not in the index.
-                targets.retain(|object| {
-                    object.finalizers().contains(&*request.finalizer)
-                        || object.key.resource.is_namespaces()
-                });
-                if targets
-                    .iter()
-                    .any(|object| !self.may("update", &object.key))
-                {
-                    let why = format!(
-                        "User {:?} cannot update all that it waits for",
-                        self.user.name
-                    );
-                    return Err(ApiError::Forbidden { key, why });
-                }
-                released = self.release_each(&targets, request).await?;
+                let lists = finalizer_lists(&stored)?.into_iter();
+                let has: Vec<_> = lists.flat_map(|(_, names)| names).collect();
+                Err(conflict(format!(
+                    "it has no finalizer {:?}; it has [{}]",
+                    self.request.finalizer,
+                    has.join(", ")
+                )))
             }
         }
-        let (object, finalizer, dry_run) =
-            (Name::from(&key), request.finalizer.clone(), request.dry_run);
-        if !dry_run {
-            tracing::info!(object = ?key.to_string(), ?finalizer, released, by = ?self.user.name, reason = ?request.reason, "released a finalizer");
-        }
-        Ok(Released {
-            object,
-            finalizer,
-            released,
-            dry_run,
-            incomplete,
-        })
     }
 
-    async fn release_each(
-        &self,
-        targets: &[Terminating],
-        request: &ReleaseRequest,
-    ) -> Result<usize, ApiError> {
-        let mut released = 0;
-        for some in targets.chunks(BATCH) {
-            let mut objects = Vec::with_capacity(some.len());
-            for target in some {
-                objects.extend(self.registry.current(&target.key, &target.uid).await?);
-            }
-            released += self.release_stored(objects, request).await?;
+    /// Instances that cleanup has yet to reach count too: it would leave them held.
+    async fn release_instances(&mut self, definition: &Terminating) -> Result<(), ApiError> {
+        let (caller, key) = (self.caller, &definition.key);
+        let store = &caller.registry.store;
+        let resource = GroupResource::from(&*key.name);
+        caller.require_write(&resource.key("", ""), Part::Whole)?;
+        let contents = caller.registry.contents(Container::Definition, key);
+        if contents.await?.is_empty() {
+            return Ok(());
         }
-        Ok(released)
+        let mut cursor = Cursor::new(Range::all(&resource), store.revision());
+        loop {
+            let page = store.page(&mut cursor, BATCH).await?;
+            // Once this CRD has gone, the instances are those of its successor.
+            let current = store.terminating(key).await?;
+            if page.is_empty() || current.is_none_or(|current| current.uid != definition.uid) {
+                return Ok(());
+            }
+            self.release_batch(page.to_vec()).await?;
+            cursor.revision = store.revision();
+        }
     }
 
-    /// Counts the objects that had the finalizer. One that changes meanwhile is read again.
-    async fn release_stored(
-        &self,
-        mut objects: Vec<Stored>,
-        request: &ReleaseRequest,
-    ) -> Result<usize, ApiError> {
-        let (registry, finalizer, mut released) = (&self.registry, &request.finalizer, 0);
+    /// Releases nothing unless the caller may release them all.
+    async fn release_blockers(&mut self, root: Terminating) -> Result<(), ApiError> {
+        let (caller, key) = (self.caller, root.key.clone());
+        let (blockers, incomplete) = blockers::all(&caller.registry, root).await?;
+        self.incomplete = incomplete;
+        let mut targets = Vec::new();
+        for blocker in blockers {
+            let mut parts = Vec::new();
+            // The finalizers in a namespace's spec are not in the index.
+            if blocker.key.resource.is_namespaces() {
+                if let Some(stored) = caller.registry.current(&blocker.key, &blocker.uid).await? {
+                    parts = self.parts_to_write(&stored)?;
+                }
+            } else if blocker.finalizers().contains(&*self.request.finalizer) {
+                parts.push(Part::Whole);
+            }
+            let may_write = |part: &Part| caller.require_write(&blocker.key, *part).is_ok();
+            if !parts.iter().all(may_write) {
+                let user = &caller.user.name;
+                let why = format!("User {user:?} cannot update all that it waits for");
+                return Err(ApiError::Forbidden { key, why });
+            }
+            if !parts.is_empty() {
+                targets.push(blocker);
+            }
+        }
+        self.release_current(&targets).await
+    }
+
+    async fn release_current(&mut self, targets: &[Terminating]) -> Result<(), ApiError> {
+        let registry = &self.caller.registry;
+        for batch in targets.chunks(BATCH) {
+            let mut objects = Vec::with_capacity(batch.len());
+            for target in batch {
+                objects.extend(registry.current(&target.key, &target.uid).await?);
+            }
+            self.release_batch(objects).await?;
+        }
+        Ok(())
+    }
+
+    async fn release_batch(&mut self, objects: Vec<Stored>) -> Result<(), ApiError> {
+        if self.caller.user.is_administrator() {
+            return self.edit_as_stored(objects).await;
+        }
+        for some in objects.chunks(CONCURRENT_PATCHES) {
+            let patches: Vec<_> = some.iter().map(|stored| self.patch(stored)).collect();
+            let outcomes = join_all(patches).await;
+            let released = outcomes
+                .iter()
+                .filter(|outcome| matches!(outcome, Ok(true)));
+            self.released += released.count();
+            outcomes
+                .into_iter()
+                .try_for_each(|outcome| outcome.map(drop))?;
+        }
+        Ok(())
+    }
+
+    /// Edits all objects in one commit. One that changes meanwhile is read again.
+    async fn edit_as_stored(&mut self, mut objects: Vec<Stored>) -> Result<(), ApiError> {
+        let (registry, finalizer) = (&self.caller.registry, &self.request.finalizer);
         while !objects.is_empty() {
             let (mut tried, mut transactions) = (Vec::new(), Vec::new());
             for stored in objects.drain(..) {
-                if !finalizers(&stored)?.contains(finalizer) {
+                if self.parts_to_write(&stored)?.is_empty() {
                     continue;
                 }
-                if request.dry_run {
-                    released += 1;
+                if self.request.dry_run {
+                    self.released += 1;
                     continue;
                 }
-                let (key, uid) = (stored.key.clone(), stored.document.metadata()?.uid);
                 let edit = |object: &mut Value| {
                     remove_finalizer(object, finalizer);
-                    if key.resource.is_namespaces() {
+                    if stored.key.resource.is_namespaces() {
                         Container::remove_spec_finalizer(object, finalizer);
                     }
                 };
-                transactions.push(
-                    registry
-                        .revise(&stored, edit)
-                        .await?
-                        .record_release(Release {
-                            key: key.clone(),
-                            uid: uid.clone(),
-                            finalizer: finalizer.clone(),
-                            at: registry.clock.now().as_second(),
-                            by: self.user.name.clone(),
-                            reason: request.reason.clone(),
-                        }),
-                );
-                tried.push((key, uid));
+                let record = self.record(&stored)?;
+                tried.push((record.key.clone(), record.uid.clone()));
+                transactions.push(registry.revise(&stored, edit).await?.record_release(record));
             }
-            for ((key, uid), outcome) in tried
-                .iter()
-                .zip(registry.store.commit_each(transactions).await?)
-            {
+            let outcomes = registry.store.commit_each(transactions).await?;
+            for ((key, uid), outcome) in tried.iter().zip(outcomes) {
                 match outcome {
-                    Ok(_) => released += 1,
+                    Ok(_) => self.released += 1,
                     Err(_) => objects.extend(registry.current(key, uid).await?),
                 }
             }
         }
-        Ok(released)
+        Ok(())
     }
 
-    /// The records about objects that the caller may read, oldest first.
+    /// Patches one object as the caller, admission included. Says whether it had the finalizer.
+    async fn patch(&self, stored: &Stored) -> Result<bool, ApiError> {
+        let parts = self.parts_to_write(stored)?;
+        if parts.is_empty() {
+            return Ok(false);
+        }
+        for part in &parts {
+            self.caller.require_write(&stored.key, *part)?;
+        }
+        let (registry, key) = (&self.caller.registry, &stored.key);
+        let endpoint = self.served_version(stored).await?;
+        let record = Arc::new(self.record(stored)?);
+        let mut request = Request::by(self.caller.user.clone());
+        request.manager = "crdlite".to_owned();
+        request.dry_run = self.request.dry_run;
+        request.release = Some(record.clone());
+        let mut answer = Value::Null;
+        for part in parts {
+            // A conflict means that another write has won, so each round has a newer object.
+            while let Some(current) = registry.current(key, &record.uid).await? {
+                let input = Input::Patch(self.patch_of(&current, part)?);
+                match Box::pin(registry.update(&endpoint, key, part, input, &request)).await {
+                    Ok(written) => answer = written.document.to_value()?,
+                    Err(ApiError::Conflict { .. }) => continue,
+                    Err(ApiError::NotFound(gone)) if gone == *key => {}
+                    Err(error) => return Err(error),
+                }
+                break;
+            }
+        }
+        if !request.dry_run && record.is_pending_on(&answer) {
+            let why = "a mutating webhook put the finalizer back".to_owned();
+            let key = key.clone();
+            return Err(ApiError::Forbidden { key, why });
+        }
+        Ok(!answer.is_null())
+    }
+
+    /// A merge patch that takes the finalizer from one list of this very revision.
+    fn patch_of(&self, stored: &Stored, part: Part) -> Result<Patch, ApiError> {
+        let lists = finalizer_lists(stored)?.into_iter();
+        let names = lists
+            .filter(|(of, _)| *of == part)
+            .flat_map(|(_, names)| names);
+        let kept: Value = names
+            .filter(|name| *name != self.request.finalizer)
+            .collect();
+        let mut patch = json!({"metadata": {"resourceVersion": stored.revision.to_string()}});
+        match part {
+            Part::Finalize => patch.put("spec.finalizers", kept),
+            _ => patch.put("metadata.finalizers", kept),
+        }
+        Patch::parse(PatchType::Merge, patch.to_string().as_bytes())
+    }
+
+    /// The version that the object is stored in, which needs no conversion, or else any that is served.
+    async fn served_version(&self, stored: &Stored) -> Result<Endpoint, ApiError> {
+        let (catalog, resource) = (&self.caller.registry.catalog, &stored.key.resource);
+        let mut version = split_api_version(stored.document.api_version())
+            .1
+            .to_owned();
+        if let Some(definition) = catalog.definition(resource)
+            && !definition.serves(&version)
+            && let Some(served) = definition.versions.iter().find(|version| version.served)
+        {
+            version = served.name.clone();
+        }
+        let endpoint = catalog.endpoint(resource, &version).await?;
+        endpoint.ok_or(ApiError::NoRoute)
+    }
+
+    /// Where the object has the finalizer.
+    fn parts_to_write(&self, stored: &Stored) -> Result<Vec<Part>, ApiError> {
+        let lists = finalizer_lists(stored)?.into_iter();
+        let holding = lists.filter(|(_, names)| names.contains(&self.request.finalizer));
+        Ok(holding.map(|(part, _)| part).collect())
+    }
+
+    fn record(&self, stored: &Stored) -> Result<Release, ApiError> {
+        Ok(Release {
+            key: stored.key.clone(),
+            uid: stored.document.metadata()?.uid,
+            finalizer: self.request.finalizer.clone(),
+            at: self.caller.registry.clock.now().as_second(),
+            by: self.caller.user.name.clone(),
+            reason: self.request.reason.clone(),
+        })
+    }
+}
+
+impl Caller {
+    /// An error means that no finalizer was released. A failure after the first is part of the answer.
+    pub(crate) async fn release(&self, request: &ReleaseRequest) -> Result<Released, ApiError> {
+        let key = self.resolve(&request.object)?;
+        request.check(&key)?;
+        let mut releasing = Releasing {
+            caller: self,
+            request,
+            released: 0,
+            incomplete: false,
+        };
+        let failure = match releasing.run(&key).await {
+            Err(error) if releasing.released == 0 => return Err(error),
+            outcome => outcome.err().map(|error| error.to_status().message),
+        };
+        let (finalizer, released) = (request.finalizer.clone(), releasing.released);
+        if !request.dry_run {
+            tracing::info!(object = ?key.to_string(), ?finalizer, released, by = ?self.user.name, reason = ?request.reason, "released a finalizer");
+        }
+        Ok(Released {
+            object: Name::from(&key),
+            finalizer,
+            released,
+            dry_run: request.dry_run,
+            incomplete: releasing.incomplete,
+            failure,
+        })
+    }
+
+    /// The records about objects that the caller may read and list, oldest first.
     pub(crate) async fn releases(
         &self,
         token: Option<&str>,
@@ -252,7 +386,7 @@ impl Caller {
             .map(|(position, _)| position.to_string());
         let visible = found
             .into_iter()
-            .filter(|(_, release)| self.may_read(&release.key));
+            .filter(|(_, release)| self.may_find(&release.key));
         let items = visible.map(|(_, release)| Record {
             time: jiff::Timestamp::from_second(release.at)
                 .map(format_time)
@@ -270,17 +404,13 @@ impl Caller {
     }
 }
 
-/// With those in the spec of a namespace.
-fn finalizers(stored: &Stored) -> Result<Vec<String>, ApiError> {
-    let mut names = stored.document.metadata()?.finalizers;
+/// An object's finalizers, by the part through which they are written. A namespace has two lists.
+fn finalizer_lists(stored: &Stored) -> Result<Vec<(Part, Vec<String>)>, ApiError> {
+    let mut lists = vec![(Part::Whole, stored.document.metadata()?.finalizers)];
     if stored.key.resource.is_namespaces() {
-        names.extend(
-            stored
-                .document
-                .to_value()?
-                .texts("spec.finalizers")
-                .map(str::to_owned),
-        );
+        let namespace = stored.document.to_value()?;
+        let names = namespace.texts("spec.finalizers").map(str::to_owned);
+        lists.push((Part::Finalize, names.collect()));
     }
-    Ok(names)
+    Ok(lists)
 }

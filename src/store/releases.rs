@@ -1,8 +1,10 @@
 //! The record of finalizers that an administrator released.
 
+use serde_json::Value;
+
 use super::db::sql::{Row, params};
 use super::{Store, StoreError, Transaction};
-use crate::meta::ObjectKey;
+use crate::meta::{Lookup, ObjectKey};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Release {
@@ -13,6 +15,15 @@ pub(crate) struct Release {
     pub at: i64,
     pub by: String,
     pub reason: String,
+}
+
+impl Release {
+    /// Whether the object still has the finalizer.
+    pub(crate) fn is_pending_on(&self, object: &Value) -> bool {
+        let lists = |path| object.texts(path).any(|name| name == self.finalizer);
+        lists("metadata.finalizers")
+            || self.key.resource.is_namespaces() && lists("spec.finalizers")
+    }
 }
 
 impl Store {

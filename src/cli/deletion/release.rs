@@ -58,7 +58,12 @@ pub(in crate::cli) async fn run(options: Options) -> Result<(), Failure> {
         dry_run: options.dry_run,
     };
     let answer = client.post("/crdlite/v1/release", &json!(request)).await?;
-    common.print(&serde_json::from_value(answer)?, |done| summary(done, from))
+    let done: Released = serde_json::from_value(answer)?;
+    common.print(&done, |done| summary(done, from))?;
+    match done.failure {
+        Some(why) => Err(format!("stopped before the end: {}", printable(&why)).into()),
+        None => Ok(()),
+    }
 }
 
 fn summary(done: &Released, from: Reach) -> String {

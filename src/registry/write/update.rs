@@ -164,6 +164,12 @@ impl Registry {
             true => self.release(stored, draft).await?,
             false => Write::Replace(stored, draft).into(),
         };
+        let transaction = match &request.release {
+            Some(release) if !release.is_pending_on(&object) => {
+                transaction.record_release((**release).clone())
+            }
+            _ => transaction,
+        };
         let Ok(written) = self
             .store
             .commit(transaction.guard(provision.guard).guard(storage))

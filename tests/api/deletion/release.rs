@@ -3,6 +3,8 @@
 use sqlx::{Connection, SqliteConnection};
 
 use super::*;
+use crate::admission::{adding, answering, register, reply, rules};
+use crate::support::Hook;
 
 const RELEASE: &str = "/crdlite/v1/release";
 
@@ -208,4 +210,102 @@ async fn a_release_needs_the_right_to_update_what_it_changes() {
         2
     );
     assert_eq!(api.records().await[0]["user"], "writer");
+}
+
+#[tokio::test]
+async fn the_finalizers_in_a_namespaces_spec_need_the_right_to_finalize() {
+    let api = start().await;
+    let owner = api.make(GLOBES, "owner", json!({})).await;
+    let mut team =
+        json!({"metadata": held_and_owned_by(&[&owner]), "spec": {"finalizers": [HOLD]}});
+    team["metadata"]["name"] = "team".into();
+    api.post(NAMESPACES, team).await.ok();
+    api.remove(&at(GLOBES, "owner?propagationPolicy=Foreground"))
+        .await;
+    let (read, write, finalize) = (
+        may(&["get"], "*"),
+        may(&["patch"], "namespaces"),
+        may(&["update"], "namespaces/finalize"),
+    );
+    let labeller = api.user_with("a", vec![read.clone(), write.clone()]).await;
+    let finalizer = api
+        .user_with("b", vec![read.clone(), finalize.clone()])
+        .await;
+    let both = api.user_with("c", vec![read, write, finalize]).await;
+    for body in [
+        request("ns", "team", "object"),
+        request("globes", "owner", "blockers"),
+    ] {
+        assert_eq!(labeller.post(RELEASE, body.clone()).await.code, 403);
+        assert_eq!(finalizer.post(RELEASE, body).await.code, 403);
+    }
+    both.post(RELEASE, request("ns", "team", "object"))
+        .await
+        .ok();
+    api.server.settle().await.unwrap();
+    assert!(!api.exists(&at(NAMESPACES, "team")).await);
+    assert_eq!(api.records().await.len(), 1);
+}
+
+#[tokio::test]
+async fn only_an_administrator_releases_past_admission() {
+    let api = start().await;
+    api.make_many(WIDGETS, "w", 3, held()).await;
+    api.remove(WIDGET_CRD).await;
+    let ann = api
+        .user_with("ann", vec![may(&["get", "patch"], "*")])
+        .await;
+    let hook = Hook::start(|review| {
+        let allowed = review["request"]["name"] == "w-0";
+        reply(&review, json!({ "allowed": allowed }))
+    })
+    .await;
+    register(&api, "validating", &hook, rules("UPDATE", "v1", "widgets")).await;
+
+    let mut one = request("widgets", "w-1", "object");
+    for dry_run in [true, false] {
+        one["dryRun"] = dry_run.into();
+        assert_eq!(ann.post(RELEASE, one.clone()).await.code, 400);
+        let asked = &hook.seen()[0]["request"];
+        assert_eq!(asked["userInfo"]["username"], "ann");
+        assert_eq!(asked["dryRun"], dry_run);
+    }
+    let all = request("crd", "widgets.example.com", "instances");
+    let done = ann.post(RELEASE, all.clone()).await.ok();
+    assert_eq!(done["released"], 1);
+    assert!(done["failure"].as_str().unwrap().contains("denied"));
+    assert_eq!(api.survey(WIDGETS).await, ["w-1*", "w-2*"]);
+    assert_eq!(api.post(RELEASE, all).await.ok()["released"], 2);
+}
+
+#[tokio::test]
+async fn a_finalizer_that_a_webhook_puts_back_is_not_recorded_as_released() {
+    let api = start().await;
+    api.make(WIDGETS, "a", held()).await;
+    api.remove(&at(WIDGETS, "a")).await;
+    let ann = api
+        .user_with("ann", vec![may(&["get", "patch"], "*")])
+        .await;
+    let hook = answering(adding("/metadata/finalizers", json!([HOLD]))).await;
+    register(&api, "mutating", &hook, rules("UPDATE", "v1", "widgets")).await;
+    let refused = ann.post(RELEASE, request("widgets", "a", "object")).await;
+    assert_eq!((refused.code, api.records().await.len()), (403, 0));
+}
+
+#[tokio::test]
+async fn listings_need_the_right_to_list() {
+    let api = start().await;
+    let two = json!({"finalizers": [HOLD, "example.com/other"]});
+    api.make(WIDGETS, "a", two).await;
+    api.remove(&at(WIDGETS, "a")).await;
+    api.post(RELEASE, request("widgets", "a", "object"))
+        .await
+        .ok();
+    for (name, verbs, want) in [("ann", &["get"][..], 0), ("bob", &["get", "list"], 1)] {
+        let user = api.user_with(name, vec![may(verbs, "widgets")]).await;
+        for path in ["/crdlite/v1/why", "/crdlite/v1/releases"] {
+            let listing = user.get(path).await.ok();
+            assert_eq!(list_of(&listing["items"]).len(), want, "{name} {path}");
+        }
+    }
 }
