@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use axum::http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
-use axum::http::{Method, Request, Response};
+use axum::http::{HeaderMap, Method, Request, Response};
 use bytes::Bytes;
 use clap::Args;
 use http_body_util::{BodyExt, Full};
@@ -56,6 +56,7 @@ pub(super) struct Refusal(pub Status);
 pub(super) struct Client {
     http: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     token: Option<String>,
+    impersonation: HeaderMap,
     pub context: Context,
 }
 
@@ -80,6 +81,7 @@ impl Client {
             token: context
                 .token()?
                 .filter(|_| context.server().starts_with("https://")),
+            impersonation: context.impersonation()?,
             context,
         })
     }
@@ -110,6 +112,9 @@ impl Client {
             .uri(format!("{server}{path}"))
             .header(ACCEPT, JSON)
             .header(USER_AGENT, concat!("crdlite/", env!("CARGO_PKG_VERSION")));
+        for (name, value) in &self.impersonation {
+            request = request.header(name, value);
+        }
         if let Some(token) = &self.token {
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }

@@ -1,17 +1,21 @@
 //! Reading a kubeconfig: the server, the namespace and the credentials of its current context.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Failure;
 use crate::codec;
 use crate::codec::manifests::decode_text;
+use crate::webhook::trust::Bundle;
 
 /// A cluster, a user or a context, and the file that holds it.
 #[derive(Default)]
@@ -23,6 +27,14 @@ struct Entry {
 impl Entry {
     fn text(&self, field: &str) -> Option<&str> {
         self.fields[field].as_str().filter(|text| !text.is_empty())
+    }
+
+    /// A field of the wrong type is an error, and an absent one is empty.
+    fn parse<T: DeserializeOwned + Default>(&self, field: &str) -> Result<T, Failure> {
+        let parsed = serde_json::from_value::<Option<T>>(self.fields[field].clone());
+        Ok(parsed
+            .map_err(|_| self.malformed(field))?
+            .unwrap_or_default())
     }
 
     /// The file that `field` names. Paths start from the kubeconfig's folder.
@@ -124,16 +136,39 @@ impl Context {
         Ok(from_file.or_else(|| self.user.text("token").map(String::from)))
     }
 
+    /// The headers for the user's `as`, `as-uid`, `as-groups` and `as-user-extra`.
+    pub(super) fn impersonation(&self) -> Result<HeaderMap, Failure> {
+        let user = &self.user;
+        let mut headers = HeaderMap::new();
+        let mut add = |field: &str, header: &str, value: String| -> Result<(), Failure> {
+            let value = HeaderValue::try_from(value).map_err(|_| user.malformed(field))?;
+            headers.append(
+                HeaderName::try_from(format!("impersonate-{header}"))?,
+                value,
+            );
+            Ok(())
+        };
+        for (field, header) in [("as", "user"), ("as-uid", "uid")] {
+            let value: String = user.parse(field)?;
+            if !value.is_empty() {
+                add(field, header, value)?;
+            }
+        }
+        for group in user.parse::<Vec<String>>("as-groups")? {
+            add("as-groups", "group", group)?;
+        }
+        for (key, values) in user.parse::<BTreeMap<String, Vec<String>>>("as-user-extra")? {
+            let header = format!("extra-{}", utf8_percent_encode(&key, NON_ALPHANUMERIC));
+            for value in values {
+                add("as-user-extra", &header, value)?;
+            }
+        }
+        Ok(headers)
+    }
+
     pub(super) fn tls(&self) -> Result<ClientConfig, Failure> {
         let authorities = self.cluster.certificates("certificate-authority")?;
-        let authorities =
-            authorities.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs);
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(authorities);
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let config = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
+        let config = Bundle::new(authorities).into_config()?;
         let Some(chain) = self.user.certificates("client-certificate")? else {
             return Ok(config.with_no_client_auth());
         };

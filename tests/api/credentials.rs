@@ -91,7 +91,81 @@ mod commands {
     use base64::prelude::{BASE64_STANDARD, Engine};
 
     use super::*;
-    use crate::support::{Binary, crdlite};
+    use crate::admission::{answering, register, rules};
+    use crate::support::{Binary, crdlite, fail, succeed};
+
+    #[tokio::test]
+    async fn commands_impersonate_whom_the_kubeconfig_names() {
+        let (dir, api) = (tempfile::tempdir().unwrap(), Api::start().await);
+        let maps = "/api/v1/namespaces/default/configmaps";
+        let held = json!({"metadata": {"name": "a", "finalizers": ["example.com/hold"]}});
+        api.post(maps, held).await.ok();
+        api.delete(&format!("{maps}/a")).await.ok();
+        let any = json!([
+            {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
+            {"nonResourceURLs": ["*"], "verbs": ["*"]},
+        ]);
+        crate::access::holder_of(&api, "ann", any).await;
+        let hook = answering(json!({"allowed": true})).await;
+        register(
+            &api,
+            "validating",
+            &hook,
+            rules("UPDATE", "v1", "configmaps"),
+        )
+        .await;
+        let act_as = |fields: Value| {
+            let mut config: Value = serde_saphyr::from_str(&api.server.kubeconfig()).unwrap();
+            json_patch::merge(&mut config["users"][0]["user"], &fields);
+            fs::write(dir.path().join("crdlite.kubeconfig"), config.to_string()).unwrap();
+        };
+        let release = [
+            "release",
+            "cm/a",
+            "--finalizer=example.com/hold",
+            "--reason=stuck",
+        ];
+        for (fields, want) in [
+            (json!({"as": "nobody"}), "User \"nobody\" cannot"),
+            (json!({"as": 1}), "as is malformed"),
+            (json!({"as": "a\nb"}), "as is malformed"),
+            (json!({"as-groups": ["dev"]}), "needs an Impersonate-User"),
+        ] {
+            act_as(fields);
+            let error = fail(dir.path(), &release).await;
+            assert!(error.contains(want), "{error}");
+        }
+        let extra = json!({"example.com/scope": ["a", "b"]});
+        act_as(json!({"as": "ann", "as-uid": "7", "as-groups": ["dev"], "as-user-extra": extra}));
+        succeed(dir.path(), &release).await;
+        let groups = ["dev", "system:authenticated"];
+        assert_eq!(
+            hook.seen()[0]["request"]["userInfo"],
+            json!({"username": "ann", "uid": "7", "groups": groups, "extra": extra})
+        );
+    }
+
+    #[tokio::test]
+    async fn commands_trust_a_self_signed_certificate_that_the_kubeconfig_holds() {
+        let dir = tempfile::tempdir().unwrap();
+        // Like that of `openssl req -x509`, it calls itself an authority.
+        let mut params = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        let key = rcgen::KeyPair::generate().unwrap();
+        let both = params.self_signed(&key).unwrap().pem() + &key.serialize_pem();
+        fs::write(dir.path().join("both.pem"), both).unwrap();
+        let flags = ["--tls-cert-file=both.pem", "--tls-key-file=both.pem"];
+        let _server = Binary::serve(dir.path(), &flags).await;
+        succeed(dir.path(), &["why"]).await;
+
+        let path = dir.path().join("crdlite.kubeconfig");
+        let mut config: Value =
+            serde_saphyr::from_str(&fs::read_to_string(&path).unwrap()).unwrap();
+        config["clusters"][0]["cluster"]["certificate-authority-data"] =
+            BASE64_STANDARD.encode(authority().pem()).into();
+        fs::write(path, config.to_string()).unwrap();
+        assert!(fail(dir.path(), &["why"]).await.contains("certificate"));
+    }
 
     #[tokio::test]
     async fn a_rotated_token_replaces_the_old_one_for_good() {
