@@ -119,3 +119,43 @@ impl From<Error> for ApiError {
         Status::failure(reason, error.to_string(), None).into()
     }
 }
+
+#[cfg(all(test, feature = "ui"))]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    /// A router tells its paths only through `Debug`. A path is the same with a final slash.
+    fn paths_of(router: &Router) -> Vec<String> {
+        let shown = format!("{router:?}");
+        let quoted = shown.split('"').skip(1).step_by(2);
+        let paths = quoted.filter(|text| text.starts_with('/') && !text.contains("__private__"));
+        paths
+            .map(|path| path.trim_end_matches('/').to_owned())
+            .collect()
+    }
+
+    #[tokio::test]
+    async fn each_route_has_a_row_in_the_table_of_rights() {
+        let served = Arc::new(Mutex::new(BTreeSet::from_iter(paths_of(&routes(
+            Weak::new(),
+        )))));
+        let mut settings = crate::Server::builder()
+            .database(":memory:")
+            .listen("127.0.0.1:0");
+        let found = served.clone();
+        settings.wrapper = Some(Arc::new(move |router| {
+            found.lock().extend(paths_of(&router));
+            router
+        }));
+        settings.start().await.unwrap().shutdown().await;
+        let rows = include_str!("../../tests/api/routes.txt").lines();
+        let listed = rows.filter(|row| row.starts_with('/'));
+        let listed =
+            listed.filter_map(|row| Some(row.split_once(' ')?.0.trim_end_matches('/').to_owned()));
+        assert_eq!(*served.lock(), listed.collect::<BTreeSet<_>>());
+    }
+}

@@ -17,6 +17,8 @@ mod many_servers;
 mod objects;
 mod overload;
 mod replicas;
+#[cfg(all(feature = "cli", feature = "ui"))]
+mod routes;
 mod serving;
 mod support;
 mod test_server;
