@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use sqlx::SqlSafeStr;
-use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::migrate::{Migrate, MigrateError, Migration, MigrationType, Migrator};
+use sqlx::{AssertSqlSafe, SqlSafeStr};
 
 use super::postgres;
 use super::sql::Connection;
@@ -84,7 +84,7 @@ impl Upgrade {
             }
             tracing::info!(from = found, to = known, "upgrading the database");
         }
-        migrate(connection, self.steps).await
+        migrate(connection, self.steps, old.is_some_and(|found| found > 0)).await
     }
 }
 
@@ -138,22 +138,22 @@ pub(crate) async fn tables(connection: &mut Connection) -> Result<Vec<String>, S
     rows.iter().map(|row| Ok(row.text(0)?.to_owned())).collect()
 }
 
-async fn migrate(connection: &mut Connection, steps: &[Step]) -> Result<(), StoreError> {
-    let migrator = |sql: fn(&Step) -> &'static str| {
-        let migrations = (1..).zip(steps).map(|(version, step)| {
-            let (name, sql) = (step.name.into(), sql(step).into_sql_str());
-            Migration::new(version, name, MigrationType::Simple, sql, false)
-        });
-        Migrator::with_migrations(migrations.collect())
-    };
+async fn migrate(
+    connection: &mut Connection,
+    steps: &[Step],
+    has_journal: bool,
+) -> Result<(), StoreError> {
     let migrated = match connection {
         Connection::Sqlite(connection) => {
-            let migrator = migrator(|step| step.sqlite);
-            migrator.run_direct(None, &mut **connection, false).await
+            let scripts = steps.iter().map(|step| (step.name, step.sqlite)).collect();
+            apply(&mut **connection, scripts, has_journal).await
         }
         Connection::Postgres(session) => {
-            let migrator = migrator(|step| step.postgres);
-            migrator.run_direct(None, session.raw(), false).await
+            let scripts = steps
+                .iter()
+                .map(|step| (step.name, step.postgres))
+                .collect();
+            apply(session.raw(), scripts, has_journal).await
         }
         // The writer starts only on a database that is up to date.
         Connection::Direct(_) => return Err(StoreError::Closed),
@@ -162,4 +162,39 @@ async fn migrate(connection: &mut Connection, steps: &[Step]) -> Result<(), Stor
         MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => error.into(),
         other => StoreError::Damaged(other.to_string()),
     })
+}
+
+/// A script's checksum is that of its text with LF. A database that was set up by a build whose checkout had
+/// CRLF recorded another one, which is accepted too.
+async fn apply(
+    connection: &mut impl Migrate,
+    scripts: Vec<(&'static str, &'static str)>,
+    has_journal: bool,
+) -> Result<(), MigrateError> {
+    let mut applied = Vec::new();
+    if has_journal {
+        applied = connection.list_applied_migrations(JOURNAL).await?;
+    }
+    let mut migrations = Vec::new();
+    for (version, (name, script)) in (1..).zip(scripts) {
+        let with_line_ending = |ending| {
+            let sql = AssertSqlSafe(script.replace("\r\n", "\n").replace('\n', ending));
+            Migration::new(
+                version,
+                name.into(),
+                MigrationType::Simple,
+                sql.into_sql_str(),
+                false,
+            )
+        };
+        let crlf = with_line_ending("\r\n");
+        let had_crlf = applied.iter().any(|step| step.checksum == crlf.checksum);
+        migrations.push(if had_crlf {
+            crlf
+        } else {
+            with_line_ending("\n")
+        });
+    }
+    let migrator = Migrator::with_migrations(migrations);
+    migrator.run_direct(None, connection, false).await
 }

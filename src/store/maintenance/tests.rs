@@ -159,3 +159,31 @@ async fn the_check_finds_each_broken_rule_in_a_file() {
 async fn the_check_finds_each_broken_rule_in_postgres() {
     each_broken_rule_is_found(&blank_postgres().await).await;
 }
+
+#[tokio::test]
+async fn the_line_endings_of_a_checkout_do_not_change_a_checksum() {
+    let folder = tempfile::tempdir().unwrap();
+    let database = Database::File(folder.path().join("db"));
+    let lf = "CREATE TABLE later (\n n BIGINT\n)";
+    let crlf = "CREATE TABLE later (\r\n n BIGINT\r\n)";
+    let checksum = |script: &str| {
+        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA384, script.as_bytes());
+        let hex = digest.as_ref().iter().map(|byte| format!("{byte:02x}"));
+        format!("x'{}'", hex.collect::<String>())
+    };
+    let run = async |script, sql: &str| {
+        let pools = database.connect(with_step(script, true)).await?;
+        let changed = pools.writer().await?.execute(sql, &[]).await;
+        pools.close().await;
+        changed
+    };
+    let replace = |old, new| {
+        let (old, new) = (checksum(old), checksum(new));
+        format!("UPDATE _sqlx_migrations SET checksum = {new} WHERE checksum = {old}")
+    };
+    // A build with CRLF records the checksum of LF, where the first release recorded that of CRLF.
+    assert_eq!(run(crlf, &replace(lf, crlf)).await.unwrap(), 1);
+    assert_eq!(run(lf, &replace(crlf, "other")).await.unwrap(), 1);
+    let refusal = run(lf, "SELECT 1").await.unwrap_err().to_string();
+    assert!(refusal.contains("has been modified"), "{refusal}");
+}
