@@ -15,8 +15,10 @@ mod stop;
 mod ui;
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 
 use crate::admin::text::shell_word;
@@ -106,6 +108,18 @@ fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Fa
     // The command has closed what it opened. A name lookup that hangs must not hold the exit up.
     runtime.shutdown_background();
     outcome
+}
+
+/// Parses a path that cannot be standard input or output, so that `-` does not become the name of a file.
+fn real_path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        if path.as_os_str() == "-" {
+            return Err(
+                "this cannot be standard input or output; write ./- for a file of that name",
+            );
+        }
+        Ok(path)
+    })
 }
 
 /// Prints a line. A reader that has gone, as `head` does, is no failure.

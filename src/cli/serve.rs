@@ -8,7 +8,7 @@ use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Arg, ArgAction, Args};
 use futures_util::future::Either;
 
-use super::{Failure, limits, logging, say, shell_word, stop};
+use super::{Failure, limits, logging, real_path, say, shell_word, stop};
 use crate::meta::Clock;
 use crate::testing::{self, Harness};
 use crate::{Server, ServerBuilder};
@@ -43,11 +43,12 @@ pub(super) struct Options {
         long,
         env = "CRDLITE_WRITE_KUBECONFIG",
         value_name = "FILE",
+        value_parser = real_path(),
         default_value = "crdlite.kubeconfig"
     )]
     write_kubeconfig: PathBuf,
     /// Apply a YAML or JSON file, or a folder of them, before ready; may be repeated
-    #[arg(long, env = "CRDLITE_APPLY", value_name = "PATH")]
+    #[arg(long, env = "CRDLITE_APPLY", value_name = "PATH", value_parser = real_path())]
     apply: Vec<PathBuf>,
     /// Delete objects whose owners are gone
     #[arg(long, env = "CRDLITE_GARBAGE_COLLECTOR", default_value = "true", switch = ())]
@@ -80,6 +81,7 @@ struct Security {
         long,
         env = "CRDLITE_TLS_CERT_FILE",
         value_name = "FILE",
+        value_parser = real_path(),
         requires = "tls_key_file"
     )]
     tls_cert_file: Option<PathBuf>,
@@ -88,6 +90,7 @@ struct Security {
         long,
         env = "CRDLITE_TLS_KEY_FILE",
         value_name = "FILE",
+        value_parser = real_path(),
         requires = "tls_cert_file",
         alias = "tls-private-key-file"
     )]
@@ -101,13 +104,14 @@ struct Security {
     )]
     tls_san: Vec<String>,
     /// Accept client certificates signed by the authorities in this PEM file
-    #[arg(long, env = "CRDLITE_CLIENT_CA_FILE", value_name = "FILE")]
+    #[arg(long, env = "CRDLITE_CLIENT_CA_FILE", value_name = "FILE", value_parser = real_path())]
     client_ca_file: Option<PathBuf>,
     /// Accept the tokens of this file; a line is: token,user,uid,"group1,group2"
     #[arg(
         long,
         env = "CRDLITE_TOKEN_FILE",
         value_name = "FILE",
+        value_parser = real_path(),
         alias = "token-auth-file"
     )]
     token_file: Option<PathBuf>,

@@ -49,6 +49,7 @@ pub(super) async fn replace_with_copy(
 /// A database file in the making. Its name is fixed, so the next attempt clears what a killed one left.
 pub(super) struct Partial {
     pub path: PathBuf,
+    file: File,
     target: PathBuf,
     _lock: File,
 }
@@ -59,20 +60,34 @@ impl Partial {
         let _lock = sqlite::lock(target, &path)?;
         remove(&path, &["", "-journal", "-wal", "-shm"])?;
         let created = private_file().create_new(true).open(&path);
-        created.map_err(|error| StoreError::file(target, error))?;
+        let file = created.map_err(|error| StoreError::file(target, error))?;
         let target = target.to_owned();
         Ok(Self {
             path,
+            file,
             target,
             _lock,
+        })
+    }
+
+    /// Takes the owner and the mode of the file that it is to replace, so that the same users can open it.
+    #[cfg(feature = "cli")]
+    pub(super) fn keep_access(&self) -> Result<(), StoreError> {
+        let Ok(replaced) = self.target.metadata() else {
+            return Ok(());
+        };
+        let kept = sqlite::take_owner(&self.file, &replaced)
+            .and_then(|()| self.file.set_permissions(replaced.permissions()));
+        kept.map_err(|error| {
+            let cause = format!("its owner and mode cannot be kept: {error}");
+            StoreError::file(&self.target, cause)
         })
     }
 
     /// Makes the file durable and gives it its name. Nothing may have either file open.
     pub(super) fn install(self) -> Result<(), StoreError> {
         let failed = |error| StoreError::file(&self.target, error);
-        let file = private_file().open(&self.path).map_err(failed)?;
-        file.sync_all().map_err(failed)?;
+        self.file.sync_all().map_err(failed)?;
         // SQLite would play the journal of the old file on the new one.
         remove(&self.target, &["-journal", "-wal", "-shm"])?;
         std::fs::rename(&self.path, &self.target).map_err(failed)?;

@@ -49,10 +49,17 @@ pub(in crate::cli) async fn run(options: Options) -> Result<(), Failure> {
         });
     };
     let failed = |cause: std::io::Error| format!("{}: {cause}", path.display());
+    // A pipe or a device, such as /dev/stdout, must be written to and not replaced.
+    if path.metadata().is_ok_and(|found| !found.is_file()) {
+        let stream = std::fs::File::options().write(true).open(path);
+        return options.write(stream.map_err(failed)?, None).await;
+    }
     if std::fs::File::open(path).is_ok_and(is_database) {
         return Err(format!("{} is a database; name it with --database", path.display()).into());
     }
-    let path = std::path::absolute(path).map_err(failed)?;
+    // A link is followed, not replaced.
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path));
+    let path = path.map_err(failed)?;
     // Only its owner can read a temporary file, which suits the Secrets in it.
     let file = NamedTempFile::new_in(path.parent().unwrap_or(&path)).map_err(failed)?;
     options

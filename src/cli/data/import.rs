@@ -103,7 +103,11 @@ async fn into_database(
 ) -> Result<ImportReport, Failure> {
     // A dry run creates nothing, so an empty database stands in for one that does not exist.
     let database = match database {
-        Database::File(path) if request.options.dry_run && !path.exists() => Database::Memory,
+        Database::File(path)
+            if request.options.dry_run && !path.exists() && path.as_os_str() != "-" =>
+        {
+            Database::Memory
+        }
         database if request.options.dry_run => match Snapshot::open(&database).await {
             Err(MaintenanceError::Blank(_)) => Database::Memory,
             opened => {

@@ -19,6 +19,7 @@ const MARK: &str = ".crdlite-assets";
 #[derive(Args)]
 pub(super) struct Options {
     /// The folder to fill; its full path is printed
+    #[arg(value_parser = super::real_path())]
     dir: PathBuf,
 }
 

@@ -17,10 +17,15 @@ use crate::store::{Database, StoreError};
 const APPLICATION_ID: i64 = 0x6372_646c;
 const READERS: u32 = 4;
 pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
-pub(crate) const PRAGMAS: [(&str, &str); 2] =
-    [("journal_size_limit", "16777216"), ("temp_store", "MEMORY")];
+pub(crate) const PRAGMAS: [(&str, &str); 3] = [
+    ("journal_size_limit", "16777216"),
+    ("temp_store", "MEMORY"),
+    // On macOS a plain sync leaves the data in the drive's cache. This covers checkpoints too.
+    ("fullfsync", "ON"),
+];
 
 const IO_ERROR: i32 = 10;
+const WRITE_ERROR: i32 = IO_ERROR | 3 << 8;
 const CORRUPT: i32 = 11;
 const FULL: i32 = 13;
 const NOT_A_DATABASE: i32 = 26;
@@ -38,6 +43,7 @@ pub(crate) async fn open_memory(upgrade: Upgrade) -> Result<Pools, StoreError> {
 
 pub(crate) async fn open_file(path: &Path, upgrade: Upgrade) -> Result<Pools, StoreError> {
     let failed = |error| StoreError::file(path, error);
+    refuse_dash(path)?;
     if !path.exists() {
         // Whoever deleted the database wants a new one.
         let lock = private_file().open(lock_path(path));
@@ -90,8 +96,17 @@ pub(crate) async fn identify(connection: &mut Connection) -> Result<(), StoreErr
 
 /// Keeps other servers off a file for as long as the result is open.
 pub(crate) fn lock(path: &Path, real: &Path) -> Result<File, StoreError> {
-    let mut options = private_file();
-    let lock = options.create(true).truncate(false).open(lock_path(real));
+    let created = private_file().create_new(true).open(lock_path(real));
+    if let (Ok(lock), Ok(database)) = (&created, real.metadata()) {
+        // A lock that root made must not keep the database's owner out. Nobody else can give a file away.
+        let _ = take_owner(lock, &database);
+    }
+    let lock = match created {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            private_file().open(lock_path(real))
+        }
+        created => created,
+    };
     let lock = lock.map_err(|error| StoreError::file(path, error))?;
     lock.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => StoreError::InUse(path.display().to_string()),
@@ -127,6 +142,7 @@ async fn prepare(
 /// Gives whether an existing file is blank, and fails unless it is that or ours.
 pub(crate) async fn recognise(path: &Path) -> Result<bool, StoreError> {
     let failed = |error| StoreError::file(path, error);
+    refuse_dash(path)?;
     let real = path.canonicalize().map_err(failed)?;
     let metadata = real.metadata().map_err(failed)?;
     let was_set_up = lock_path(&real).metadata().is_ok_and(|lock| lock.len() > 0);
@@ -143,6 +159,15 @@ pub(crate) async fn recognise(path: &Path) -> Result<bool, StoreError> {
         (true, _, true) => damaged("has lost its header"),
         _ => Err(StoreError::Foreign(path.display().to_string())),
     }
+}
+
+/// Whoever writes `-` means standard input or output, which a database cannot be.
+pub(crate) fn refuse_dash(path: &Path) -> Result<(), StoreError> {
+    if path.as_os_str() == "-" {
+        let cause = "a database or a backup must be a file, not standard input or output; write ./- for a file of that name";
+        return Err(StoreError::file(path, cause));
+    }
+    Ok(())
 }
 
 /// Reads the header without creating, locking or recovering anything.
@@ -164,7 +189,7 @@ async fn is_ours(path: &Path) -> Result<bool, StoreError> {
     };
     match read_id.await {
         Ok(id) => Ok(id == APPLICATION_ID),
-        Err(error) if primary_code(&error) == Some(NOT_A_DATABASE) => Ok(false),
+        Err(error) if extended_code(&error) == Some(NOT_A_DATABASE) => Ok(false),
         Err(error) => Err(error.into()),
     }
 }
@@ -192,6 +217,19 @@ pub(crate) fn lock_path(database: &Path) -> PathBuf {
     beside(database, "-lock")
 }
 
+/// Gives a file the owner and the group of another.
+pub(crate) fn take_owner(file: &File, of: &std::fs::Metadata) -> std::io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, fchown};
+        let own = file.metadata()?;
+        if (own.uid(), own.gid()) != (of.uid(), of.gid()) {
+            fchown(file, Some(of.uid()), Some(of.gid()))?;
+        }
+    }
+    Ok(())
+}
+
 pub(crate) fn private_file() -> OpenOptions {
     let mut options = File::options();
     options.write(true);
@@ -200,21 +238,23 @@ pub(crate) fn private_file() -> OpenOptions {
     options
 }
 
-fn primary_code(error: &sqlx::Error) -> Option<i32> {
+fn extended_code(error: &sqlx::Error) -> Option<i32> {
     let error = error.as_database_error()?;
     error.try_downcast_ref::<sqlx::sqlite::SqliteError>()?;
-    Some(error.code()?.parse::<i32>().ok()? & 0xff)
+    error.code()?.parse().ok()
 }
 
 /// The errors of SQLite that an administrator can act on.
 pub(crate) fn classify(error: &sqlx::Error) -> Option<StoreError> {
-    classify_code(primary_code(error)?, error.as_database_error()?.message())
+    classify_code(extended_code(error)?, error.as_database_error()?.message())
 }
 
 pub(crate) fn classify_code(code: i32, message: &str) -> Option<StoreError> {
     match code & 0xff {
         FULL => Some(StoreError::Full),
-        IO_ERROR => Some(StoreError::Disk),
+        IO_ERROR if code == WRITE_ERROR => Some(StoreError::Disk),
+        // After a failed sync, for one, what was written may or may not be on the disk.
+        IO_ERROR => Some(StoreError::Unavailable(format!("{message} (code {code})"))),
         CORRUPT | NOT_A_DATABASE => Some(StoreError::Damaged(message.to_owned())),
         _ => None,
     }

@@ -35,7 +35,9 @@ pub(crate) async fn backup(
         snapshot.close().await;
         return Ok(copied);
     }
-    let (partial, format) = (Partial::beside(file)?, snapshot.format);
+    // A link is followed, not replaced.
+    let real = file.canonicalize().unwrap_or_else(|_| file.to_owned());
+    let (partial, format) = (Partial::beside(&real)?, snapshot.format);
     let mut copy = fill_file(snapshot, &partial.path, progress).await?;
     if format > 0 {
         copied = contents(&mut copy).await?;
@@ -80,6 +82,7 @@ async fn copy_to_file(
     leap(&mut copy, last_revision(file).await.unwrap_or(0)).await?;
     let copied = contents(&mut copy).await?;
     copy.close().await;
+    partial.keep_access()?;
     partial.install()?;
     Ok(copied)
 }
@@ -148,6 +151,7 @@ async fn check_file(
     file: &Path,
     overwrite: Overwrite,
 ) -> Result<(), MaintenanceError> {
+    sqlite::refuse_dash(file)?;
     let Ok(real) = file.canonicalize() else {
         return Ok(());
     };

@@ -6,6 +6,7 @@ mod copies;
 mod disk;
 mod formats;
 mod import;
+mod paths;
 
 use std::path::Path;
 
