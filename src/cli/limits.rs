@@ -39,6 +39,9 @@ pub(super) struct Options {
     /// How many changes history may span, whatever their age
     #[arg(long, env = "CRDLITE_HISTORY_SIZE", value_name = "COUNT", value_parser = positive(), default_value_t = usual().history_changes)]
     history_size: u32,
+    /// How much written data history may span, whatever its age
+    #[arg(long, env = "CRDLITE_HISTORY_BYTES", value_name = "MIB", value_parser = positive(), default_value_t = (usual().history_bytes >> 20) as u32)]
+    history_bytes: u32,
 }
 
 fn usual() -> Limits {
@@ -63,6 +66,7 @@ impl From<Options> for Limits {
             cache_bytes: mebibytes(flags.cache_size),
             history_age: seconds(flags.history_age),
             history_changes: flags.history_size,
+            history_bytes: u64::from(flags.history_bytes) << 20,
         }
     }
 }

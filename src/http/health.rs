@@ -12,17 +12,22 @@ use crate::store::Store;
 
 const DATABASE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A restart does not bring a database back, so liveness does not ask for it.
+/// A restart brings neither a database nor room on its disk back, so liveness asks for neither.
 const ENDPOINTS: [(&str, &[Check]); 3] = [
-    ("healthz", &[Check::Ping, Check::Database]),
-    ("livez", &[Check::Ping]),
-    ("readyz", &[Check::Ping, Check::Database, Check::Shutdown]),
+    ("healthz", &[Check::Ping, Check::Reads]),
+    ("livez", &[Check::Ping, Check::StoreTasks]),
+    (
+        "readyz",
+        &[Check::Ping, Check::ReadsAndWrites, Check::Shutdown],
+    ),
 ];
 
 #[derive(Clone, Copy)]
 enum Check {
     Ping,
-    Database,
+    StoreTasks,
+    Reads,
+    ReadsAndWrites,
     Shutdown,
 }
 
@@ -30,7 +35,8 @@ impl Check {
     fn name(self) -> &'static str {
         match self {
             Self::Ping => "ping",
-            Self::Database => "database",
+            Self::StoreTasks => "store",
+            Self::Reads | Self::ReadsAndWrites => "database",
             Self::Shutdown => "shutdown",
         }
     }
@@ -68,22 +74,19 @@ pub(crate) fn routes(store: Store, shutdown: CancellationToken) -> Router {
 
 impl Health {
     async fn passes(&self, check: Check) -> bool {
-        match check {
-            Check::Ping => true,
-            Check::Shutdown => !self.shutdown.is_cancelled(),
-            Check::Database => {
-                let read = async {
-                    self.store
-                        .sync()
-                        .await
-                        .and(self.store.setting("health").await)
-                };
-                matches!(
-                    tokio::time::timeout(DATABASE_TIMEOUT, read).await,
-                    Ok(Ok(_))
-                )
+        let verdict = async {
+            match check {
+                Check::Ping => true,
+                Check::StoreTasks => self.store.is_live(),
+                Check::Reads => self.store.is_readable().await,
+                Check::ReadsAndWrites => {
+                    self.store.is_readable().await && self.store.is_writable().await
+                }
+                Check::Shutdown => !self.shutdown.is_cancelled(),
             }
-        }
+        };
+        let verdict = tokio::time::timeout(DATABASE_TIMEOUT, verdict).await;
+        verdict.unwrap_or(false)
     }
 
     /// Anyone may ask, so a failure does not give its cause.

@@ -32,6 +32,8 @@ pub struct Limits {
     pub history_age: Duration,
     /// How many changes history may span, whatever their age.
     pub history_changes: u32,
+    /// How many bytes of written objects history may span, whatever their age.
+    pub history_bytes: u64,
 }
 
 impl Default for Limits {
@@ -49,6 +51,7 @@ impl Default for Limits {
             cache_bytes: store.cache_bytes,
             history_age: store.history_age,
             history_changes: store.history_changes,
+            history_bytes: store.history_bytes,
         }
     }
 }
@@ -59,6 +62,7 @@ impl Limits {
             cache_bytes: self.cache_bytes,
             history_age: self.history_age,
             history_changes: self.history_changes,
+            history_bytes: self.history_bytes,
             ..StoreOptions::default()
         }
     }

@@ -1,4 +1,4 @@
-//! Dropping history by age and by size, so that the database does not grow under churn.
+//! Dropping history by age, by changes and by bytes, so that the database does not grow under churn.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -67,6 +67,19 @@ impl Pacer {
 }
 
 impl Shared {
+    /// Drops the history after `done` and up to `next`. Readers find it expired from now on, before its rows go.
+    pub(super) fn compaction_step(&self, done: Revision, next: Revision) -> Transaction {
+        self.horizon.fetch_max(next, Ordering::SeqCst);
+        let replaced = "DELETE FROM log WHERE revision IN (
+            SELECT previous FROM log WHERE revision > ? AND revision <= ?)";
+        let removals = "DELETE FROM log WHERE revision > ? AND revision <= ? AND body IS NULL";
+        let advance = "UPDATE history SET compacted = ? WHERE compacted < ?";
+        Transaction::default()
+            .statement(replaced, params![done, next])
+            .statement(removals, params![done, next])
+            .statement(advance, params![next, next])
+    }
+
     async fn compact(&self, revision: Revision, pace: Pace) -> Result<(), StoreError> {
         let (head, mut done) = read::history_span(&mut self.pools.reader().await?).await?;
         let mut pacer = Pacer::default();
@@ -75,23 +88,16 @@ impl Shared {
             let (started, head_before) = (Instant::now(), self.feed.head());
             let length =
                 ((head_before - done) / BACKLOG_PER_REVISION).clamp(SHORTEST_STEP, LONGEST_STEP);
-            let next = revision.min(head).min(done + length);
-            self.horizon.fetch_max(next, Ordering::SeqCst);
-            let step = Transaction::default()
-                .statement(
-                    "DELETE FROM log WHERE revision IN (SELECT previous FROM log WHERE revision > ? AND revision <= ?)",
-                    params![done, next],
-                )
-                .statement(
-                    "DELETE FROM log WHERE revision > ? AND revision <= ? AND body IS NULL",
-                    params![done, next],
-                )
-                .statement("UPDATE history SET compacted = ? WHERE compacted < ?", params![next, next]);
-            self.submit_scattered(step).await?;
+            // Large objects fill the disk in fewer revisions than a usual step has.
+            let overdue = self.history_bytes.overdue().min(done + LONGEST_STEP);
+            let next = revision.min(head).min(overdue.max(done + length));
+            self.submit_scattered(self.compaction_step(done, next))
+                .await?;
             let written = self.versions_written.load(Ordering::Relaxed) - counted;
             counted += written;
             let rest = pacer.rest_after(started.elapsed(), next - done, written);
-            if pace == Pace::Yielding && self.feed.head() > head_before && !rest.is_zero() {
+            let may_rest = pace == Pace::Yielding && self.history_bytes.overdue() <= next;
+            if may_rest && self.feed.head() > head_before && !rest.is_zero() {
                 tokio::time::sleep(rest).await;
             }
             done = next;
@@ -124,23 +130,30 @@ pub(super) async fn run(shared: Arc<Shared>, options: StoreOptions) {
     let compact_for_ever = async {
         // Which revision was the latest when. Age counts from start-up at the earliest.
         let mut samples: VecDeque<(Instant, Revision)> = VecDeque::new();
+        let mut is_measured = false;
+        // History is wanted gone up to `target`, and known to be gone up to `done`.
+        let mut target = 0;
+        let mut done = shared.horizon.load(Ordering::SeqCst);
         loop {
             let head = shared.feed.head();
             if samples.back().is_none_or(|(_, revision)| *revision < head) {
                 samples.push_back((Instant::now(), head));
             }
-            tokio::time::sleep(INTERVAL).await;
-            let mut target = head - Revision::from(options.history_changes);
+            let _ = tokio::time::timeout(INTERVAL, shared.history_bytes.exceeded.notified()).await;
+            is_measured = is_measured || shared.measure_earlier_history().await.is_ok();
+            target = target
+                .max(head - Revision::from(options.history_changes))
+                .max(shared.history_bytes.expired());
             while let Some((_, revision)) =
                 samples.pop_front_if(|(at, _)| at.elapsed() >= options.history_age)
             {
                 target = target.max(revision);
             }
-            if target > shared.horizon.load(Ordering::SeqCst)
-                && *shared.leading.borrow()
-                && let Err(error) = shared.compact(target, Pace::Yielding).await
-            {
-                tracing::warn!(%error, "history was not compacted");
+            if target > done && *shared.leading.borrow() {
+                match shared.compact(target, Pace::Yielding).await {
+                    Ok(()) => done = target,
+                    Err(error) => tracing::warn!(%error, "history was not compacted"),
+                }
             }
         }
     };

@@ -43,6 +43,8 @@ pub(crate) enum StoreError {
     /// A write that fails so may have been committed all the same.
     #[error("the database is unavailable: {0}")]
     Unavailable(String),
+    #[error("the writer panicked, and its transaction was rolled back")]
+    Panicked,
     #[error("the server is shutting down")]
     Closed,
     #[error(transparent)]
@@ -89,6 +91,7 @@ impl From<StoreError> for ApiError {
             | StoreError::Newer { .. }
             | StoreError::Older { .. }
             | StoreError::Unopenable { .. }
+            | StoreError::Panicked
             | StoreError::Sql(_) => {
                 tracing::error!(%error, "storage failed");
                 Self::Internal("storage failed; the server's log has the cause".to_owned())

@@ -12,6 +12,8 @@ pub(crate) mod derived;
 mod document;
 mod error;
 mod feed;
+mod health;
+mod history_bytes;
 mod index;
 #[cfg(feature = "cli")]
 pub(crate) mod maintenance;
@@ -41,6 +43,8 @@ pub(crate) use self::document::{Document, Draft, Form, Stored};
 pub(crate) use self::error::StoreError;
 use self::feed::Feed;
 pub(crate) use self::feed::{Event, Subscription};
+use self::health::Health;
+use self::history_bytes::HistoryBytes;
 pub(crate) use self::index::links::Links;
 pub(crate) use self::index::owners::{Dependents, KnownKind};
 pub(crate) use self::index::terminating::Terminating;
@@ -60,6 +64,8 @@ pub(crate) struct StoreOptions {
     pub history_age: Duration,
     /// How many changes history may span, whatever their age.
     pub history_changes: u32,
+    /// How many bytes of written objects history may span, whatever their age.
+    pub history_bytes: u64,
     /// Whether a database of an older format is upgraded, or refused.
     pub auto_upgrade: bool,
 }
@@ -70,6 +76,7 @@ impl Default for StoreOptions {
             cache_bytes: 20 << 20,
             history_age: Duration::from_secs(300),
             history_changes: 250_000,
+            history_bytes: 256 << 20,
             auto_upgrade: true,
         }
     }
@@ -89,6 +96,8 @@ struct Shared {
     feed: Feed,
     cache: Cache,
     checkpoints: Checkpoints,
+    health: Health,
+    history_bytes: HistoryBytes,
     /// The oldest revision that history can still show. It is raised before rows are dropped.
     horizon: AtomicI64,
     /// Counts creates and replacements, by which compaction sets its pace.
@@ -121,6 +130,8 @@ impl Store {
             feed: Feed::new(head),
             cache: Cache::new(options.cache_bytes),
             checkpoints: Checkpoints::default(),
+            health: Health::default(),
+            history_bytes: HistoryBytes::new(options.history_bytes, head),
             horizon: AtomicI64::new(horizon),
             versions_written: AtomicU64::new(0),
             terminating_changed: watch::Sender::new(()),
@@ -132,15 +143,14 @@ impl Store {
             tasks: TaskTracker::new(),
         });
         commit::writer::start(&shared, queue)?;
-        shared.tasks.spawn(compact::run(shared.clone(), options));
+        shared.spawn(compact::run(shared.clone(), options));
         if is_shared {
             let follower = Self {
                 shared: shared.clone(),
                 _stop_on_drop: None,
             };
-            shared.tasks.spawn(Box::pin(replica::follow(follower)));
-            let presence = db::postgres::listen_and_elect(shared.clone());
-            shared.tasks.spawn(Box::pin(presence));
+            shared.spawn(replica::follow(follower));
+            shared.spawn(db::postgres::listen_and_elect(shared.clone()));
         }
         let _stop_on_drop = Some(Arc::new(shared.stop.clone().drop_guard()));
         Ok(Self {

@@ -11,6 +11,8 @@ pub(crate) struct Transaction {
     pub(crate) writes: Vec<Write>,
     /// Bookkeeping that has no revision.
     pub(crate) statements: Vec<(&'static str, Vec<Param<'static>>)>,
+    /// Set on the readiness check's write, which must need as much room on the disk as a client's.
+    pub(in crate::store) is_trial: bool,
 }
 
 impl Transaction {

@@ -1,21 +1,26 @@
 //! The one writer. It commits all waiting transactions together, so that they share one sync to disk.
 
-use std::path::PathBuf;
+use std::panic::AssertUnwindSafe;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures_util::FutureExt;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
 use super::batch::{Batch, Effects};
+use super::room::RoomCheck;
 use crate::store::db::checkpoint;
 use crate::store::db::direct::Direct;
 use crate::store::db::sql::Connection;
-use crate::store::{Outcome, Shared, Store, StoreError, Transaction};
+use crate::store::{Outcome, Revision, Shared, Store, StoreError, Transaction, read};
 
 pub(crate) const QUEUE_LENGTH: usize = 1024;
 /// No more jobs join a commit that has this many transactions.
 const BATCH_LIMIT: usize = 512;
+/// How many revisions one commit drops from history when the disk is full, if it has room for that.
+const URGENT_STEP: Revision = 1024;
 
 pub(crate) struct Job {
     transactions: Vec<Transaction>,
@@ -50,8 +55,15 @@ impl Shared {
             transactions,
             reply,
         };
-        self.jobs.send(job).await.map_err(|_| StoreError::Closed)?;
-        answer.await.map_err(|_| StoreError::Closed)?
+        let stopped = || {
+            if self.stop.is_cancelled() {
+                StoreError::Closed
+            } else {
+                StoreError::Unavailable("its writer has stopped".to_owned())
+            }
+        };
+        self.jobs.send(job).await.map_err(|_| stopped())?;
+        answer.await.map_err(|_| stopped())?
     }
 
     /// Shows a durable commit to readers, watchers and controllers.
@@ -64,6 +76,7 @@ impl Shared {
         let versions = effects.events.iter().filter(|event| event.new.is_some());
         self.versions_written
             .fetch_add(versions.count() as u64, Ordering::Relaxed);
+        self.history_bytes.record(&effects.events);
         self.cache.apply(&effects.events);
         self.feed.publish(effects.events, effects.revision);
         if effects.terminating_changed {
@@ -78,12 +91,11 @@ impl Shared {
 /// The writer of a file has a thread to itself: as a task, each of its steps would queue behind requests.
 pub(crate) fn start(shared: &Arc<Shared>, queue: mpsc::Receiver<Job>) -> Result<(), StoreError> {
     let Some(file) = shared.pools.file() else {
-        shared.tasks.spawn(run(shared.clone(), None, queue));
+        shared.spawn(run(shared.clone(), None, queue));
         return Ok(());
     };
-    let writing = shared
-        .tasks
-        .track_future(run(shared.clone(), Some(file.clone()), queue));
+    let writing = run(shared.clone(), Some(file.clone()), queue);
+    let writing = shared.tasks.track_future(shared.clone().supervise(writing));
     let (runtime, thread) = (
         Handle::current(),
         std::thread::Builder::new().name("crdlite-writer".to_owned()),
@@ -97,7 +109,7 @@ pub(crate) fn start(shared: &Arc<Shared>, queue: mpsc::Receiver<Job>) -> Result<
 async fn run(shared: Arc<Shared>, file: Option<PathBuf>, mut queue: mpsc::Receiver<Job>) {
     let mut writer = Writer {
         shared: &shared,
-        file,
+        file: file.as_deref(),
         connection: None,
     };
     while let Some(Some(first)) = shared.stop.run_until_cancelled(queue.recv()).await {
@@ -123,64 +135,102 @@ async fn run(shared: Arc<Shared>, file: Option<PathBuf>, mut queue: mpsc::Receiv
 
 struct Writer<'a> {
     shared: &'a Shared,
-    file: Option<PathBuf>,
+    file: Option<&'a Path>,
     connection: Option<Connection>,
 }
 
 enum Failure {
     /// Nothing was committed.
     RolledBack(StoreError),
-    /// The commit itself failed, so it must not be tried again.
-    InCommit(StoreError),
+    /// The commit may have happened, so it must not be tried again, nor reported as having changed nothing.
+    Unconfirmed(StoreError),
 }
 
 impl Writer<'_> {
     async fn serve(&mut self, jobs: Vec<Job>) {
-        let had_connection = self.connection.is_some();
-        let mut result = self.commit(&jobs).await;
-        // The database may have restarted since the last commit.
-        if had_connection && matches!(result, Err(Failure::RolledBack(StoreError::Unavailable(_))))
-        {
-            result = self.commit(&jobs).await;
-        }
+        let result = self.commit_with_retries(&jobs).await;
         match result {
-            Err(Failure::RolledBack(StoreError::Unavailable(_))) => answer(jobs, result),
+            Err(Failure::RolledBack(StoreError::Unavailable(_))) => self.answer(jobs, result),
             // One job's fault must not fail its neighbours.
             Err(Failure::RolledBack(_)) if jobs.len() > 1 => {
                 for job in jobs {
                     let alone = vec![job];
-                    let result = self.commit(&alone).await;
-                    answer(alone, result);
+                    let result = self.commit_with_retries(&alone).await;
+                    self.answer(alone, result);
                 }
             }
-            result => answer(jobs, result),
+            result => self.answer(jobs, result),
         }
     }
 
-    async fn commit(&mut self, jobs: &[Job]) -> Result<Vec<Outcome>, Failure> {
-        let connection = match (self.connection.take(), &self.file) {
+    async fn commit_with_retries(&mut self, jobs: &[Job]) -> Result<Vec<Outcome>, Failure> {
+        let transactions: Vec<_> = jobs.iter().flat_map(|job| &job.transactions).collect();
+        let had_connection = self.connection.is_some();
+        let mut result = self.commit(&transactions).await;
+        // The database may have restarted since the last commit.
+        if had_connection && matches!(result, Err(Failure::RolledBack(StoreError::Unavailable(_))))
+        {
+            result = self.commit(&transactions).await;
+        }
+        // A client can list again, so history gives way to a write: its older half first, then the rest.
+        // PostgreSQL would gain no room by that before its next vacuum.
+        for percent in [50, 100] {
+            if matches!(result, Err(Failure::RolledBack(StoreError::Full)))
+                && self.file.is_some()
+                && self.drop_history(percent).await
+            {
+                result = self.commit(&transactions).await;
+            }
+        }
+        result
+    }
+
+    /// Gives whether anything was dropped.
+    async fn drop_history(&mut self, percent: Revision) -> bool {
+        let pools = &self.shared.pools;
+        let span = async { read::history_span(&mut pools.writer().await?).await };
+        let Ok((head, start)) = span.await else {
+            return false;
+        };
+        let end = start + (head - start) * percent / 100;
+        let (mut done, mut length) = (start, URGENT_STEP);
+        while done < end && length > 0 {
+            let next = end.min(done + length);
+            let step = self.shared.compaction_step(done, next);
+            match self.commit(&[&step]).await {
+                Ok(_) => done = next,
+                Err(_) => length = (next - done) / 2,
+            }
+        }
+        done > start
+    }
+
+    async fn commit(&mut self, transactions: &[&Transaction]) -> Result<Vec<Outcome>, Failure> {
+        let connection = match (self.connection.take(), self.file) {
             (Some(connection), _) => Ok(connection),
             (None, Some(file)) => Direct::open(file).map(Box::new).map(Connection::Direct),
             (None, None) => self.shared.pools.writer().await,
         };
         let mut connection = connection.map_err(Failure::RolledBack)?;
-        let transactions: Vec<&Transaction> =
-            jobs.iter().flat_map(|job| &job.transactions).collect();
-        let published = self.shared.feed.head();
-        let result = match Batch::run(&mut connection, &transactions).await {
-            Ok((_, effects)) if effects.base() < published => Err(Failure::RolledBack(
-                StoreError::Unavailable("it has lost commits".to_owned()),
-            )),
+        // Until the commit nothing outside the transaction has changed, so a panic is a failure like another.
+        let staged = AssertUnwindSafe(self.stage(&mut connection, transactions)).catch_unwind();
+        let result = match staged.await.unwrap_or(Err(StoreError::Panicked)) {
             Ok(done) => connection
                 .commit(done.1.events.last().map(|event| event.revision))
                 .await
                 .map(|()| done)
-                .map_err(Failure::InCommit),
+                .map_err(|error| self.commit_failure(error)),
             Err(error) => Err(Failure::RolledBack(error)),
         };
         if result.is_err() {
             // Some errors end the transaction by themselves, and then this fails harmlessly.
             let _ = connection.execute("ROLLBACK", &[]).await;
+        }
+        if let (Err(Failure::RolledBack(StoreError::Full)), Connection::Direct(direct)) =
+            (&result, &connection)
+        {
+            // What was rolled back still takes room in the log.
+            checkpoint::empty_log(direct);
         }
         let (outcomes, effects) = result?;
         match &self.shared.replica {
@@ -192,16 +242,57 @@ impl Writer<'_> {
         }
         Ok(outcomes)
     }
-}
 
-fn answer(jobs: Vec<Job>, result: Result<Vec<Outcome>, Failure>) {
-    let mut outcomes = result.map(Vec::into_iter);
-    for job in jobs {
-        let share = match &mut outcomes {
-            Ok(outcomes) => Ok(outcomes.take(job.transactions.len()).collect()),
-            Err(Failure::RolledBack(error) | Failure::InCommit(error)) => Err(error.clone()),
+    /// Begins a database transaction and does everything but commit it.
+    async fn stage(
+        &mut self,
+        connection: &mut Connection,
+        transactions: &[&Transaction],
+    ) -> Result<(Vec<Outcome>, Effects), StoreError> {
+        let room = match (&*connection, self.file) {
+            (Connection::Direct(direct), Some(file)) => {
+                RoomCheck::prepare(direct, file, transactions)?
+            }
+            _ => None,
         };
-        // A caller that went away still has its write committed.
-        let _ = job.reply.send(share);
+        let published = self.shared.feed.head();
+        let (outcomes, effects) = Batch::run(connection, transactions).await?;
+        if effects.base() < published {
+            return Err(StoreError::Unavailable("it has lost commits".to_owned()));
+        }
+        if let (Some(room), Connection::Direct(direct)) = (room, &*connection) {
+            room.verify(direct, &effects.events)?;
+        }
+        Ok((outcomes, effects))
+    }
+
+    /// SQLite's commit record is the last that it writes, so a refused write means that there is none.
+    /// After any other error, such as a failed sync or a lost connection, the commit may yet turn up.
+    fn commit_failure(&self, error: StoreError) -> Failure {
+        match error {
+            StoreError::Full | StoreError::Disk if self.file.is_some() => {
+                Failure::RolledBack(error)
+            }
+            StoreError::Unavailable(_) => Failure::Unconfirmed(error),
+            _ => Failure::Unconfirmed(StoreError::Unavailable(error.to_string())),
+        }
+    }
+
+    fn answer(&self, jobs: Vec<Job>, result: Result<Vec<Outcome>, Failure>) {
+        if let Err(failure) = &result {
+            self.shared.health.note_failed_commit();
+            if let Failure::Unconfirmed(error) = failure {
+                tracing::error!(%error, "a commit was not confirmed");
+            }
+        }
+        let mut outcomes = result.map(Vec::into_iter);
+        for job in jobs {
+            let share = match &mut outcomes {
+                Ok(outcomes) => Ok(outcomes.take(job.transactions.len()).collect()),
+                Err(Failure::RolledBack(error) | Failure::Unconfirmed(error)) => Err(error.clone()),
+            };
+            // A caller that went away still has its write committed.
+            let _ = job.reply.send(share);
+        }
     }
 }

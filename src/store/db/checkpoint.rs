@@ -4,6 +4,7 @@
 //! those takes tens of milliseconds. So it copies its own pages, while the writer goes on committing.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use super::direct::Direct;
 use crate::store::{Shared, StoreError, Transaction};
@@ -15,6 +16,11 @@ const DEFERRED_PAGES: i64 = 4000;
 /// Gives whether it was kept out, the pages in the log, and how many of them have been copied.
 const MEASURE: &str = "PRAGMA wal_checkpoint(NOOP)";
 const COPY: &str = "PRAGMA wal_checkpoint(PASSIVE)";
+const COPY_AND_TRUNCATE: &str = "PRAGMA wal_checkpoint(TRUNCATE)";
+/// Longer than a server's own reads take. A backup's is not waited for.
+const WAIT_FOR_READERS: Duration = Duration::from_millis(20);
+/// SQLite's default, which crdlite never changes.
+const PAGE_BYTES: u64 = 4096;
 
 #[derive(Default)]
 pub(crate) struct Checkpoints {
@@ -47,6 +53,24 @@ pub(crate) fn run_if_due(writer: &Direct, threshold: i64) -> Result<(), StoreErr
     match writer.rows(MEASURE, &[])?.first() {
         Some(log) if log.int(1)? >= threshold => writer.rows(COPY, &[]).map(drop),
         _ => Ok(()),
+    }
+}
+
+/// How much of the log is not in the file yet.
+pub(crate) fn uncopied_bytes(writer: &Direct) -> Result<u64, StoreError> {
+    match writer.rows(MEASURE, &[])?.first() {
+        Some(log) => Ok((log.int(1)? - log.int(2)?).max(0) as u64 * PAGE_BYTES),
+        None => Ok(0),
+    }
+}
+
+/// Copies the log and gives its room back to the disk, as far as readers and the disk allow.
+pub(crate) fn empty_log(writer: &Direct) {
+    let emptied = writer
+        .set_busy_timeout(WAIT_FOR_READERS)
+        .and_then(|()| writer.rows(COPY_AND_TRUNCATE, &[]));
+    if let Err(error) = emptied.and(writer.set_busy_timeout(super::sqlite::BUSY_TIMEOUT)) {
+        tracing::debug!(%error, "the write-ahead log was not emptied");
     }
 }
 

@@ -30,6 +30,15 @@ impl Direct {
         Ok(Self(connection))
     }
 
+    pub(crate) fn set_busy_timeout(&self, timeout: std::time::Duration) -> Result<(), StoreError> {
+        Ok(self.0.busy_timeout(timeout)?)
+    }
+
+    pub(crate) fn pragma(&self, name: &str) -> Result<u64, StoreError> {
+        let value: i64 = self.0.pragma_query_value(None, name, |row| row.get(0))?;
+        Ok(value as u64)
+    }
+
     pub(crate) fn script(&self, sql: &str) -> Result<(), StoreError> {
         Ok(self.0.execute_batch(sql)?)
     }

@@ -5,15 +5,29 @@ use serde_json::{Value, json};
 use super::*;
 use crate::meta::{GroupResource, Object, ObjectKey};
 
+use self::faults::*;
+
+mod faults;
 mod replicas;
 
 /// Makes a test for each database of each of these functions.
 macro_rules! on_every_database {
     ($($test:ident),* $(,)?) => {
-        mod on_sqlite {
+        mod in_memory {
             $(#[tokio::test]
             async fn $test() {
                 super::$test(super::open(&super::Database::Memory).await).await;
+            })*
+        }
+
+        /// Only a file has the writer's own thread, its own connection and a write-ahead log.
+        mod on_a_file {
+            $(#[tokio::test]
+            async fn $test() {
+                let folder = tempfile::tempdir().unwrap();
+                let store = super::open(&super::Database::File(folder.path().join("db"))).await;
+                super::$test(store.clone()).await;
+                store.close().await;
             })*
         }
 
@@ -34,6 +48,8 @@ on_every_database![
     every_past_revision_lists_as_it_was_until_it_is_compacted,
     a_revision_is_not_reused_after_its_row_is_compacted,
     a_subscriber_that_falls_behind_misses_nothing,
+    a_commit_that_is_not_confirmed_answers_503,
+    the_store_is_not_writable_while_it_is_marked_or_every_commit_fails,
 ];
 
 async fn open(database: &Database) -> Store {
@@ -308,4 +324,48 @@ async fn a_file_and_its_write_ahead_log_level_off_under_churn() {
     }
     let kept = store.get(&key("a")).await.unwrap().unwrap();
     assert_eq!(kept.document, stored.document);
+}
+
+async fn history_is_bounded_by_bytes_across_a_restart(database: &Database) {
+    let rewrite = async |store: &Store| {
+        let mut stored = store.get(&key("a")).await.unwrap().unwrap();
+        for _ in 0..100 {
+            let large = draft("a", json!("x".repeat(10_000)));
+            stored = write(store, Write::Replace(stored, large)).await.unwrap();
+        }
+    };
+    let unbounded = open(database).await;
+    create(&unbounded, "a", json!(0)).await;
+    rewrite(&unbounded).await;
+    unbounded.close().await;
+
+    let options = StoreOptions {
+        history_bytes: 200_000,
+        ..StoreOptions::default()
+    };
+    let store = Store::open(database, options).await.unwrap();
+    store.leading().wait_for(|leads| *leads).await.unwrap();
+    store.shared.history_bytes.exceeded.notify_one();
+    // Earlier history is measured in groups of 16 revisions.
+    let has_settled = async |most: i64| {
+        while store.int("SELECT count(*) FROM log", &[]).await.unwrap() > most {
+            tokio::task::yield_now().await;
+        }
+        store.check_history(store.revision() - 20).await.unwrap();
+    };
+    has_settled(21 + 16).await;
+    rewrite(&store).await;
+    has_settled(21).await;
+}
+
+#[tokio::test]
+async fn history_in_a_file_is_bounded_by_bytes() {
+    let folder = tempfile::tempdir().unwrap();
+    history_is_bounded_by_bytes_across_a_restart(&Database::File(folder.path().join("db"))).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn history_in_postgres_is_bounded_by_bytes() {
+    history_is_bounded_by_bytes_across_a_restart(&blank_postgres().await).await;
 }

@@ -1,7 +1,7 @@
 //! A disk that is full, and a file that is damaged.
 
 use super::*;
-use crate::support::{Binary, fail};
+use crate::support::{Binary, eventually, fail};
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
@@ -41,8 +41,11 @@ async fn without_room_writes_fail_and_reads_go_on_until_there_is_room_again() {
         "{refusal:?}"
     );
     assert!(stored > 0 && count(&server).await == stored);
+    assert_eq!(server.get("/readyz").await.code, 500);
+    server.get("/livez").await.ok();
 
     limit_files_to(None);
+    eventually(async || server.get("/readyz").await.code == 200).await;
     create(stored).await.ok();
     for number in 0..=stored {
         let event = watch.next().await.unwrap();
@@ -54,6 +57,102 @@ async fn without_room_writes_fail_and_reads_go_on_until_there_is_room_again() {
         stored + 1
     );
     succeed(folder.path(), &["db", "check"]).await;
+}
+
+/// A file system of 16 MiB that outlives the servers on it. Only `holder` and they can see it.
+#[cfg(target_os = "linux")]
+struct SmallDisk {
+    holder: tokio::process::Child,
+    folder: tempfile::TempDir,
+}
+
+#[cfg(target_os = "linux")]
+impl SmallDisk {
+    async fn mount() -> Self {
+        use std::process::Stdio;
+        let folder = tempfile::tempdir().unwrap();
+        let script = "mkdir disk && mount -t tmpfs -o size=16m none disk && echo && exec cat";
+        let mut command = tokio::process::Command::new("unshare");
+        command.args(["--map-root-user", "--mount", "sh", "-c", script]);
+        command.current_dir(folder.path()).kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut holder = command.spawn().unwrap();
+        let mounted = tokio::io::AsyncReadExt::read_u8(holder.stdout.as_mut().unwrap());
+        mounted.await.expect("the disk was not mounted");
+        Self { holder, folder }
+    }
+
+    async fn serve(&self) -> Binary {
+        let mut command = tokio::process::Command::new("nsenter");
+        command.arg(format!("--target={}", self.holder.id().unwrap()));
+        command.args(["--user", "--mount", "--preserve-credentials", "--wd"]);
+        command.arg(env!("CARGO_BIN_EXE_crdlite"));
+        Binary::launch(command, self.folder.path(), &["--database=disk/db"]).await
+    }
+
+    fn path(&self, name: &str) -> String {
+        format!("/proc/{}/cwd/disk/{name}", self.holder.id().unwrap())
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+#[ignore = "needs unshare and nsenter, with user namespaces"]
+async fn a_full_disk_is_freed_by_compaction_and_by_deletes() {
+    let disk = SmallDisk::mount().await;
+    let mut server = disk.serve().await;
+    server.define(crd("Widget")).await;
+    let create = async |server: &Client, name: &str, size: usize| {
+        let mut object = widget(name);
+        object["spec"] = json!({"blob": "x".repeat(size)});
+        object["metadata"]["finalizers"] = json!(["example.com/hold"]);
+        server.post(WIDGETS, object).await.code
+    };
+    let becomes_ready = async |server: &Client| {
+        eventually(async || server.get("/readyz").await.code == 200).await;
+    };
+
+    // Twice the disk in history.
+    assert_eq!(create(&server, "busy", 500_000).await, 201);
+    for count in 0..64 {
+        let patch = json!({"spec": {"count": count}});
+        server.patch(&format!("{WIDGETS}/busy"), patch).await.ok();
+    }
+
+    for restart in [None, Some("KILL"), Some("TERM")] {
+        let mut stored = 0;
+        for size in [500_000, 20_000] {
+            while create(&server, &format!("w{stored}"), size).await == 201 {
+                stored += 1;
+            }
+        }
+        assert!(stored > 16, "only {stored} objects fit");
+        if let Some(signal) = restart {
+            server.stop(signal).await;
+            server = disk.serve().await;
+        }
+        assert_eq!(server.get("/readyz").await.code, 500, "{restart:?}");
+        // Marking an object writes a copy of it, and these copies are more than the reserve.
+        for number in 0..stored {
+            server.delete(&format!("{WIDGETS}/w{number}")).await.ok();
+        }
+        for number in 0..stored {
+            let release = json!({"metadata": {"finalizers": null}});
+            let path = format!("{WIDGETS}/w{number}");
+            server.patch(&path, release).await.ok();
+        }
+        becomes_ready(&server).await;
+    }
+
+    // Another program takes all that is left.
+    std::fs::write(disk.path("other"), vec![1; 16 << 20]).unwrap_err();
+    assert_eq!(create(&server, "late", 3_000_000).await, 500);
+    server.stop("KILL").await;
+    let server = disk.serve().await;
+    server.get(&format!("{WIDGETS}/busy")).await.ok();
+    std::fs::remove_file(disk.path("other")).unwrap();
+    becomes_ready(&server).await;
+    assert_eq!(create(&server, "late", 500_000).await, 201);
 }
 
 #[tokio::test]
