@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::status::MAX_CAUSES_BYTES;
 use super::{Cause, Details, FieldError, MAX_CAUSES, ObjectKey, Reason, Status};
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -58,8 +59,14 @@ impl ApiError {
         name: &str,
         mut errors: Vec<FieldError>,
     ) -> Self {
-        if errors.len() > MAX_CAUSES {
-            errors.truncate(MAX_CAUSES);
+        let mut bytes = 0;
+        let fitting = errors.iter().take(MAX_CAUSES).take_while(|error| {
+            bytes += error.size();
+            bytes <= MAX_CAUSES_BYTES
+        });
+        let fitting = fitting.count();
+        if errors.len() > fitting {
+            errors.truncate(fitting);
             errors.push(FieldError::unlisted());
         }
         Self::Invalid {
@@ -87,7 +94,7 @@ impl ApiError {
             ..Details::default()
         };
         let (reason, details) = match self {
-            Self::Verbatim(status) => return (**status).clone(),
+            Self::Verbatim(status) => return (**status).clone().bounded(),
             Self::BadRequest(_) => (Reason::BadRequest, None),
             Self::Unauthorized => (Reason::Unauthorized, None),
             Self::Forbidden { key, .. } => (Reason::Forbidden, Some(about(key))),
@@ -145,7 +152,7 @@ impl ApiError {
             }
             Self::Unavailable(_) => (Reason::ServiceUnavailable, Some(retry_soon())),
         };
-        Status::failure(reason, self.to_string(), details)
+        Status::failure(reason, self.to_string(), details).bounded()
     }
 }
 

@@ -11,6 +11,17 @@ pub(crate) const MAX_CAUSES: usize = 1000;
 /// A longer path is cut, because every fault below a long key repeats the key.
 const MAX_PATH_BYTES: usize = 2048;
 
+/// A cause shows no more of a value, and again of its explanation, such as an enum or a pattern.
+const MAX_TEXT_BYTES: usize = 8 << 10;
+
+/// The text, or its first `bytes` and an ellipsis.
+pub(crate) fn shortened(text: String, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text;
+    }
+    format!("{}...", &text[..text.floor_char_boundary(bytes)])
+}
+
 /// A place in an object, as causes name it: `spec.ports[0].name`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct FieldPath(String);
@@ -49,8 +60,8 @@ impl FieldPath {
         FieldError {
             fault,
             path: self.clone(),
-            value: value.as_ref().map(super::show),
-            detail: detail.into(),
+            value: value.map(|value| shortened(super::show(&value), MAX_TEXT_BYTES)),
+            detail: shortened(detail.into(), MAX_TEXT_BYTES),
         }
     }
 
@@ -75,10 +86,25 @@ impl FieldPath {
         value: impl Into<Value>,
         supported: &[impl AsRef<str>],
     ) -> FieldError {
-        let quoted: Vec<String> = supported
-            .iter()
-            .map(|choice| Value::from(choice.as_ref()).to_string())
-            .collect();
+        self.not_among(value, supported.iter())
+    }
+
+    /// As `not_supported`. It takes only as many choices as the cause can show.
+    pub(crate) fn not_among(
+        &self,
+        value: impl Into<Value>,
+        supported: impl Iterator<Item = impl AsRef<str>>,
+    ) -> FieldError {
+        let mut quoted = Vec::new();
+        let mut bytes = 0;
+        for choice in supported {
+            let choice = Value::from(choice.as_ref()).to_string();
+            bytes += choice.len() + ", ".len();
+            quoted.push(choice);
+            if bytes > MAX_TEXT_BYTES {
+                break;
+            }
+        }
         let detail = format!("supported values: {}", quoted.join(", "));
         self.error(Fault::NotSupported, Some(value.into()), detail)
     }
@@ -175,6 +201,11 @@ impl FieldError {
     /// The last cause of an answer that leaves some out.
     pub(crate) fn unlisted() -> Self {
         FieldPath::default().error(Fault::TooMany, None, "further faults are not listed")
+    }
+
+    /// About how many bytes the cause takes in an answer.
+    pub(crate) fn size(&self) -> usize {
+        self.path.0.len() + self.value.as_ref().map_or(0, String::len) + self.detail.len()
     }
 
     /// The message of the cause, which leaves the path out.

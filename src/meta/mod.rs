@@ -22,7 +22,7 @@ pub(crate) use clock::{Clock, Moment, format_time};
 pub(crate) use condition::Condition;
 pub(crate) use digest::digest;
 pub(crate) use error::ApiError;
-pub(crate) use field::{Fault, FieldError, FieldPath, MAX_CAUSES};
+pub(crate) use field::{Fault, FieldError, FieldPath, MAX_CAUSES, shortened};
 pub(crate) use key::{GroupResource, ObjectKey, split_api_version};
 pub(crate) use lookup::Lookup;
 pub(crate) use metrics::{HookLabels, Metrics, RequestLabels};

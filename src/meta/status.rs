@@ -3,7 +3,13 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{FieldError, GroupResource};
+use super::{FieldError, GroupResource, shortened};
+
+/// The text of all causes of an invalid object together.
+pub(super) const MAX_CAUSES_BYTES: usize = 512 << 10;
+/// The message of any refusal, and again its causes. That leaves room for the words around the above.
+const MAX_MESSAGE_BYTES: usize = 2 * MAX_CAUSES_BYTES;
+const MAX_NAME_BYTES: usize = 2048;
 
 /// Why a request failed. The reason fixes the HTTP code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +79,25 @@ impl Status {
             code: reason.code(),
             continue_token: None,
         }
+    }
+
+    /// Cuts what a client or a webhook could make as long as it likes.
+    pub(super) fn bounded(mut self) -> Self {
+        self.message = shortened(self.message, MAX_MESSAGE_BYTES);
+        if let Some(details) = &mut self.details {
+            for name in [&mut details.name, &mut details.kind] {
+                *name = shortened(std::mem::take(name), MAX_NAME_BYTES);
+            }
+            let mut bytes = 0;
+            details.causes.retain(|cause| {
+                bytes += size_of::<Cause>()
+                    + cause.reason.len()
+                    + cause.message.len()
+                    + cause.field.len();
+                bytes <= MAX_MESSAGE_BYTES
+            });
+        }
+        self
     }
 
     pub(crate) fn to_json(&self) -> Value {

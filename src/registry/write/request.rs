@@ -42,6 +42,8 @@ pub(crate) struct Request {
 
 /// An answer carries no more warnings than this.
 const MAX_WARNINGS: usize = 64;
+/// Room for the 4,096 characters that a `Warning` header shows.
+const MAX_WARNING_BYTES: usize = 16 << 10;
 
 impl Request {
     pub(crate) fn by(user: Arc<User>) -> Self {
@@ -75,6 +77,7 @@ impl Request {
     /// Repeats are dropped, so a write that is tried again warns once.
     pub(crate) fn warn(&self, new: impl IntoIterator<Item = String>) {
         for warning in new {
+            let warning = crate::meta::shortened(warning, MAX_WARNING_BYTES);
             let mut warnings = self.warnings.lock();
             if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
                 warnings.push(warning);

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::keywords::{INT64, MULTIPLE_OF, PATTERN};
 use super::tokens;
 use super::translate::{ALL_NOTE, ENUM_NOTE, FORMAT_NOTE, TYPE_NOTE};
-use crate::meta::{Fault, FieldError, FieldPath, show};
+use crate::meta::{Fault, FieldError, FieldPath, MAX_CAUSES, show};
 
 /// The order in which Kubernetes checks one value. It reports only the first of the three checks of a string.
 const ORDER: [&str; 8] = [
@@ -62,6 +62,7 @@ impl<'a> Wording<'a> {
         sorted
             .into_iter()
             .flat_map(|failure| self.causes(failure))
+            .take(MAX_CAUSES + 1)
             .collect()
     }
 
@@ -139,6 +140,7 @@ impl<'a> Wording<'a> {
                     .into_iter()
                     .flat_map(|fields| fields.keys());
                 keys.filter(|key| site.node["properties"].get(key).is_none())
+                    .take(MAX_CAUSES + 1)
                     .map(|key| {
                         site.path().invalid(
                             key.as_str(),
@@ -227,8 +229,7 @@ impl Site<'_> {
                         .as_str()
                         .map_or_else(|| choice.to_string(), str::to_owned)
                 };
-                self.path()
-                    .not_supported(value.clone(), &choices.map(text).collect::<Vec<_>>())
+                self.path().not_among(value.clone(), choices.map(text))
             }
             Kind::MaxLength { limit } => self.path().too_long(*limit as i64),
             Kind::MaxItems { limit } | Kind::MaxProperties { limit } => {
