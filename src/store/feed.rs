@@ -2,9 +2,13 @@
 //!
 //! Invariant: a subscriber gets every change to its type once, in revision order. Recent events come from
 //! memory. One that falls behind reads the log instead, so it never holds a writer up and never skips.
+//!
+//! Subscribers share events, and never copy them. That holds for those from the log too: one subscriber
+//! of a type reads at a time, and what it has read stays in memory for the others.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -12,8 +16,11 @@ use tokio::sync::watch;
 use super::{Revision, Store, StoreError, Stored};
 use crate::meta::{GroupResource, ObjectKey};
 
-/// Memory for the recent events of all types together.
+/// Memory for the recent events of all types together. The latest event stays even if it is larger.
 const RECENT_BYTES: usize = 4 << 20;
+/// Memory for the events that were last read from the log, and the most reads that are kept.
+const REPLAYED_BYTES: usize = 16 << 20;
+const MAX_REPLAYS: usize = 256;
 const EVENT_OVERHEAD: usize = 256;
 const EVENTS_PER_POLL: usize = 256;
 
@@ -41,7 +48,7 @@ impl Event {
         }
     }
 
-    pub(super) fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         let documents = self.old.iter().chain(&self.new);
         EVENT_OVERHEAD
             + documents
@@ -62,6 +69,10 @@ struct State {
     /// The events of all topics, oldest first.
     recent: VecDeque<Arc<Event>>,
     recent_bytes: usize,
+    /// The latest reads of the log, oldest first.
+    replays: VecDeque<Replay>,
+    /// Counts restarts. A read of the log that spans one is not kept.
+    restarts: u64,
     last_change: HashMap<GroupResource, Revision>,
     opened_at: Revision,
 }
@@ -71,6 +82,17 @@ struct Topic {
     floor: Revision,
     events: VecDeque<Arc<Event>>,
     wake: watch::Sender<()>,
+    /// Held by the subscriber that reads the log.
+    log_turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+/// Every change to one type after one revision and up to another, as read from the log.
+struct Replay {
+    resource: GroupResource,
+    after: Revision,
+    up_to: Revision,
+    events: VecDeque<Arc<Event>>,
+    bytes: usize,
 }
 
 impl Feed {
@@ -79,6 +101,8 @@ impl Feed {
             topics: HashMap::new(),
             recent: VecDeque::new(),
             recent_bytes: 0,
+            replays: VecDeque::new(),
+            restarts: 0,
             last_change: HashMap::new(),
             opened_at: head,
         };
@@ -115,6 +139,8 @@ impl Feed {
     pub(super) fn restart_at(&self, head: Revision) {
         let mut state = self.state.lock();
         state.recent.clear();
+        state.replays.clear();
+        state.restarts += 1;
         state.last_change.clear();
         (state.recent_bytes, state.opened_at) = (0, head);
         self.head.send_replace(head);
@@ -127,6 +153,16 @@ impl Feed {
 }
 
 impl State {
+    fn keep_replay(&mut self, replay: Replay) {
+        let mut bytes = replay.bytes + self.replays.iter().map(|kept| kept.bytes).sum::<usize>();
+        while (bytes > REPLAYED_BYTES || self.replays.len() >= MAX_REPLAYS)
+            && let Some(oldest) = self.replays.pop_front()
+        {
+            bytes -= oldest.bytes;
+        }
+        self.replays.push_back(replay);
+    }
+
     fn keep(&mut self, event: Event) {
         let Some(topic) = self.topics.get_mut(&event.key.resource) else {
             return;
@@ -140,6 +176,7 @@ impl State {
         self.recent_bytes += event.size();
         self.recent.push_back(event);
         while self.recent_bytes > RECENT_BYTES
+            && self.recent.len() > 1
             && let Some(oldest) = self.recent.pop_front()
         {
             self.recent_bytes -= oldest.size();
@@ -195,12 +232,14 @@ impl Store {
                 floor,
                 events: VecDeque::new(),
                 wake: watch::Sender::new(()),
+                log_turn: Arc::default(),
             });
         Subscription {
             store: self.clone(),
             resource: resource.clone(),
             seen: after,
             wake: topic.wake.subscribe(),
+            log_turn: topic.log_turn.clone(),
         }
     }
 }
@@ -210,6 +249,7 @@ pub(crate) struct Subscription {
     resource: GroupResource,
     seen: Revision,
     wake: watch::Receiver<()>,
+    log_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Subscription {
@@ -218,19 +258,43 @@ impl Subscription {
         self.seen
     }
 
+    /// Moves `seen` on to the latest revision, unless changes to the type are still to be delivered.
+    pub(crate) fn skip_other_types(&mut self) {
+        let feed = &self.store.shared.feed;
+        let state = feed.state.lock();
+        let last_change = state.last_change.get(&self.resource);
+        if self.seen >= *last_change.unwrap_or(&state.opened_at) {
+            self.seen = self.seen.max(feed.head());
+        }
+    }
+
     /// The next few changes; none if there are none yet. Cancelling it loses nothing.
     pub(crate) async fn poll(&mut self) -> Result<Vec<Arc<Event>>, StoreError> {
+        self.poll_up_to(RECENT_BYTES).await
+    }
+
+    /// As `poll`, within so many bytes. A change that is larger comes alone.
+    pub(crate) async fn poll_up_to(&mut self, bytes: usize) -> Result<Vec<Arc<Event>>, StoreError> {
+        let size = BatchSize { bytes, at_least: 1 };
         loop {
-            let floor = match self.take_recent() {
-                Ok(events) => return Ok(events),
-                Err(floor) => floor,
-            };
-            let (events, reached) = self.store.changes(&self.resource, self.seen, floor).await?;
-            self.seen = reached;
+            if let Some(events) = self.take_from_memory(size) {
+                return Ok(events);
+            }
+            let _turn = self.log_turn.clone().lock_owned().await;
+            // Whoever had the turn before may have read the same changes.
+            if let Some(events) = self.take_from_memory(size) {
+                return Ok(events);
+            }
+            let events = Box::pin(self.take_from_log(size)).await?;
             if !events.is_empty() {
-                return Ok(events.into_iter().map(Arc::new).collect());
+                return Ok(events);
             }
         }
+    }
+
+    /// As `poll_up_to`, but gives nothing if the next change is larger or has to be read from the log.
+    pub(crate) fn try_poll(&mut self, bytes: usize) -> Option<Vec<Arc<Event>>> {
+        self.take_from_memory(BatchSize { bytes, at_least: 0 })
     }
 
     /// Waits until a `poll` that found nothing may find something.
@@ -239,28 +303,153 @@ impl Subscription {
         let _ = self.wake.changed().await;
     }
 
-    /// Fails with the revision up to which the log must be read first.
-    fn take_recent(&mut self) -> Result<Vec<Arc<Event>>, Revision> {
-        let feed = &self.store.shared.feed;
-        let state = feed.state.lock();
+    fn take_from_memory(&mut self, size: BatchSize) -> Option<Vec<Arc<Event>>> {
+        let shared = &self.store.shared;
+        let state = shared.feed.state.lock();
         self.wake.mark_unchanged();
-        let topic = state.topics.get(&self.resource).ok_or(feed.head())?;
-        if self.seen < topic.floor {
-            return Err(topic.floor);
+        let topic = state.topics.get(&self.resource)?;
+        while self.seen < topic.floor {
+            // Whether a revision has expired must not depend on what happens to be in memory.
+            if self.seen < shared.horizon.load(Ordering::SeqCst) {
+                return None;
+            }
+            let replay = state.replays.iter().find(|replay| {
+                (replay.after..replay.up_to).contains(&self.seen)
+                    && replay.resource == self.resource
+            })?;
+            let events = size.take(&replay.events, &mut self.seen, replay.up_to)?;
+            if !events.is_empty() {
+                return Some(events);
+            }
         }
-        let start = topic
-            .events
-            .partition_point(|event| event.revision <= self.seen);
-        let events: Vec<_> = topic
-            .events
-            .range(start..)
-            .take(EVENTS_PER_POLL)
-            .cloned()
-            .collect();
-        self.seen = match events.last() {
-            Some(last) if events.len() == EVENTS_PER_POLL => last.revision,
-            _ => self.seen.max(feed.head()),
+        size.take(&topic.events, &mut self.seen, shared.feed.head())
+    }
+
+    /// Reads on from `seen`, up to the next change that is in memory, and keeps the result for others.
+    async fn take_from_log(&mut self, size: BatchSize) -> Result<Vec<Arc<Event>>, StoreError> {
+        let feed = &self.store.shared.feed;
+        let after = self.seen;
+        let (in_memory_after, restarts) = {
+            let state = feed.state.lock();
+            let topic = state.topics.get(&self.resource);
+            let floor = topic.map_or(feed.head(), |topic| topic.floor);
+            let later = state
+                .replays
+                .iter()
+                .filter(|replay| replay.after > after && replay.resource == self.resource);
+            let start = later.map(|replay| replay.after).fold(floor, Revision::min);
+            (start, state.restarts)
         };
-        Ok(events)
+        let (events, up_to) = self
+            .store
+            .changes(&self.resource, after, in_memory_after)
+            .await?;
+        let replay = Replay {
+            resource: self.resource.clone(),
+            after,
+            up_to,
+            bytes: events.iter().map(Event::size).sum(),
+            events: events.into_iter().map(Arc::new).collect(),
+        };
+        let taken = size.take(&replay.events, &mut self.seen, up_to);
+        let mut state = feed.state.lock();
+        if state.restarts == restarts {
+            state.keep_replay(replay);
+        }
+        Ok(taken.unwrap_or_default())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct BatchSize {
+    bytes: usize,
+    /// So many events are taken even if they are larger.
+    at_least: usize,
+}
+
+impl BatchSize {
+    /// Takes the next of `events`, which are complete up to a revision, and moves `seen` past them.
+    /// Gives nothing if there is a next one and it does not fit.
+    fn take(
+        self,
+        events: &VecDeque<Arc<Event>>,
+        seen: &mut Revision,
+        complete_up_to: Revision,
+    ) -> Option<Vec<Arc<Event>>> {
+        let start = events.partition_point(|event| event.revision <= *seen);
+        let mut taken: Vec<Arc<Event>> = Vec::new();
+        let mut bytes = 0;
+        for event in events.range(start..) {
+            bytes += event.size();
+            if (bytes > self.bytes && taken.len() >= self.at_least)
+                || taken.len() == EVENTS_PER_POLL
+            {
+                *seen = taken.last()?.revision;
+                return Some(taken);
+            }
+            taken.push(event.clone());
+        }
+        *seen = complete_up_to.max(*seen);
+        Some(taken)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::store::{Database, Draft, StoreOptions, Write};
+
+    async fn open() -> Store {
+        let store = Store::open(&Database::Memory, StoreOptions::default());
+        store.await.unwrap()
+    }
+
+    async fn create(store: &Store, resource: &GroupResource, name: usize, bytes: usize) {
+        let draft = Draft::new(&json!({"metadata": {}, "spec": "x".repeat(bytes)}), 0);
+        let write = Write::Create(resource.key("", &name.to_string()), draft);
+        store.commit(write.into()).await.unwrap().unwrap();
+    }
+
+    async fn drain(subscription: &mut Subscription) -> Vec<Arc<Event>> {
+        let mut events = Vec::new();
+        while let more @ [_, ..] = &subscription.poll_up_to(1).await.unwrap()[..] {
+            assert_eq!(more.len(), 1);
+            events.extend_from_slice(more);
+        }
+        events
+    }
+
+    #[tokio::test]
+    async fn an_event_is_loaded_once_whoever_reads_it() {
+        // One that is larger than the feed's memory, and several that push each other out of it.
+        for (count, bytes) in [(1, RECENT_BYTES + 1), (9, 1 << 20)] {
+            let store = open().await;
+            let widgets = GroupResource::from("widgets");
+            let subscribe = |_| store.subscribe(&widgets, store.revision());
+            let mut subscriptions: Vec<_> = (0..20).map(subscribe).collect();
+            for name in 0..count {
+                create(&store, &widgets, name, bytes).await;
+            }
+            let all = futures_util::future::join_all(subscriptions.iter_mut().map(drain)).await;
+            for events in &all {
+                assert_eq!(events.len(), count);
+                assert!(events.iter().zip(&all[0]).all(|(a, b)| Arc::ptr_eq(a, b)));
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn only_changes_to_other_types_are_skipped() {
+        let store = open().await;
+        let [quiet, busy] = ["quiet", "busy"].map(GroupResource::from);
+        let start = store.revision();
+        let mut subscriptions = [&quiet, &busy].map(|resource| store.subscribe(resource, start));
+        create(&store, &busy, 0, 0).await;
+        subscriptions
+            .iter_mut()
+            .for_each(Subscription::skip_other_types);
+        assert_eq!(subscriptions.map(|one| one.seen()), [start + 1, start]);
     }
 }
