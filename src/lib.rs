@@ -21,6 +21,7 @@ mod controllers;
 mod fuzz;
 mod http;
 mod lifecycle;
+mod load;
 mod meta;
 mod patch;
 mod registry;

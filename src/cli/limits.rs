@@ -21,7 +21,7 @@ pub(super) struct Options {
     /// Open watches; further ones get 429
     #[arg(long, env = "CRDLITE_MAX_WATCHES", value_name = "COUNT", value_parser = positive(), default_value_t = usual().watches as u32)]
     max_watches: u32,
-    /// Large bodies and long lists under way; further ones get 429
+    /// Memory for large request bodies, and again for answers and watch events
     #[arg(long, env = "CRDLITE_BUFFER_SIZE", value_name = "MIB", value_parser = positive(), default_value_t = (usual().buffer_bytes >> 20) as u32)]
     buffer_size: u32,
     /// The time that a client has to send a body

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 
 use crate::codec::{self, Decoded, MAX_OBJECT_BYTES};
+use crate::load;
 use crate::meta::ApiError;
 use crate::patch::{Patch, PatchType};
 use crate::registry::{Input, ResourceType};
@@ -31,10 +32,29 @@ pub(super) async fn read_up_to(body: Body, limit: usize) -> Result<Bytes, ApiErr
         Err(other) => ApiError::BadRequest(format!("the body could not be read: {other}")),
     };
     match Limited::new(body.map_err(refusal), limit).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
+        Ok(collected) => {
+            let bytes = collected.to_bytes();
+            load::spend(decoding_cost(&bytes)).await;
+            Ok(bytes)
+        }
         Err(error) => Err(error
             .downcast()
             .map_or_else(|_| too_large(), |refusal| *refusal)),
+    }
+}
+
+/// What it may cost to decode, prune and default a body. YAML is slow to read, and its aliases multiply it.
+fn decoding_cost(bytes: &[u8]) -> usize {
+    let is_json_or_protobuf = [&b"{\""[..], b"[{\"", b"k8s\0"]
+        .iter()
+        .any(|start| bytes.starts_with(start));
+    let may_have_aliases =
+        memchr::memchr(b'&', bytes).is_some() && memchr::memchr(b'*', bytes).is_some();
+    let cost = bytes.len() * if is_json_or_protobuf { 4 } else { 16 };
+    if may_have_aliases {
+        cost.max(load::COSTLY)
+    } else {
+        cost
     }
 }
 

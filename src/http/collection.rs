@@ -3,13 +3,13 @@
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::Response;
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::accept::{Encoding, Shape};
 use super::render::Renderer;
 use crate::codec::to_yaml;
+use crate::load;
 use crate::meta::{ApiError, Clock};
 use crate::registry::Listing;
 
@@ -35,10 +35,17 @@ pub(super) async fn respond(
     let mut start = Vec::new();
     while !writer.is_done && start.len() < head_start {
         writer.write(&mut start).await?;
+        // When memory is short, a list holds one batch and no more.
+        if head_start == LIST_HEAD_START && load::batch_bytes() < start.len() {
+            break;
+        }
     }
     if writer.is_done {
         let whole = match encoding {
-            Encoding::IndentedJson => encoding.transcode(start.into())?,
+            Encoding::IndentedJson => {
+                load::spend(start.len()).await;
+                encoding.transcode(start.into())?
+            }
             Encoding::Json | Encoding::Yaml => start.into(),
         };
         return Ok(encoding.response(StatusCode::OK, whole));
@@ -49,15 +56,16 @@ pub(super) async fn respond(
         if writer.is_done {
             return Ok(None);
         }
+        load::wait_until_sent().await;
         writer
             .write(&mut chunk)
             .await
             .inspect_err(|error| tracing::warn!(%error, "a list was broken off"))?;
-        Ok::<_, ApiError>(Some((Bytes::from(chunk), writer)))
+        Ok::<_, ApiError>(Some((load::send(chunk.into()), writer)))
     });
     Ok(encoding.response(
         StatusCode::OK,
-        Body::from_stream(stream::iter([Ok(start.into())]).chain(rest)),
+        Body::from_stream(stream::iter([Ok(load::send(start.into()))]).chain(rest)),
     ))
 }
 
@@ -81,6 +89,8 @@ impl ListWriter {
             self.is_done = true;
             return Ok(());
         };
+        let cost = documents.iter().map(|one| self.renderer.cost(one)).sum();
+        load::spend(cost).await;
         out.reserve(
             documents
                 .iter()

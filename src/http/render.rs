@@ -4,7 +4,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::accept::{Format, RowObject, Shape};
+use super::accept::{Encoding, Format, RowObject, Shape};
 use crate::meta::{ApiError, Object, Reason, Status};
 use crate::registry::Endpoint;
 use crate::store::Document;
@@ -15,6 +15,16 @@ pub(super) struct Renderer {
 }
 
 impl Renderer {
+    /// What it costs to render a document, for `load::spend`. Whole objects in compact JSON are only copied.
+    pub(super) fn cost(&self, document: &Document) -> usize {
+        let passes = match (self.format.encoding, self.format.shape) {
+            (Encoding::Json, Shape::Whole) => 0,
+            (Encoding::Json, Shape::Metadata | Shape::MetadataList) => 1,
+            _ => 3,
+        };
+        passes * document.bytes().len()
+    }
+
     /// An item of a list, as JSON. That of a built-in kind leaves its type to the list.
     pub(super) fn listed(&self, document: &Document, now: Timestamp) -> Result<Bytes, ApiError> {
         match self.format.shape {

@@ -16,6 +16,7 @@ use super::render::Renderer;
 use super::target::{Target, Verb};
 use super::{AppState, body, collection, payloads, respond, watch};
 use crate::lifecycle::DeleteOptions;
+use crate::load;
 use crate::meta::{ApiError, Details, ObjectKey, Reason, RequestLabels, Status};
 use crate::registry::{Deleted, Endpoint, Input, Part, Registry, Request, User, Written};
 use crate::schema::builtin;
@@ -168,20 +169,19 @@ impl<'a> Call<'a> {
         Some(&*self.target.namespace).filter(|namespace| !namespace.is_empty())
     }
 
-    fn answer(
+    async fn answer(
         &self,
         out: &Renderer,
         code: StatusCode,
         document: &Document,
     ) -> Result<Response, ApiError> {
-        let (json, encoding) = (
-            out.object(document, true, self.registry().clock.now())?,
-            out.format.encoding,
-        );
+        load::spend(out.cost(document)).await;
+        let json = out.object(document, true, self.registry().clock.now())?;
+        let encoding = out.format.encoding;
         Ok(encoding.response(code, encoding.transcode(json)?))
     }
 
-    fn answer_write(&self, out: &Renderer, written: &Written) -> Result<Response, ApiError> {
+    async fn answer_write(&self, out: &Renderer, written: &Written) -> Result<Response, ApiError> {
         self.answer(
             out,
             if written.created {
@@ -191,6 +191,7 @@ impl<'a> Call<'a> {
             },
             &written.document,
         )
+        .await
     }
 
     async fn get(&self, out: &Renderer, key: &ObjectKey, part: Part) -> Result<Response, ApiError> {
@@ -202,6 +203,7 @@ impl<'a> Call<'a> {
             StatusCode::OK,
             &self.registry().get(&out.endpoint, key, part).await?,
         )
+        .await
     }
 
     async fn list(&self, out: Renderer) -> Result<Response, ApiError> {
@@ -244,7 +246,7 @@ impl<'a> Call<'a> {
             .registry()
             .create(&out.endpoint, &self.target.namespace, object, &self.request)
             .await?;
-        self.answer_write(out, &written)
+        self.answer_write(out, &written).await
     }
 
     async fn update(
@@ -271,7 +273,7 @@ impl<'a> Call<'a> {
             .registry()
             .update(&out.endpoint, key, part, input, &self.request)
             .await?;
-        self.answer_write(out, &written)
+        self.answer_write(out, &written).await
     }
 
     /// With any body, the options in the query are not read. The flag is for `orphanDependents: false`.
@@ -299,13 +301,13 @@ impl<'a> Call<'a> {
             .await?
         {
             Deleted::Terminating(document) if asks_for_cascade => {
-                self.answer(out, StatusCode::ACCEPTED, &document)
+                self.answer(out, StatusCode::ACCEPTED, &document).await
             }
             Deleted::Terminating(document)
             | Deleted::Gone {
                 last: Some(document),
                 ..
-            } => self.answer(out, StatusCode::OK, &document),
+            } => self.answer(out, StatusCode::OK, &document).await,
             Deleted::Gone { uid, last: None } => {
                 let details = Details {
                     uid,

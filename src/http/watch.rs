@@ -12,6 +12,7 @@ use serde_json::json;
 use super::AppState;
 use super::accept::Encoding;
 use super::render::Renderer;
+use crate::load;
 use crate::meta::{ApiError, Clock};
 use crate::registry::{Watch, WatchEvent};
 
@@ -24,20 +25,23 @@ pub(super) fn respond(watch: Watch, renderer: Renderer, state: &AppState) -> Res
     };
     let chunks = stream::unfold(Some(writer), |writer| async move {
         let mut writer = writer?;
-        let (chunk, writer) = match writer.next().await {
-            Ok(chunk) => (chunk?, Some(writer)),
+        let (chunks, writer) = match writer.next().await {
+            Ok(chunks) => (chunks?, Some(writer)),
             // An error is the last event.
             Err(error) => (
-                format!(
-                    "{}\n",
-                    json!({"type": "ERROR", "object": error.to_status().to_json()})
-                )
-                .into(),
+                vec![
+                    format!(
+                        "{}\n",
+                        json!({"type": "ERROR", "object": error.to_status().to_json()})
+                    )
+                    .into(),
+                ],
                 None,
             ),
         };
-        Some((Ok::<Bytes, Infallible>(chunk), writer))
+        Some((stream::iter(chunks), writer))
     });
+    let chunks = chunks.flatten().map(Ok::<Bytes, Infallible>);
     let until_shutdown = chunks.take_until(state.shutdown.clone().cancelled_owned());
     Encoding::Json.response(StatusCode::OK, Body::from_stream(until_shutdown))
 }
@@ -50,11 +54,18 @@ struct EventWriter {
 }
 
 impl EventWriter {
-    async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
+    /// The chunks of the next events. A large object is a chunk of its own, which all its watchers share.
+    async fn next(&mut self) -> Result<Option<Vec<Bytes>>, ApiError> {
+        load::wait_until_sent().await;
         let Some(events) = self.watch.next().await? else {
             return Ok(None);
         };
-        let (mut chunk, now) = (Vec::new(), self.clock.now());
+        let documents = events.iter().filter_map(WatchEvent::document);
+        let cost = documents.map(|one| self.renderer.cost(one)).sum();
+        load::spend(cost).await;
+        let now = self.clock.now();
+        let mut chunks = Vec::new();
+        let mut text = Vec::new();
         for event in events {
             let mut render = |document| {
                 let is_first = !std::mem::replace(&mut self.has_sent_object, true);
@@ -78,17 +89,27 @@ impl EventWriter {
                     )
                 }
             };
-            chunk.reserve(object.len() + 32);
-            for part in [
-                br#"{"type":""#,
-                kind.as_bytes(),
-                br#"","object":"#,
-                &object,
-                b"}\n",
-            ] {
-                chunk.extend_from_slice(part);
+            let is_large = object.len() > load::UNCOUNTED_BYTES;
+            text.reserve(if is_large { 0 } else { object.len() } + 32);
+            for part in [br#"{"type":""#, kind.as_bytes(), br#"","object":"#] {
+                text.extend_from_slice(part);
             }
+            if is_large {
+                chunks.extend([exact(std::mem::take(&mut text)), object]);
+            } else {
+                text.extend_from_slice(&object);
+            }
+            text.extend_from_slice(b"}\n");
         }
-        Ok(Some(chunk.into()))
+        chunks.push(exact(text));
+        Ok(Some(chunks.into_iter().map(load::send).collect()))
     }
+}
+
+/// A chunk is counted by its length, so it must not keep much spare capacity.
+fn exact(mut text: Vec<u8>) -> Bytes {
+    if text.capacity() > load::UNCOUNTED_BYTES {
+        text.shrink_to_fit();
+    }
+    text.into()
 }

@@ -78,6 +78,15 @@ pub(super) fn apply(target: &mut Value, operations: &[Operation]) -> Result<(), 
     })
 }
 
+/// Each operation may shift a whole list, and each copy may double the object.
+pub(super) fn cost(operations: &[Operation], target_bytes: usize) -> usize {
+    let is_copy = |operation: &&Operation| operation.op.as_deref() == Some("copy");
+    let copies = operations.iter().filter(is_copy).count() as u32;
+    let copied = target_bytes.saturating_mul(2_usize.saturating_pow(copies) - 1);
+    let shifted = operations.len().saturating_mul(target_bytes / 64);
+    copied.min(MAX_OBJECT_BYTES) + shifted.min(MAX_SHIFTS)
+}
+
 /// What a patch may still copy and shift.
 struct Budget {
     bytes: usize,

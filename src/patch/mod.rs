@@ -23,6 +23,8 @@ pub(crate) enum PatchType {
 pub(crate) struct Patch {
     body: Body,
     duplicates: Vec<String>,
+    /// The size of the patch as it was sent.
+    bytes: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -51,12 +53,25 @@ impl Patch {
             (PatchType::Strategic, Value::Null) => Body::Strategic(Map::new()),
             (_, other) => return Err(undecodable(mistyped(&other, "map[string]interface {}"))),
         };
-        Ok(Self { body, duplicates })
+        Ok(Self {
+            body,
+            duplicates,
+            bytes: bytes.len(),
+        })
     }
 
     /// The paths of fields that the patch gives more than once.
     pub(crate) fn duplicates(&self) -> &[String] {
         &self.duplicates
+    }
+
+    /// What it may cost to patch an object of so many bytes, in bytes that could be parsed in that time.
+    pub(crate) fn cost(&self, target_bytes: usize) -> usize {
+        let extra = match &self.body {
+            Body::Json(operations) => json::cost(operations, target_bytes + self.bytes),
+            Body::Merge(_) | Body::Strategic(_) => 0,
+        };
+        4 * self.bytes + extra
     }
 
     pub(crate) fn apply(&self, mut target: Value, schema: &Schema) -> Result<Value, ApiError> {

@@ -7,6 +7,8 @@ use serde_json::Value;
 use super::rules::Rules;
 use super::values::{Stored, ValueChecks, translate};
 use super::{ListType, Schema, embedded, lists};
+use crate::codec::approximate_size;
+use crate::load::COSTLY;
 use crate::meta::{Fault, FieldError, FieldPath};
 
 /// The compiled schema of one version of a type.
@@ -40,9 +42,29 @@ impl Validator {
         })
     }
 
-    /// Compiles nothing, so an async thread may ask.
-    pub(crate) fn has_rules(&self) -> bool {
-        self.has_rules
+    /// What `validate` may cost, in bytes of JSON that could be parsed in that time. Nothing is compiled for
+    /// this, so it is unknown until the first value has been checked.
+    pub(crate) fn cost(&self, object: &Value) -> Option<usize> {
+        Some(
+            self.whole
+                .cost(object)?
+                .saturating_add(self.rules_cost(object)),
+        )
+    }
+
+    /// As `cost`, for `validate_status`.
+    pub(crate) fn status_cost(&self, object: &Value) -> Option<usize> {
+        let values = self.status.cost(&object["status"])?;
+        Some(values.saturating_add(self.rules_cost(object)))
+    }
+
+    /// Rules can loop over a value many times, so even a small object counts as costly.
+    fn rules_cost(&self, object: &Value) -> usize {
+        if self.has_rules {
+            COSTLY + 64 * approximate_size(object)
+        } else {
+            0
+        }
     }
 
     fn rules(&self) -> Option<&Rules> {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use axum::body::{Body, Bytes, HttpBody};
 use hyper::body::{Frame, SizeHint};
 
-use super::overload::Share;
+use crate::load::Ticket;
 
 /// How many times in a period a connection is looked at.
 const LOOKS: usize = 4;
@@ -69,13 +69,13 @@ pub(super) struct OpenRequest {
 }
 
 impl OpenRequest {
-    /// `shares` are held until the answer has gone out.
-    pub(super) fn follow(mut self, body: Body, shares: [Option<Share>; 2]) -> FollowedBody {
+    /// The ticket is held until the answer has gone out.
+    pub(super) fn follow(mut self, body: Body, ticket: Option<Arc<Ticket>>) -> FollowedBody {
         self.set_unread(true);
         FollowedBody {
             body,
             request: self,
-            _shares: shares,
+            ticket,
         }
     }
 
@@ -102,11 +102,11 @@ impl Drop for OpenRequest {
     }
 }
 
-/// A response body. Once it has yielded a frame, it is polled again only if the client reads.
+/// A response body. Once it has yielded a frame, it counts as unread until it waits for the server again.
 pub(super) struct FollowedBody {
     body: Body,
     request: OpenRequest,
-    _shares: [Option<Share>; 2],
+    ticket: Option<Arc<Ticket>>,
 }
 
 impl HttpBody for FollowedBody {
@@ -118,7 +118,11 @@ impl HttpBody for FollowedBody {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let frame = Pin::new(&mut self.body).poll_frame(context);
-        self.request.set_unread(frame.is_ready());
+        let is_backed_up = || self.ticket.as_deref().is_some_and(Ticket::is_backed_up);
+        // A body that waits for its last frame to be written stays unread, since the time of that frame.
+        if frame.is_ready() || !is_backed_up() {
+            self.request.set_unread(frame.is_ready());
+        }
         frame
     }
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::HttpBody;
 use axum::http::Request;
 use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
@@ -15,6 +14,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -24,10 +24,12 @@ use tower::ServiceExt;
 
 use super::Limits;
 use super::activity::Activity;
-use super::overload::{Lane, Load, Share};
+use super::download;
+use super::overload::{self, Load};
 use super::upload::Upload;
 use crate::http::authenticate::Peer;
 use crate::http::gate::Gate;
+use crate::load::Ticket;
 use crate::meta::ApiError;
 
 /// The time for the TLS handshake, and again for the head of the first request.
@@ -41,9 +43,6 @@ const PING_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_STREAMS: u32 = 1000;
 const MAX_HEADER_BYTES: u32 = 256 * 1024;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
-
-/// What a list that is streamed holds: a page, and its encoding.
-const LONG_LIST_BYTES: usize = 4 << 20;
 
 /// What all connections of a server share.
 pub(super) struct Connections {
@@ -82,14 +81,17 @@ impl Connections {
     {
         let client = Arc::new((self.clone(), peer));
         let activity = Arc::new(Activity::default());
+        let hang_up = Arc::new(Notify::new());
         let service = service_fn(|request| {
-            let (client, open) = (client.clone(), activity.begin());
+            let client = client.clone();
+            let hang_up = hang_up.clone();
+            let open = activity.begin();
             async move {
                 let (server, peer) = &*client;
-                let answer = server.answer(peer, request).await;
-                let (response, shares) =
-                    answer.unwrap_or_else(|refusal| (refusal.into_response(), [None, None]));
-                Ok::<_, Infallible>(response.map(|body| open.follow(body, shares)))
+                let answer = server.answer(peer, request, hang_up).await;
+                let (response, ticket) =
+                    answer.unwrap_or_else(|refusal| (refusal.into_response(), None));
+                Ok::<_, Infallible>(response.map(|body| open.follow(body, ticket)))
             }
         });
         let mut builder = auto::Builder::new(Spawner(self.tracker.clone()));
@@ -109,6 +111,7 @@ impl Connections {
             biased;
             () = shutdown.cancelled() => {}
             _ = connection.as_mut() => return,
+            () = hang_up.notified() => return,
             () = activity.stalled(self.opening_time(), self.limits.idle_timeout) => {}
         }
         connection.as_mut().graceful_shutdown();
@@ -119,12 +122,13 @@ impl Connections {
         OPENING.min(self.limits.idle_timeout)
     }
 
-    /// The response, and what it holds of the server's limits until it has been sent.
+    /// The response, and the request's ticket if the response is streamed.
     async fn answer(
         &self,
         peer: &Peer,
         request: Request<Incoming>,
-    ) -> Result<(Response, [Option<Share>; 2]), ApiError> {
+        hang_up: Arc<Notify>,
+    ) -> Result<(Response, Option<Arc<Ticket>>), ApiError> {
         let (mut head, body) = request.into_parts();
         let (body, _buffer) = Upload::wrap(&head, body, &self.load, self.limits.body_timeout);
         let user = self.gate.identify(peer, &mut head).await?;
@@ -136,19 +140,10 @@ impl Connections {
             }
         };
         head.extensions.insert(user);
-        let lane = Lane::of(&head);
-        let place = self.load.admit(lane)?;
+        let ticket = self.load.admit(overload::kind_of(&head), hang_up)?;
         let request = Request::from_parts(head, body);
-        let Ok(response) = routes.clone().oneshot(request).await;
-        if response.body().size_hint().exact().is_some() {
-            return Ok((response, [None, None]));
-        }
-        // Only now is a list known to be long. A read has changed nothing, so it can still be refused.
-        let pages = (lane == Lane::Read).then(|| self.load.buffer());
-        if let Some(pages) = &pages {
-            pages.grow(LONG_LIST_BYTES)?;
-        }
-        Ok((response, [place, pages]))
+        let Ok(response) = ticket.run(routes.clone().oneshot(request)).await;
+        download::count(response, ticket).await
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Limits {
     pub requests: usize,
     /// Open watches. Further ones get 429.
     pub watches: usize,
-    /// What large bodies and long lists under way may hold together. Further ones get 429.
+    /// Memory for the large bodies of requests, and again for large answers, lists and watch events.
     pub buffer_bytes: usize,
     /// How long a client may take to send a body.
     pub body_timeout: Duration,
@@ -43,7 +43,7 @@ impl Default for Limits {
             connections: 4096,
             requests: 1024,
             watches: 20_000,
-            // Room for 32 clients that each send the largest body or read a long list.
+            // Room for 32 clients that each send the largest body.
             buffer_bytes: 128 << 20,
             body_timeout: Duration::from_secs(30),
             // Longer than Go's and hyper's clients keep an idle connection, so that they close first.

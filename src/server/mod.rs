@@ -4,6 +4,7 @@ mod activity;
 mod builder;
 mod connection;
 mod credentials;
+mod download;
 mod error;
 pub(crate) mod kubeconfig;
 mod limits;

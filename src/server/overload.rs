@@ -1,45 +1,35 @@
-//! Refuses work past the limits at once, so that nothing queues.
-//!
-//! Reads, writes and watches are counted apart: a webhook that a write waits for can still read.
+//! Gives each request its place and its ticket, or refuses it at once.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use axum::http::Method;
 use axum::http::request::Parts;
 use prometheus_client::metrics::counter::Counter;
+use tokio::sync::Notify;
 
 use super::Limits;
 use crate::http::authenticate::is_public;
 use crate::http::target::{Target, Verb};
+use crate::load::{Capacity, Kind, Pool, Share, Ticket};
 use crate::meta::ApiError;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Lane {
-    Read,
-    Write,
-    Watch,
-    /// A busy server must not look dead.
-    Health,
-}
+/// While others need its memory, a chunk may stay unread for this fraction of the idle timeout.
+const PATIENCE_DIVISOR: u32 = 60;
 
-impl Lane {
-    pub(super) fn of(head: &Parts) -> Self {
-        let (method, uri) = (&head.method, &head.uri);
-        // The search spares other requests the parsing.
-        let is_watch = || {
-            uri.path_and_query()
-                .is_some_and(|text| text.as_str().contains("watch"))
-                && Target::parse(uri.path())
-                    .is_some_and(|target| target.verb_of(method, uri) == Verb::Watch)
-        };
-        match *method {
-            Method::GET | Method::HEAD if is_public(uri.path()) => Self::Health,
-            Method::GET if is_watch() => Self::Watch,
-            Method::GET | Method::HEAD => Self::Read,
-            _ => Self::Write,
-        }
+pub(super) fn kind_of(head: &Parts) -> Kind {
+    let (method, uri) = (&head.method, &head.uri);
+    // The search spares other requests the parsing.
+    let is_watch = || {
+        uri.path_and_query()
+            .is_some_and(|text| text.as_str().contains("watch"))
+            && Target::parse(uri.path())
+                .is_some_and(|target| target.verb_of(method, uri) == Verb::Watch)
+    };
+    match *method {
+        Method::GET | Method::HEAD if is_public(uri.path()) => Kind::Health,
+        Method::GET if is_watch() => Kind::Watch,
+        Method::GET | Method::HEAD => Kind::Read,
+        _ => Kind::Write,
     }
 }
 
@@ -47,78 +37,46 @@ pub(super) struct Load {
     reads: Arc<Pool>,
     writes: Arc<Pool>,
     watches: Arc<Pool>,
-    bytes: Arc<Pool>,
+    body_bytes: Arc<Pool>,
+    capacity: Arc<Capacity>,
 }
 
 impl Load {
     pub(super) fn new(limits: &Limits, refusals: &Counter) -> Self {
-        let pool = |limit| {
-            let (used, refusals) = (AtomicUsize::new(0), refusals.clone());
-            Arc::new(Pool {
-                limit,
-                used,
-                refusals,
-            })
-        };
+        let patience = limits.idle_timeout / PATIENCE_DIVISOR;
         Self {
-            reads: pool(limits.requests),
-            writes: pool(limits.requests),
-            watches: pool(limits.watches),
-            bytes: pool(limits.buffer_bytes),
+            reads: Pool::new(limits.requests, refusals),
+            writes: Pool::new(limits.requests, refusals),
+            watches: Pool::new(limits.watches, refusals),
+            body_bytes: Pool::new(limits.buffer_bytes, refusals),
+            capacity: Capacity::new(
+                limits.requests,
+                limits.buffer_bytes,
+                patience,
+                refusals.clone(),
+            ),
         }
     }
 
-    /// A place for one request, until the result is dropped.
-    pub(super) fn admit(&self, lane: Lane) -> Result<Option<Share>, ApiError> {
-        let place = Share::of(match lane {
-            Lane::Read => &self.reads,
-            Lane::Write => &self.writes,
-            Lane::Watch => &self.watches,
-            Lane::Health => return Ok(None),
-        });
-        place.grow(1)?;
-        Ok(Some(place))
+    /// A ticket that holds a place until it is dropped. `hang_up` closes the request's connection.
+    pub(super) fn admit(&self, kind: Kind, hang_up: Arc<Notify>) -> Result<Arc<Ticket>, ApiError> {
+        let place = match kind {
+            Kind::Read => Some(self.reads.share()),
+            Kind::Write => Some(self.writes.share()),
+            Kind::Watch => Some(self.watches.share()),
+            Kind::Health => None,
+        };
+        if let Some(Err(refusal)) = place.as_ref().map(|place| place.grow(1)) {
+            if kind == Kind::Read {
+                self.capacity.evict_stalled_read();
+            }
+            return Err(refusal);
+        }
+        Ok(self.capacity.ticket(kind, place, hang_up))
     }
 
-    /// A share of the buffer, empty so far.
+    /// A share of the memory for the bodies of requests, empty so far.
     pub(super) fn buffer(&self) -> Share {
-        Share::of(&self.bytes)
-    }
-}
-
-struct Pool {
-    limit: usize,
-    used: AtomicUsize,
-    refusals: Counter,
-}
-
-/// What one request holds of a pool.
-pub(super) struct Share {
-    pool: Arc<Pool>,
-    held: AtomicUsize,
-}
-
-impl Share {
-    fn of(pool: &Arc<Pool>) -> Self {
-        let (pool, held) = (pool.clone(), AtomicUsize::new(0));
-        Self { pool, held }
-    }
-
-    /// Fails if the others have used the pool up. So a request that is alone always gets through.
-    pub(super) fn grow(&self, by: usize) -> Result<(), ApiError> {
-        let (pool, own) = (&self.pool, self.held.load(Relaxed));
-        let take = |used: usize| (used - own < pool.limit).then_some(used + by);
-        if pool.used.try_update(Relaxed, Relaxed, take).is_err() {
-            pool.refusals.inc();
-            return Err(ApiError::Overloaded);
-        }
-        self.held.store(own + by, Relaxed);
-        Ok(())
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.pool.used.fetch_sub(*self.held.get_mut(), Relaxed);
+        self.body_bytes.share()
     }
 }

@@ -13,7 +13,8 @@ use http_body_util::BodyExt;
 use hyper::body::{Frame, Incoming, SizeHint};
 use tokio::time::{Sleep, sleep, timeout};
 
-use super::overload::{Load, Share};
+use super::overload::Load;
+use crate::load::Share;
 use crate::meta::{ApiError, Reason, Status};
 
 /// So much of a body is not counted, so that large requests cannot crowd the usual ones out.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crdlite::Limits;
 use crdlite::testing::TestServer;
 use futures_util::future::join_all;
-use http_body_util::Empty;
+use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::{Value, json};
 
@@ -90,27 +90,124 @@ async fn a_long_list_keeps_its_place_until_it_is_read_but_health_needs_none() {
 }
 
 #[tokio::test]
-async fn a_full_buffer_refuses_large_requests_only() {
+async fn a_full_buffer_of_bodies_refuses_large_ones_only() {
     let api = start(|limits| limits.buffer_bytes = 1 << 20).await;
-    fill(&api).await;
-    let mut reader = Raw::begin(&api, &format!("GET {WIDGETS}"), &[]).await;
-    assert_eq!(reader.code().await, 200);
-    assert_eq!(api.get(WIDGETS).await.code, 429);
-    assert_eq!(api.post(WIDGETS, sized("big", 2 << 20)).await.code, 429);
-    api.post(WIDGETS, sized("small", 60 << 10)).await.ok();
-    api.get(CRDS).await.ok();
-    drop(reader);
     let probe = format!("{WIDGETS}?dryRun=All");
     let large_gets = async |code| api.post(&probe, sized("big", 100 << 10)).await.code == code;
-    until(async || large_gets(201).await).await;
-
     let mut sender = Raw::begin_post(&api, WIDGETS, 3 << 20).await;
     // A length that is only announced holds nothing.
     assert!(large_gets(201).await);
     sender.send(vec![b' '; 2 << 20]).await;
     until(async || large_gets(429).await).await;
+    api.post(WIDGETS, sized("small", 60 << 10)).await.ok();
     drop(sender);
     until(async || large_gets(201).await).await;
+}
+
+#[tokio::test]
+async fn slow_readers_lose_their_memory_to_those_who_read() {
+    let api = start(|limits| limits.buffer_bytes = 1 << 20).await;
+    fill(&api).await;
+    let mut slow = Raw::begin(&api, &format!("GET {WIDGETS}?watch=true"), &[]).await;
+    assert_eq!(slow.code().await, 200);
+    until(async || api.get(&format!("{WIDGETS}/w0")).await.code == 429).await;
+    api.post(WIDGETS, sized("written", 1 << 20)).await.ok();
+
+    let list = api.get(WIDGETS).await.ok();
+    assert_eq!(list["items"].as_array().unwrap().len(), 17);
+    until(async || has_metric(&api, "crdlite_open_watches 0").await).await;
+}
+
+#[tokio::test]
+async fn small_batches_leave_nothing_out() {
+    let api = start(|limits| limits.buffer_bytes = 4 << 20).await;
+    for number in 0..60 {
+        let mut object = sized(&format!("w{number:02}"), 60 << 10);
+        object["metadata"]["labels"] = json!({"third": (number % 3).to_string()});
+        api.post(WIDGETS, object).await.ok();
+    }
+    // A watch that HTTP/2 never lets send keeps its first batch, which leaves the others small ones.
+    let mut http2 = hyper::client::conn::http2::Builder::new(TokioExecutor::new());
+    http2.initial_stream_window_size(1024);
+    let (mut sender, connection) = http2
+        .handshake(TokioIo::new(connect(&api).await))
+        .await
+        .unwrap();
+    tokio::spawn(connection);
+    let request = hyper::Request::get(format!("{}{WIDGETS}?watch=true", api.url));
+    let request = request.body(Empty::<bytes::Bytes>::new()).unwrap();
+    let mut unread = sender.send_request(request).await.unwrap();
+    unread.frame().await.unwrap().unwrap();
+
+    let selected = format!("{WIDGETS}?labelSelector=third%3D0");
+    let mut watch = api.watch(&selected).await;
+    let first = api.get(&format!("{selected}&limit=11")).await.ok();
+    let token = first["metadata"]["continue"].as_str().unwrap();
+    let rest = api.get(&format!("{selected}&continue={token}")).await.ok();
+    let mut listed = [&first, &rest]
+        .into_iter()
+        .flat_map(|page| page["items"].as_array().unwrap());
+    for number in (0..60).step_by(3) {
+        let object = listed.next().unwrap();
+        assert_eq!(object["metadata"]["name"], format!("w{number:02}"));
+        assert_eq!(watch.next().await.unwrap()["object"], *object);
+    }
+    assert!(listed.next().is_none());
+}
+
+#[tokio::test]
+async fn a_bookmark_has_the_latest_revision_of_any_type() {
+    let api = start(|_| {}).await;
+    let path = format!("{WIDGETS}?allowWatchBookmarks=true&timeoutSeconds=2");
+    let mut watch = api.watch(&path).await;
+    let other = json!({"metadata": {"name": "other"}});
+    let other = api
+        .post("/api/v1/namespaces/default/configmaps", other)
+        .await
+        .ok();
+    let bookmark = watch.next().await.unwrap();
+    let revision = |object: &Value| {
+        let text = object["metadata"]["resourceVersion"].as_str().unwrap();
+        text.parse::<u64>().unwrap()
+    };
+    assert!(revision(&bookmark["object"]) >= revision(&other));
+}
+
+#[tokio::test]
+async fn a_refusal_is_short_whatever_the_schema_and_the_object() {
+    let api = start(|_| {}).await;
+    let names: Vec<_> = (0..5000).map(|number| format!("n{number}")).collect();
+    let long = "x".repeat(100_000);
+    let cases = [
+        (json!({"type": "string", "enum": names}), json!("?")),
+        (
+            json!({"type": "string", "pattern": format!("a|{}", &long[..20_000])}),
+            json!("?"),
+        ),
+        (json!({"type": "object", "required": names}), json!({})),
+        (
+            json!({"type": "integer", "allOf": vec![json!({"minimum": 1}); 500]}),
+            json!(0),
+        ),
+        (
+            json!({"type": "integer", "x-kubernetes-validations": [{"rule": "false", "message": long}]}),
+            json!(0),
+        ),
+    ];
+    for (index, (items, wrong)) in cases.into_iter().enumerate() {
+        let kind = format!("Case{index}");
+        let mut definition = crd(&kind);
+        definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] =
+            json!({"spec": {"type": "array", "maxItems": 1000, "items": items}});
+        api.define(definition).await;
+        let mut object = widget("wrong");
+        object["kind"] = kind.into();
+        object["spec"] = vec![wrong; 1000].into();
+        let path = WIDGETS.replace("widgets", &format!("case{index}s"));
+        let refusal = api.post(&path, object).await;
+        assert_eq!(refusal.code, 422, "case {index}");
+        assert!(refusal.body.to_string().len() < 2 << 20, "case {index}");
+    }
 }
 
 #[tokio::test]

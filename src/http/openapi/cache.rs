@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::fragment::{Form, Section};
 use super::source::Source;
+use crate::load;
 use crate::meta::ApiError;
 use crate::store::Store;
 
@@ -48,8 +49,7 @@ impl Fragments {
             };
             Ok(form.fragment(section, members))
         };
-        let built = tokio::task::spawn_blocking(build).await;
-        let fragment = built.map_err(|error| ApiError::Internal(error.to_string()))??;
+        let fragment = load::compute(load::COSTLY, build).await??;
         self.kept.lock().put(key, fragment.clone());
         Ok(fragment)
     }

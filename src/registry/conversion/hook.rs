@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::codec;
+use crate::load;
 use crate::meta::{
     ApiError, FieldPath, Lookup, NameRule, Object, Status, normalize_metadata, validate_metadata,
 };
@@ -22,11 +23,16 @@ pub(crate) struct ConversionError {
     message: String,
     /// The hook was out of reach, so no object is to blame.
     pub is_outage: bool,
+    /// The hook was not called, because too many requests wait for it already.
+    is_overload: bool,
 }
 
 impl From<ConversionError> for ApiError {
     /// Kubernetes gives this failure no reason and no details.
     fn from(error: ConversionError) -> Self {
+        if error.is_overload {
+            return Self::Overloaded;
+        }
         let (code, message) = (500, error.message);
         Status {
             code,
@@ -96,13 +102,22 @@ impl Registry {
         let answer = self
             .webhooks
             .review(&hook["clientConfig"], &review, timeout);
-        let answer = answer.await.map_err(|error| ConversionError {
+        let bytes = codec::approximate_size(&review);
+        let answer = load::wait_for(&address_of(hook), bytes, answer).await;
+        let answer = answer.map_err(|error| ConversionError {
+            message: format!("{subject} was not called: {error}"),
+            is_outage: true,
+            is_overload: true,
+        })?;
+        let answer = answer.map_err(|error| ConversionError {
             message: format!("{subject} failed: {error}"),
             is_outage: error.is_outage,
+            is_overload: false,
         })?;
         accept_answer(&review, answer, to).map_err(|why| ConversionError {
             message: format!("{subject} {why}"),
             is_outage: false,
+            is_overload: false,
         })
     }
 }

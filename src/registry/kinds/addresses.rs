@@ -156,8 +156,10 @@ impl Registry {
             return Ok(Provision::default());
         }
         self.seed(&endpoint.resource).await?;
-        let turn = tokio::time::timeout(TURN_PATIENCE, self.allocation_turn.clone().lock_owned())
-            .await
+        // Whoever has the turn may be waiting for a webhook.
+        let turn = tokio::time::timeout(TURN_PATIENCE, self.allocation_turn.clone().lock_owned());
+        let turn = crate::load::wait_for("the turn to allocate", 0, turn)
+            .await?
             .ok();
         let key = endpoint.key(service.meta_str("namespace"), service.meta_str("name"));
         let (revision, mut claims) = (self.store.sync().await?, Claims::default());

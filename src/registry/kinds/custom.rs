@@ -5,6 +5,8 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::codec::approximate_size;
+use crate::load::COSTLY;
 use crate::meta::{Fault, FieldError, FieldPath};
 use crate::registry::write::scale::ScalePaths;
 use crate::registry::write::strategy::{Change, Generation, Part, Strategy};
@@ -99,10 +101,15 @@ impl Strategy for CustomStrategy {
         errors
     }
 
-    fn validation_may_block(&self) -> bool {
-        self.validator
-            .get()
-            .is_none_or(|compiled| compiled.as_ref().is_ok_and(Validator::has_rules))
+    fn validation_cost(&self, object: &Value, part: Part) -> usize {
+        let known = match (self.validator.get(), part) {
+            (Some(Ok(validator)), Part::Status) => validator.status_cost(object),
+            (Some(Ok(validator)), _) => validator.cost(object),
+            (Some(Err(_)), _) => Some(0),
+            (None, _) => None,
+        };
+        // Until the schema is compiled, nothing says how costly its patterns and rules are.
+        known.unwrap_or_else(|| COSTLY + 16 * self.raw.get().len() + 64 * approximate_size(object))
     }
 
     fn is_selectable(&self, field: &str) -> bool {

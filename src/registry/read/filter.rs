@@ -62,6 +62,22 @@ impl Filter {
         self.selectors.labels.is_empty() && self.selectors.fields.is_empty()
     }
 
+    /// What it costs to check and convert an object: its size if it has to be parsed, for `load::spend`.
+    pub(crate) fn cost(&self, served: &ResourceType, stored: &Stored) -> usize {
+        let is_parsed =
+            self.reads_content || !self.selectors.labels.is_empty() || stored.form != served.form;
+        if is_parsed && self.is_in_namespace(stored) {
+            stored.document.bytes().len()
+        } else {
+            0
+        }
+    }
+
+    fn is_in_namespace(&self, stored: &Stored) -> bool {
+        let namespace = self.range.namespace.as_ref();
+        namespace.is_none_or(|namespace| *namespace == stored.key.namespace)
+    }
+
     /// The first check, which needs no conversion.
     pub(crate) fn may_match(&self, stored: &Stored) -> Result<bool, ApiError> {
         let (key, Selectors { labels, fields }) = (&stored.key, &self.selectors);
@@ -72,11 +88,7 @@ impl Filter {
                 key.namespace.to_string()
             }
         };
-        Ok(self
-            .range
-            .namespace
-            .as_ref()
-            .is_none_or(|namespace| *namespace == key.namespace)
+        Ok(self.is_in_namespace(stored)
             && (self.reads_content || fields.matches(by_key))
             && (labels.is_empty() || labels.matches(&stored.document.metadata()?.labels)))
     }

@@ -8,12 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use super::filter::Filter;
 use crate::lifecycle::DeleteOptions;
+use crate::load;
 use crate::meta::{ApiError, Cause, Details, Reason, Status};
 use crate::registry::{Endpoint, Registry, Request, Selectors};
 use crate::store::{Cursor, Document, Revision, StoreError, Stored};
 
 /// How long a request waits for a revision that has not happened yet.
 const FUTURE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// How many objects a list first reads at a time when memory is short.
+const FIRST_STRIDE: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ListOptions {
@@ -94,6 +98,8 @@ pub(crate) struct Listing {
     /// How many objects were left when this page began, if that is known.
     total: Option<i64>,
     given: i64,
+    /// How many objects to read at a time when memory is short. It follows how many the last batch took.
+    stride: usize,
     /// Set once the limit is reached with objects still unseen.
     is_cut: bool,
     is_done: bool,
@@ -140,6 +146,7 @@ impl Registry {
             cursor,
             room: options.limit.unwrap_or(usize::MAX),
             given: 0,
+            stride: FIRST_STRIDE,
             is_cut: false,
             is_done: false,
             deletion: None,
@@ -196,28 +203,34 @@ impl Listing {
                 return Ok(Some(documents));
             }
         }
+        load::hold(0);
         Ok(None)
     }
 
     async fn next_matches(&mut self) -> Result<Vec<(Stored, Document)>, ApiError> {
         // One more than there is room for shows whether another page follows.
-        let wanted = if self.filter.selects_all() {
+        let mut wanted = if self.filter.selects_all() {
             self.room.saturating_add(1)
         } else {
             usize::MAX
         };
+        load::reserve().await;
+        let batch_bytes = load::batch_bytes();
+        if batch_bytes < load::FULL_BATCH_BYTES {
+            wanted = wanted.min(self.stride);
+        }
         let mut ahead = self.cursor.clone();
         let page = self.registry.store.page(&mut ahead, wanted).await?;
         if page.is_empty() || self.room == 0 {
             (self.is_done, self.is_cut) = (true, !page.is_empty());
             return Ok(Vec::new());
         }
-        let mut candidates = Vec::with_capacity(page.len());
-        for stored in page {
-            if self.filter.may_match(&stored)? {
-                candidates.push(stored);
-            }
-        }
+        let cost = page
+            .iter()
+            .map(|stored| self.filter.cost(&self.endpoint, stored))
+            .sum();
+        load::spend(cost).await;
+        let candidates = self.take_candidates(page, batch_bytes, &mut ahead)?;
         let documents = self
             .registry
             .serve(&self.endpoint, candidates.clone())
@@ -239,6 +252,33 @@ impl Listing {
             _ => self.cursor = ahead,
         }
         Ok(matches)
+    }
+
+    /// The objects of a page that may match, as far as they fit into a batch. `cursor` is left before the rest.
+    fn take_candidates(
+        &mut self,
+        page: Vec<Stored>,
+        batch_bytes: usize,
+        cursor: &mut Cursor,
+    ) -> Result<Vec<Stored>, ApiError> {
+        let mut candidates = Vec::with_capacity(page.len());
+        let mut bytes = 0;
+        self.stride = 2 * page.len();
+        for (index, stored) in page.into_iter().enumerate() {
+            if !self.filter.may_match(&stored)? {
+                continue;
+            }
+            bytes += stored.document.bytes().len();
+            if bytes >= batch_bytes {
+                cursor.pass(&stored.key);
+                self.stride = index + 1;
+                candidates.push(stored);
+                break;
+            }
+            candidates.push(stored);
+        }
+        load::hold(bytes);
+        Ok(candidates)
     }
 
     async fn delete(

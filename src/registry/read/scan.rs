@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::load;
 use crate::meta::{ApiError, GroupResource, ObjectKey};
 use crate::registry::Registry;
 use crate::store::{Cursor, Range, Revision, Stored};
@@ -25,6 +26,12 @@ impl Registry {
     ) -> Result<(), ApiError> {
         let mut cursor = Cursor::new(Range::within(resource, namespace), revision);
         while let page @ [_, ..] = &self.store.page(&mut cursor, usize::MAX).await?[..] {
+            load::spend(
+                page.iter()
+                    .map(|stored| stored.document.bytes().len())
+                    .sum(),
+            )
+            .await;
             for stored in page {
                 visit(stored, stored.document.to_value()?);
             }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::filter::Filter;
+use crate::load;
 use crate::meta::ApiError;
 use crate::registry::{Endpoint, ListOptions, Listing, Registry, Selectors, Snapshot};
 use crate::store::{Document, Event, Revision, Stored, Subscription};
@@ -38,6 +39,17 @@ pub(crate) enum WatchEvent {
         revision: Revision,
         closes_state: bool,
     },
+}
+
+impl WatchEvent {
+    pub(crate) fn document(&self) -> Option<&Document> {
+        match self {
+            Self::Added(document) | Self::Modified(document) | Self::Deleted(document) => {
+                Some(document)
+            }
+            Self::Bookmark { .. } => None,
+        }
+    }
 }
 
 pub(crate) struct Watch {
@@ -127,13 +139,15 @@ impl Watch {
             let now = Instant::now();
             if now >= self.deadline {
                 self.is_over = true;
+                self.changes.skip_other_types();
                 return Ok(self.next_bookmark.map(|_| self.bookmark(false)));
             }
             if self.next_bookmark.is_some_and(|due| now >= due) {
                 self.next_bookmark = Some(now + BOOKMARK_INTERVAL);
+                self.changes.skip_other_types();
                 return Ok(Some(self.bookmark(false)));
             }
-            let mut events = self.changes.poll().await?;
+            let mut events = self.poll().await?;
             if let Some(last) = self.last_revision {
                 events.retain(|event| event.revision <= last);
                 self.is_over = self.changes.seen() >= last;
@@ -144,8 +158,20 @@ impl Watch {
             if !selected.is_empty() {
                 return Ok(Some(selected));
             }
+            load::hold(0);
         }
         Ok(None)
+    }
+
+    /// The next changes. Those that are large, or not in memory, wait for room in the buffer first.
+    async fn poll(&mut self) -> Result<Vec<Arc<Event>>, ApiError> {
+        if let Some(events) = self.changes.try_poll(load::UNCOUNTED_BYTES) {
+            return Ok(events);
+        }
+        Box::pin(load::reserve()).await;
+        let events = self.changes.poll_up_to(load::batch_bytes()).await?;
+        load::hold(events.iter().map(|event| event.size()).sum());
+        Ok(events)
     }
 
     async fn wait(&mut self) {
@@ -169,6 +195,13 @@ impl Watch {
 
     /// An object that enters the selection is ADDED. One that leaves it is DELETED, in its last matching state.
     async fn select(&self, events: &[Arc<Event>]) -> Result<Vec<WatchEvent>, ApiError> {
+        let versions = events
+            .iter()
+            .flat_map(|event| event.old.iter().chain(&event.new));
+        let cost = versions
+            .map(|stored| self.filter.cost(&self.endpoint, stored))
+            .sum();
+        load::spend(cost).await;
         let mut selected = Vec::with_capacity(events.len());
         for event in events {
             let new = self.served_match(event.new.as_ref()).await?;

@@ -18,10 +18,14 @@ use serde_json::Value;
 
 use super::write::strategy::{Change, Part};
 use super::{Endpoint, Registry, Request};
-use crate::codec::MAX_OBJECT_BYTES;
+use crate::codec::{MAX_OBJECT_BYTES, approximate_size};
+use crate::load;
 use crate::meta::{self, ApiError, FieldPath, Object};
 use crate::patch::managed::Manager;
 use crate::store::{Document, Draft};
+
+/// About how often a write walks through its object between two waits.
+const PASSES: usize = 4;
 
 /// The answer to a write, in the version and the part that the request named.
 pub(crate) struct Written {
@@ -57,6 +61,10 @@ impl Registry {
         if endpoint.resource.is_migrations() {
             Box::pin(self.check_migration(endpoint, &object, old.is_none(), request)).await?;
         }
+        let cost = endpoint
+            .strategy
+            .validation_cost(&object, part)
+            .saturating_add(pipeline_cost(&object));
         let (owned_endpoint, old, now) = (endpoint.clone(), old.cloned(), self.clock.now());
         let check = move || {
             let (endpoint, metadata) = (owned_endpoint, &object["metadata"]);
@@ -86,12 +94,7 @@ impl Registry {
             }
             Ok((object, warnings))
         };
-        let (object, warnings) = match endpoint.strategy.validation_may_block() {
-            true => tokio::task::spawn_blocking(check)
-                .await
-                .map_err(|error| ApiError::Internal(error.to_string()))?,
-            false => check(),
-        }?;
+        let (object, warnings) = load::compute(cost, check).await??;
         request.warn(warnings);
         Ok(object)
     }
@@ -105,6 +108,11 @@ impl Registry {
             tracing::warn!(%error, "a CRD was stored but not yet established");
         }
     }
+}
+
+/// What the steps that every write has cost for an object, for `load::spend`: a few passes over it.
+fn pipeline_cost(object: &Value) -> usize {
+    PASSES * approximate_size(object)
 }
 
 pub(crate) fn check_size(draft: &Draft) -> Result<(), ApiError> {

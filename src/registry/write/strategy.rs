@@ -98,9 +98,9 @@ pub(crate) trait Strategy: Send + Sync {
         Vec::new()
     }
 
-    /// Whether `validate` may run long, and so has to leave the async threads.
-    fn validation_may_block(&self) -> bool {
-        false
+    /// What `validate` may cost beyond a few passes over the object, for `load::spend`. It must be quick.
+    fn validation_cost(&self, _object: &Value, _part: Part) -> usize {
+        0
     }
 
     fn warnings(&self, _object: &Value, _change: Change<'_>) -> Vec<String> {

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::check_size;
 use super::intake::Source;
 use super::strategy::{Change, Generation, Part};
-use crate::codec::Decoded;
+use super::{PASSES, check_size};
+use crate::codec::{Decoded, approximate_size};
 use crate::lifecycle::{Container, is_released, only_removes_finalizers};
+use crate::load;
 use crate::meta::{ApiError, FieldPath, Object, ObjectKey, dedup_owner_references, same_except};
 use crate::patch::{Patch, managed};
 use crate::registry::admission::Attempt;
@@ -20,6 +21,19 @@ pub(crate) enum Input {
     Replace(Decoded),
     Patch(Patch),
     Apply { config: Decoded, force: bool },
+}
+
+impl Input {
+    /// What it may cost to apply this to a stored object of so many bytes, for `load::spend`.
+    fn cost(&self, stored_bytes: usize) -> usize {
+        let own = match self {
+            Self::Replace(body) | Self::Apply { config: body, .. } => {
+                PASSES * approximate_size(&body.value)
+            }
+            Self::Patch(patch) => patch.cost(stored_bytes),
+        };
+        own + PASSES * stored_bytes
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -85,6 +99,7 @@ impl Registry {
         let named = endpoint.resource.key(&key.namespace, &key.name);
         self.authorize(&request.user, &Attributes::on("create", &named))
             .await?;
+        load::spend(update.input.cost(0)).await;
         let object = self.propose(update, None).await?;
         let uid = object.meta_str("uid");
         if !uid.is_empty() {
@@ -111,7 +126,11 @@ impl Registry {
             request,
             ..
         } = update;
+        // Each step that may wait, for a webhook or the database, returns to the async runtime.
+        let cost = update.input.cost(stored.document.bytes().len());
+        load::spend(cost).await;
         let old = Arc::new(self.read_value(endpoint, &stored).await?);
+        load::spend(cost).await;
         let mut object = self.propose(update, Some(&old)).await?;
         check_preconditions(update, &object, &old)?;
         let attempt = Attempt {
@@ -121,6 +140,7 @@ impl Registry {
             request,
         };
         self.mutate(attempt, &mut object).await?;
+        load::spend(cost).await;
 
         confine(endpoint, part, &mut object, &old);
         keep_server_fields(&mut object, &old);
@@ -142,6 +162,7 @@ impl Registry {
         let provision = self.provide(attempt, &object).await?;
         let mut object = provision.object.unwrap_or(object);
         self.admit(attempt, &object).await?;
+        load::spend(cost).await;
 
         let answer = |document: Document| {
             Ok(Some(Written {

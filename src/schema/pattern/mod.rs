@@ -7,6 +7,7 @@ mod class;
 use std::fmt::Write;
 
 use regex::{Regex, RegexBuilder};
+use regex_syntax::hir::{Class, Hir, HirKind};
 
 use class::{NOTHING, escaped};
 
@@ -20,6 +21,34 @@ pub(crate) fn compile(pattern: &str) -> Result<Regex, String> {
         .size_limit(MAX_COMPILED_BYTES)
         .build()
         .map_err(|_| refusal("expression too large", pattern))
+}
+
+/// About how many states the pattern's automaton has. At worst, matching visits each for every byte.
+pub(crate) fn size(pattern: &str) -> usize {
+    fn states(node: &Hir) -> usize {
+        match node.kind() {
+            HirKind::Empty | HirKind::Look(_) => 1,
+            HirKind::Literal(literal) => literal.0.len(),
+            HirKind::Class(Class::Unicode(class)) => class.ranges().len(),
+            HirKind::Class(Class::Bytes(class)) => class.ranges().len(),
+            HirKind::Capture(group) => states(&group.sub),
+            HirKind::Repetition(repeat) => {
+                let copies = repeat.max.unwrap_or(repeat.min).max(1);
+                states(&repeat.sub).saturating_mul(copies as usize)
+            }
+            HirKind::Concat(parts) | HirKind::Alternation(parts) => {
+                parts.iter().map(states).fold(0, usize::saturating_add)
+            }
+        }
+    }
+    // Even parsing a long pattern is costly, and its length says enough.
+    if pattern.len() > 4096 {
+        return 4 * pattern.len();
+    }
+    let parsed = translate(pattern)
+        .ok()
+        .and_then(|source| regex_syntax::parse(&source).ok());
+    parsed.map_or(0, |root| states(&root))
 }
 
 /// Whether `compile` would succeed. It builds the automaton only where its size is in doubt.

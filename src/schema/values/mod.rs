@@ -1,6 +1,7 @@
 //! The checks on values, which the `jsonschema` crate runs: types, bounds, formats, patterns and junctors.
 
 mod causes;
+mod effort;
 mod keywords;
 mod ratchet;
 mod translate;
@@ -10,7 +11,10 @@ use std::sync::OnceLock;
 
 use serde_json::Value;
 
+use self::effort::{Effort, Estimate};
+use super::correlate::unchanged;
 use super::format;
+use crate::load::VERY_COSTLY;
 use crate::meta::{Fault, FieldError, FieldPath, MAX_CAUSES};
 pub(super) use ratchet::Stored;
 pub(super) use translate::translate;
@@ -19,20 +23,46 @@ pub(super) use translate::translate;
 const FAILURES_BYTES: usize = 16 << 20;
 /// What a failure takes beside its path.
 const FAILURE_OVERHEAD: usize = 256;
+/// With more possible failures in junctors and long `required` lists than this, they are not collected.
+const MAX_FAILURES: usize = 4 * FAILURES_BYTES / FAILURE_OVERHEAD;
+/// The estimate of a cost may run on an async thread, so it has to end soon.
+const MAX_ESTIMATE_STEPS: usize = 50_000;
 
 pub(super) struct ValueChecks {
     /// The schema as JSON Schema 2020-12, with notes from which the causes take their words.
     translated: Value,
     /// Built by the first write, so that a type that is only read or never used costs little.
     compiled: OnceLock<Result<jsonschema::Validator, String>>,
+    effort: Option<Effort>,
 }
 
 impl ValueChecks {
     pub(super) fn new(translated: Value) -> Self {
         Self {
+            effort: Effort::of(&translated),
             translated,
             compiled: OnceLock::new(),
         }
+    }
+
+    /// What checking `value` may cost; unknown while the schema has yet to be compiled.
+    pub(super) fn cost(&self, value: &Value) -> Option<usize> {
+        let _compiled = self.compiled.get()?;
+        let estimate = self.estimate(value, MAX_ESTIMATE_STEPS);
+        let is_complete = estimate.steps < MAX_ESTIMATE_STEPS;
+        Some(if is_complete {
+            estimate.cost
+        } else {
+            VERY_COSTLY
+        })
+    }
+
+    fn estimate(&self, value: &Value, max_steps: usize) -> Estimate {
+        let mut total = Estimate::default();
+        if let Some(effort) = &self.effort {
+            effort.add(value, &mut total, max_steps);
+        }
+        total
     }
 
     /// Checks `value`, which lies at `at`. What it shares with `stored` is excused.
@@ -49,7 +79,17 @@ impl ValueChecks {
         };
         // Only a stored value with faults of its own can excuse any, and that takes all failures.
         let stored = stored.filter(|stored| !validator.is_valid(stored.value));
-        let is_cut = stored.is_none() && room_for_failures(value, 0) > FAILURES_BYTES;
+        if stored.is_some_and(|stored| unchanged(stored.schema, value, stored.value)) {
+            return Vec::new();
+        }
+        let possible = self.estimate(value, usize::MAX);
+        if possible.branch_failures > MAX_FAILURES {
+            let detail = "does not match the schema, and is too large for its faults to be listed";
+            return vec![at.error(Fault::Invalid, None, detail)];
+        }
+        let stored = stored.filter(|_| possible.missing_fields <= MAX_FAILURES);
+        let is_cut = possible.missing_fields > MAX_FAILURES
+            || (stored.is_none() && room_for_failures(value, 0) > FAILURES_BYTES);
         let mut failures: Vec<_> = match is_cut {
             true => validator.validate(value).err().into_iter().collect(),
             false => validator.iter_errors(value).collect(),

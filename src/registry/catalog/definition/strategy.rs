@@ -69,8 +69,9 @@ impl Strategy for DefinitionStrategy {
         errors
     }
 
-    fn validation_may_block(&self) -> bool {
-        true
+    /// Rules and patterns are compiled, and defaults are checked against them.
+    fn validation_cost(&self, crd: &Value, _part: crate::registry::Part) -> usize {
+        crate::load::COSTLY + 16 * crate::codec::approximate_size(crd)
     }
 
     fn warnings(&self, crd: &Value, change: Change<'_>) -> Vec<String> {

@@ -57,6 +57,7 @@ impl Definition {
             let stored = stored
                 .filter(|stored| stored.revision == self.revision)
                 .ok_or(None)?;
+            crate::load::spend(4 * stored.document.bytes().len()).await;
             self.build_versions(&stored).map(Arc::new).map_err(Some)
         };
         match Box::pin(self.loaded.versions.get_or_try_init(load)).await {
