@@ -10,7 +10,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::{Value, json};
 
 use crate::support::raw::{Raw, connect};
-use crate::support::{Api, CRDS, WIDGETS, crd, soon, widget};
+use crate::support::{Api, CRDS, Hook, WIDGETS, crd, soon, widget};
 
 async fn start(change: impl FnOnce(&mut Limits)) -> Api {
     let mut limits = Limits::default();
@@ -207,6 +207,64 @@ async fn a_refusal_is_short_whatever_the_schema_and_the_object() {
         let refusal = api.post(&path, object).await;
         assert_eq!(refusal.code, 422, "case {index}");
         assert!(refusal.body.to_string().len() < 2 << 20, "case {index}");
+    }
+}
+
+#[tokio::test]
+async fn writes_that_wait_for_a_webhook_are_bounded_and_keep_no_other_out() {
+    const HOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+    let api = start(|limits| limits.requests = 2).await;
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let authority = Hook::start(|_| "").await.ca_bundle;
+    let hook = json!({
+        "name": "silent.example.com",
+        "clientConfig": {"url": format!("https://{}/", silent.local_addr().unwrap()), "caBundle": authority},
+        "rules": [{"operations": ["CREATE"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["widgets"]}],
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "failurePolicy": "Ignore",
+        "timeoutSeconds": 30,
+    });
+    let configuration = json!({"metadata": {"name": "silent"}, "webhooks": [hook]});
+    api.post(HOOKS, configuration).await.ok();
+    let mut waiting = Vec::new();
+    for name in ["first", "second"] {
+        let body = widget(name).to_string();
+        let mut create = Raw::begin_post(&api, WIDGETS, body.len()).await;
+        create.send(body).await;
+        waiting.push((create, soon(silent.accept()).await.unwrap()));
+    }
+
+    // The policy ignores failures of the hook, but a write that never reached it must not pass.
+    assert_eq!(api.post(WIDGETS, widget("third")).await.code, 429);
+    api.delete(&format!("{HOOKS}/silent")).await.ok();
+    api.post(WIDGETS, widget("third")).await.ok();
+}
+
+/// The server shares the test's one thread, so a validation that ran there would end before anything else.
+#[tokio::test]
+async fn cheap_requests_are_answered_during_a_costly_validation() {
+    let api = start(|_| {}).await;
+    let mut definition = crd("Text");
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] =
+        json!({"spec": {"type": "string", "pattern": "[ab]*a[ab]{900}c"}});
+    api.define(definition).await;
+    let texts = WIDGETS.replace("widgets", "texts");
+    let mut object = widget("text");
+    object["kind"] = "Text".into();
+    api.post(&texts, object.clone()).await.ok();
+
+    let mut random = fastrand::Rng::with_seed(1);
+    object["spec"] = String::from_iter((0..12_000).map(|_| random.char('a'..='b'))).into();
+    let cheap = async {
+        for _ in 0..10 {
+            api.get("/livez").await.ok();
+        }
+    };
+    tokio::select! {
+        biased;
+        answer = api.post(&texts, object) => panic!("nothing was answered before the {}", answer.code),
+        () = cheap => {}
     }
 }
 

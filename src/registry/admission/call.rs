@@ -10,6 +10,7 @@ use super::Review;
 use super::hook::{Hook, labels_of};
 use crate::cel::Authorizer;
 use crate::codec;
+use crate::load;
 use crate::meta::{ApiError, GroupResource, Lookup, ObjectKey, Status};
 use crate::patch::{Patch, PatchType};
 use crate::registry::write::intake::Source;
@@ -73,7 +74,8 @@ impl Registry {
         let api_version = format!("admission.k8s.io/{}", hook.review_version);
         let mut sent = json!({"apiVersion": api_version, "kind": "AdmissionReview"});
         sent.put("request", asked);
-        let patch = match self.call(hook, &sent).await {
+        let bytes = crate::codec::approximate_size(&sent);
+        let patch = match load::wait_for(&hook.name, bytes, self.call(hook, &sent)).await? {
             Ok(response) => {
                 review.request.warn(response.warnings);
                 if !response.allowed {
@@ -160,8 +162,7 @@ impl Registry {
             let verdict = Condition::all_hold(&hook.conditions, &asked, authorizer);
             (asked, verdict)
         };
-        let checked = tokio::task::spawn_blocking(check).await;
-        checked.map_err(|error| ApiError::Internal(error.to_string()))
+        load::compute(load::COSTLY, check).await
     }
 
     async fn call(&self, hook: &Hook, sent: &Value) -> Result<Response, String> {
