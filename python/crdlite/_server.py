@@ -8,12 +8,13 @@ import re
 import ssl
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from urllib.parse import urlsplit
 
-from crdlite import _process
+from crdlite import _environment, _process
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -88,6 +89,10 @@ class Server:
         """Ends the server and removes its files."""
         _process.stop(self._process)
         self._folder.cleanup()
+
+    def as_default_cluster(self) -> AbstractContextManager[None]:
+        """Within a `with` block, clients and child processes that name no kubeconfig use this server."""
+        return _environment.default_kubeconfig(self.kubeconfig)
 
     @property
     def url(self) -> str:

@@ -1,14 +1,26 @@
 """The pytest fixtures. pytest loads this module by itself once the package is installed."""
 
+import os
 from collections.abc import Iterator, Sequence
 
 import pytest
 
+from crdlite._environment import default_kubeconfig
 from crdlite._server import Server
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("crdlite_apply", "Manifests that each crdlite server starts with", type="paths")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Iterator[None]:
+    """Fixtures that are set up before a test's server, or torn down after it, find no cluster at all."""
+    if "crdlite" not in getattr(item, "fixturenames", ()):
+        yield
+        return
+    with default_kubeconfig(os.devnull):
+        yield
 
 
 @pytest.fixture
@@ -19,9 +31,9 @@ def crdlite_flags() -> Sequence[str]:
 
 @pytest.fixture
 def crdlite(pytestconfig: pytest.Config, crdlite_flags: Sequence[str]) -> Iterator[Server]:
-    """A Kubernetes API server that this test has to itself."""
+    """A Kubernetes API server that this test has to itself, and that `KUBECONFIG` names meanwhile."""
     manifests = [f"--apply={path}" for path in pytestconfig.getini("crdlite_apply")]
-    with Server([*manifests, *crdlite_flags]) as server:
+    with Server([*manifests, *crdlite_flags]) as server, server.as_default_cluster():
         yield server
         # pytest shows this only for a test that failed.
         print(server.log, end="")

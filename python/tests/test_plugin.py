@@ -130,3 +130,59 @@ def test_the_server_ends_when_its_parent_is_killed(tmp_path):
         parent.kill()
     assert select.select([server], [], [], 60)[0] == [server]
     os.close(server)
+
+
+def test_no_client_reaches_the_developers_cluster(pytester, monkeypatch):
+    pytester.makepyfile("""
+        import os, subprocess, sys
+        import pytest
+        from crdlite import Server
+        from kubernetes import client, config
+
+        # As an operator's module does when it is imported.
+        config.load_kube_config()
+        DEVELOPERS = os.environ["KUBECONFIG"]
+        OPERATOR = "from kubernetes import client, config; config.load_config(); client.CoreV1Api().list_namespace()"
+
+        def listed(server):
+            return [request["resource"] for request in server.requests()].count("namespaces")
+
+        @pytest.fixture(scope="session")
+        def started_early():
+            return os.environ["KUBECONFIG"]
+
+        def test_every_way_to_the_default_cluster(started_early, crdlite):
+            assert started_early == os.devnull
+            assert not {"KUBERNETES_SERVICE_HOST", "HELM_KUBECONTEXT"} & set(os.environ)
+            client.CoreV1Api().list_namespace()
+            config.load_kube_config()
+            client.CoreV1Api().list_namespace()
+            client.CoreV1Api(config.new_client_from_config()).list_namespace()
+            subprocess.run([sys.executable, "-c", OPERATOR], check=True)
+            assert listed(crdlite) == 4
+
+        @pytest.fixture(scope="class")
+        def shared():
+            with Server() as server, server.as_default_cluster():
+                yield server
+
+        class TestAWiderScope:
+            def test_the_tests_own_server_comes_first(self, shared, crdlite):
+                client.CoreV1Api().list_namespace()
+                assert (listed(shared), listed(crdlite)) == (0, 1)
+
+            def test_the_shared_one_comes_back(self, shared):
+                client.CoreV1Api().list_namespace()
+                assert listed(shared) == 1
+
+        def test_other_tests_keep_their_settings():
+            assert os.environ["KUBECONFIG"] == config.KUBE_CONFIG_DEFAULT_LOCATION == DEVELOPERS
+            assert os.environ["HELM_KUBECONTEXT"] == "production"
+    """)
+    with Server() as developers:
+        monkeypatch.setenv("KUBECONFIG", developers.kubeconfig)
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", developers.url.rpartition(":")[2])
+        monkeypatch.setenv("HELM_KUBECONTEXT", "production")
+        pytester.runpytest_subprocess().assert_outcomes(passed=4)
+        assert developers.requests() == []
