@@ -37,9 +37,8 @@ struct Trial {
 }
 
 impl Health {
-    /// Fails `/readyz` for a cause, such as a database that is a standby, until it is called with none.
+    /// Fails `/readyz` for a cause, such as a read-only database, until it is called with none.
     /// Only a change is logged, so it may be called on every poll.
-    #[allow(dead_code)]
     pub(super) fn set_unready(&self, cause: Option<&str>) {
         let was_unready = self.is_marked_unready.swap(cause.is_some(), SeqCst);
         match cause {

@@ -17,13 +17,11 @@ pub(crate) enum Database {
 }
 
 impl Database {
-    /// Reads the value of `--database`. What may hold a password never becomes the name of a file.
+    /// Reads the value of `--database`. A connection string, even a malformed one, never becomes a file's name.
     pub(crate) fn parse(text: &str) -> Self {
         match text {
             ":memory:" => Self::Memory,
-            url if url.contains("://") || url.contains("password=") => {
-                Self::Postgres(Address(url.to_owned()))
-            }
+            address if Address::is_meant_by(address) => Self::Postgres(Address(address.to_owned())),
             path => Self::File(path.into()),
         }
     }

@@ -17,10 +17,11 @@ struct Table {
     columns: Vec<(String, bool)>,
 }
 
-/// Asks a blank database, so that no name in a statement comes from a user's file or schema.
+/// The tables of a format. It asks a blank database, so that no name in a statement comes from a user's file or schema.
 async fn layout(format: i64) -> Result<Vec<Table>, StoreError> {
     let pools = sqlite::open_memory(Upgrade::to(format)).await?;
-    let (mut connection, mut tables) = (pools.reader().await?, Vec::new());
+    let mut connection = pools.reader().await?;
+    let mut tables = Vec::new();
     for name in format::tables(&mut connection).await? {
         let sql = "SELECT name, type = 'TEXT' FROM pragma_table_info(?)";
         let rows = connection.rows(sql, &params![name.as_str()]).await?;
@@ -37,7 +38,8 @@ pub(super) async fn transfer(
     target: &mut Connection,
     progress: Progress<'_>,
 ) -> Result<(), StoreError> {
-    let (tables, mut total, mut done) = (layout(source.format).await?, 0, 0);
+    let tables = layout(source.format).await?;
+    let (mut done, mut total) = (0, 0);
     for Table { name, .. } in &tables {
         let count = format!("SELECT count(*) FROM {name}");
         total += source.connection.int(&count, &[]).await? as u64;
@@ -61,6 +63,7 @@ pub(super) async fn transfer(
         table.insert(target, &batch).await?;
         done += batch.len() as u64;
         if matches!(target, Connection::Postgres(_)) {
+            // Rows that come with their ids do not move the sequence that gives the next one.
             if table.columns.iter().any(|(column, _)| column == "id") {
                 let resume = format!(
                     "SELECT setval(pg_get_serial_sequence('{name}', 'id'), max(id)) FROM {name}"
@@ -87,9 +90,12 @@ impl Table {
     }
 
     fn values<'a>(&self, row: &'a Row) -> Result<Vec<Param<'a>>, StoreError> {
-        let read = |(at, (_, is_text)): (usize, &(String, bool))| match is_text {
-            true => Ok(Param::Text(row.nullable_text(at)?.map(Into::into))),
-            false => row.int(at).map(Param::Int),
+        let read = |(at, (_, is_text)): (usize, &(String, bool))| {
+            if *is_text {
+                Ok(Param::Text(row.nullable_text(at)?.map(Into::into)))
+            } else {
+                row.int(at).map(Param::Int)
+            }
         };
         self.columns.iter().enumerate().map(read).collect()
     }

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 pub use binary::{Binary, crdlite, fail, signal, succeed};
 pub use client::{Answer, Client, Watch};
 pub use hook::Hook;
-pub use postgres::Postgres;
+pub use postgres::{Postgres, Sql};
 
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";

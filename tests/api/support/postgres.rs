@@ -2,7 +2,10 @@
 
 use std::process::Command;
 
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tempfile::TempDir;
+
+use super::eventually;
 
 pub struct Postgres {
     folder: TempDir,
@@ -18,12 +21,48 @@ impl Postgres {
         postgres
     }
 
-    /// Runs a verb of `.ci/postgres`: `crash` or `start`.
+    /// Starts an asynchronous standby of this server.
+    pub async fn standby(&self) -> Self {
+        let mut standby = Self {
+            folder: tempfile::tempdir().unwrap(),
+            url: String::new(),
+        };
+        let mut command = standby.command("standby");
+        command.arg(self.folder.path());
+        standby.url = output_of(command).await;
+        standby
+    }
+
+    /// Waits until this standby has all that its primary has written so far.
+    pub async fn catch_up_with(&self, primary: &Self) {
+        let written = "SELECT (pg_current_wal_flush_lsn() - '0/0')::bigint";
+        let written = primary.connect().await.number(written).await;
+        let replayed = "SELECT (pg_last_wal_replay_lsn() - '0/0')::bigint";
+        let mut sql = self.connect().await;
+        eventually(async || sql.number(replayed).await >= written).await;
+    }
+
+    /// Runs a verb of `.ci/postgres`: `crash`, `start`, `promote` or `pooler`.
     pub async fn control(&self, verb: &str) -> String {
-        let mut command = tokio::process::Command::from(self.command(verb));
-        let output = command.output().await.unwrap();
-        assert!(output.status.success(), "{verb}: {output:?}");
-        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+        output_of(self.command(verb)).await
+    }
+
+    pub async fn connect(&self) -> Sql {
+        Sql(PgConnection::connect(&self.url).await.unwrap())
+    }
+
+    /// A URL that names this server first, and then the other.
+    pub fn url_with(&self, other: &Self) -> String {
+        let both = format!(",127.0.0.1:{}/postgres?", other.port());
+        self.url.replace("/postgres?", &both)
+    }
+
+    pub fn port(&self) -> u16 {
+        url::Url::parse(&self.url).unwrap().port().unwrap()
+    }
+
+    pub fn root_certificate(&self) -> &str {
+        self.url.split_once("sslrootcert=").unwrap().1
     }
 
     pub fn password(&self) -> String {
@@ -35,6 +74,33 @@ impl Postgres {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.ci/postgres"));
         command.arg(verb).arg(self.folder.path());
         command
+    }
+}
+
+async fn output_of(command: Command) -> String {
+    let mut command = tokio::process::Command::from(command);
+    let output = command.output().await.unwrap();
+    assert!(output.status.success(), "{command:?}: {output:?}");
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+/// A session of the database's administrator.
+pub struct Sql(PgConnection);
+
+impl Sql {
+    pub async fn run(&mut self, script: &str) {
+        sqlx::raw_sql(AssertSqlSafe(script))
+            .execute(&mut self.0)
+            .await
+            .unwrap();
+    }
+
+    /// The query must give one `bigint`.
+    pub async fn number(&mut self, query: &str) -> i64 {
+        sqlx::query_scalar(AssertSqlSafe(query))
+            .fetch_one(&mut self.0)
+            .await
+            .unwrap()
     }
 }
 

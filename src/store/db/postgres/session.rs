@@ -6,41 +6,71 @@ use std::time::Duration;
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
-use sqlx::{AssertSqlSafe, PgConnection, Postgres, Row};
+use sqlx::{AssertSqlSafe, Connection as _, PgConnection, Postgres, Row};
 
+use super::errors::{self, SILENT};
+use super::planner::{self, RECOUNT_INTERVAL};
+use super::pool::Lease;
 use crate::store::StoreError;
 use crate::store::db::sql::Param;
 
 pub(crate) struct Session {
-    connection: PoolConnection<Postgres>,
+    link: Link,
+    /// How long to wait for the answer to a statement; for ever if none.
     pub patience: Option<Duration>,
     /// Set once the database has failed to answer, after which nothing more is waited for.
     is_lost: bool,
+    /// Rows changed since the small tables were last counted.
+    changed_rows: u64,
+}
+
+enum Link {
+    Pooled(Box<PoolConnection<Postgres>>, Lease),
+    Unpooled(PgConnection),
 }
 
 impl Session {
-    pub(crate) fn new(connection: PoolConnection<Postgres>, patience: Option<Duration>) -> Self {
+    pub(super) fn pooled(
+        connection: PoolConnection<Postgres>,
+        lease: Lease,
+        patience: Duration,
+    ) -> Self {
+        Self::new(Link::Pooled(Box::new(connection), lease), Some(patience))
+    }
+
+    pub(super) fn unpooled(connection: PgConnection, patience: Option<Duration>) -> Self {
+        Self::new(Link::Unpooled(connection), patience)
+    }
+
+    fn new(link: Link, patience: Option<Duration>) -> Self {
         Self {
-            connection,
+            link,
             patience,
             is_lost: false,
+            changed_rows: 0,
         }
     }
 
     pub(crate) fn raw(&mut self) -> &mut PgConnection {
-        &mut self.connection
+        match &mut self.link {
+            Link::Pooled(connection, _) => connection,
+            Link::Unpooled(connection) => connection,
+        }
     }
 
     pub(crate) async fn close(self) {
-        let _ = self.connection.close().await;
+        let _ = match self.link {
+            Link::Pooled(connection, _) => PoolConnection::close(*connection).await,
+            Link::Unpooled(connection) => connection.close().await,
+        };
     }
 
     /// Several statements without parameters, in one round trip.
     pub(crate) async fn script(&mut self, sql: &str) -> Result<(), StoreError> {
-        let limit = self.limit()?;
-        let work = sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut *self.connection);
+        let limit = self.time_limit()?;
+        let work = sqlx::raw_sql(AssertSqlSafe(sql)).execute(self.raw());
         let answer = tokio::time::timeout(limit, work).await.ok();
-        self.judge(answer).map(drop)
+        self.check_answer(answer).map(drop)
     }
 
     pub(crate) async fn execute(
@@ -48,10 +78,17 @@ impl Session {
         sql: &str,
         params: &[Param<'_>],
     ) -> Result<u64, StoreError> {
-        let limit = self.limit()?;
-        let work = bind(sql, params).execute(&mut *self.connection);
+        let limit = self.time_limit()?;
+        let work = bind(sql, params).execute(self.raw());
         let answer = tokio::time::timeout(limit, work).await.ok();
-        Ok(self.judge(answer)?.rows_affected())
+        let changed = self.check_answer(answer)?.rows_affected();
+        // Between statements, not between commits, because one import can fill a table.
+        self.changed_rows += changed;
+        if self.changed_rows >= RECOUNT_INTERVAL && matches!(self.link, Link::Pooled(..)) {
+            self.changed_rows = 0;
+            planner::recount_small_tables(self).await?;
+        }
+        Ok(changed)
     }
 
     pub(crate) async fn rows(
@@ -59,32 +96,54 @@ impl Session {
         sql: &str,
         params: &[Param<'_>],
     ) -> Result<Vec<PgRow>, StoreError> {
-        let limit = self.limit()?;
-        let work = bind(sql, params).fetch_all(&mut *self.connection);
+        let limit = self.time_limit()?;
+        let work = bind(sql, params).fetch_all(self.raw());
         let answer = tokio::time::timeout(limit, work).await.ok();
-        self.judge(answer)
+        self.check_answer(answer)
     }
 
-    fn limit(&self) -> Result<Duration, StoreError> {
-        match self.is_lost {
-            true => Err(silent()),
-            false => Ok(self.patience.unwrap_or(Duration::MAX)),
+    /// Fails if the connection must not be used any more.
+    fn time_limit(&mut self) -> Result<Duration, StoreError> {
+        if self.is_lost {
+            return Err(silent());
         }
+        self.check_lease()?;
+        Ok(self.patience.unwrap_or(Duration::MAX))
+    }
+
+    /// `answer` is none after a timeout. An answer from a primary that has been replaced does not count.
+    fn check_answer<T>(&mut self, answer: Option<sqlx::Result<T>>) -> Result<T, StoreError> {
+        self.check_lease()?;
+        if let (Some(Err(error)), Link::Pooled(_, lease)) = (&answer, &self.link)
+            && errors::is_read_only(error)
+        {
+            lease.doubt();
+        }
+        let result = answer.map_or_else(|| Err(silent()), |answer| Ok(answer?));
+        if matches!(result, Err(StoreError::Unavailable(_))) {
+            self.give_up();
+        }
+        result
+    }
+
+    fn check_lease(&mut self) -> Result<(), StoreError> {
+        let Link::Pooled(_, lease) = &self.link else {
+            return Ok(());
+        };
+        lease.check().inspect_err(|_| self.give_up())
     }
 
     /// A connection that failed must not go back to its pool.
-    fn judge<T>(&mut self, answer: Option<sqlx::Result<T>>) -> Result<T, StoreError> {
-        let result = answer.map_or_else(|| Err(silent()), |answer| Ok(answer?));
-        if matches!(result, Err(StoreError::Unavailable(_))) {
-            self.is_lost = true;
-            self.connection.close_on_drop();
+    fn give_up(&mut self) {
+        self.is_lost = true;
+        if let Link::Pooled(connection, _) = &mut self.link {
+            connection.close_on_drop();
         }
-        result
     }
 }
 
 fn silent() -> StoreError {
-    StoreError::Unavailable("it does not answer".to_owned())
+    StoreError::Unavailable(SILENT.to_owned())
 }
 
 fn bind<'q>(sql: &str, params: &[Param<'_>]) -> Query<'q, Postgres, PgArguments> {

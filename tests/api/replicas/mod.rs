@@ -2,11 +2,23 @@
 
 #![cfg(feature = "cli")]
 
-use serde_json::json;
+mod connections;
+mod failover;
+mod plans;
+
+use serde_json::{Value, json};
 
 use crate::support::{Binary, CRDS, Client, Postgres, WIDGETS, crd, eventually, fail, widget};
 
 const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/namespaces/default";
+
+/// The `ownerReferences` of a dependent that blocks this Widget's deletion.
+fn owned_by(owner: &Value) -> Value {
+    json!([{
+        "apiVersion": "example.com/v1", "kind": "Widget", "blockOwnerDeletion": true,
+        "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"],
+    }])
+}
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
