@@ -4,10 +4,10 @@ use serde_json::Value;
 
 use super::policy::{GROUP, role_of, rules_of};
 use super::rule::{Attributes, Rule, missing_rights};
+use super::{Authorizer, User};
 use crate::meta::{ApiError, Lookup, Object, ObjectKey, same_except};
-use crate::registry::{Registry, User};
 
-impl Registry {
+impl Authorizer {
     /// Checks the write of a role or a binding.
     pub(crate) async fn check_escalation(
         &self,
@@ -40,15 +40,12 @@ impl Registry {
         };
         let role = role_of(object);
         let missing = if object.has("roleRef") {
-            if may(
-                "bind",
-                if role.kind == "Role" {
-                    "roles"
-                } else {
-                    "clusterroles"
-                },
-                &role.name,
-            ) {
+            let plural = if role.kind == "Role" {
+                "roles"
+            } else {
+                "clusterroles"
+            };
+            if may("bind", plural, &role.name) {
                 return Ok(());
             }
             let absent = || ApiError::NotFound(key.resource.key(namespace, &role.name));

@@ -2,14 +2,13 @@
 
 use super::policy::account_of;
 use super::tokens::account_groups;
-use super::{AUTHENTICATED, Attributes};
+use super::{AUTHENTICATED, Attributes, Authorizer, User};
 use crate::meta::ApiError;
-use crate::registry::{Registry, User};
 
 const AUTHENTICATION: &str = "authentication.k8s.io";
 const UNAUTHENTICATED: &str = "system:unauthenticated";
 
-impl Registry {
+impl Authorizer {
     /// The caller needs the right to impersonate each part: name, groups, uid and extra values.
     pub(crate) async fn impersonate(
         &self,

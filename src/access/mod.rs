@@ -1,51 +1,38 @@
-//! Who may do what: RBAC, impersonation, service account tokens and the reviews that ask about them.
+//! Who may do what: users, RBAC, impersonation and service account tokens.
 //!
 //! Invariant: a decision reflects every write to a role or a binding that was acknowledged before it.
 
-mod aggregation;
 pub(crate) mod bootstrap;
 mod escalation;
 mod impersonation;
 mod policy;
-mod reviews;
 mod rule;
-mod tokens;
+pub(crate) mod tokens;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
 
-use self::policy::{ACCOUNT_PREFIX, GROUP, Policy};
+pub(crate) use self::policy::GROUP as RBAC_GROUP;
+use self::policy::{ACCOUNT_PREFIX, Policy};
 pub(crate) use self::rule::Attributes;
 use crate::cel::Question;
-use crate::meta::{ApiError, Details, GroupResource, Lookup, ObjectKey, Reason, Status};
-use crate::registry::{Registry, User};
-use crate::store::Revision;
+use crate::meta::{ApiError, Details, GroupResource, Lookup, Reason, Status};
 use crate::store::derived::Derived;
+use crate::store::{Revision, Store};
 
-const ADMINISTRATORS: &str = "system:masters";
-const AUTHENTICATED: &str = "system:authenticated";
+pub(crate) const ADMINISTRATORS: &str = "system:masters";
+pub(crate) const AUTHENTICATED: &str = "system:authenticated";
 
-/// Nothing here is loaded until someone other than an administrator calls.
-pub(crate) struct Access {
-    policy: Derived<Policy>,
-    signing_key: OnceCell<aws_lc_rs::hmac::Key>,
-}
-
-impl Default for Access {
-    fn default() -> Self {
-        let plurals = [
-            "clusterroles",
-            "clusterrolebindings",
-            "roles",
-            "rolebindings",
-        ];
-        Self {
-            policy: Derived::new(GROUP, &plurals),
-            signing_key: OnceCell::new(),
-        }
-    }
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub(crate) struct User {
+    pub name: String,
+    pub uid: String,
+    pub groups: Vec<String>,
+    pub extra: BTreeMap<String, Vec<String>>,
 }
 
 impl User {
@@ -67,25 +54,6 @@ impl User {
     }
 }
 
-impl<'a> Attributes<'a> {
-    /// A verb on one object, or on a collection if the key has no name.
-    pub(crate) fn on(verb: &'a str, key: &'a ObjectKey) -> Self {
-        Self {
-            verb,
-            group: key.resource.group(),
-            resource: key.resource.plural(),
-            // A role within a namespace can grant rights to the Namespace itself.
-            namespace: if key.resource.is_namespaces() {
-                &key.name
-            } else {
-                &key.namespace
-            },
-            name: &key.name,
-            ..Self::default()
-        }
-    }
-}
-
 /// What one user may do, by the roles and bindings of one moment. Asking it reads nothing.
 #[derive(Clone)]
 pub(crate) struct Rights {
@@ -102,17 +70,41 @@ impl Rights {
     }
 }
 
-impl Registry {
+/// Stores the default objects of a type, such as the ClusterRole `view`, unless that has been done.
+pub(crate) trait Seed: Send + Sync {
+    fn seed_type<'a>(&'a self, resource: &'a GroupResource) -> BoxFuture<'a, Result<(), ApiError>>;
+}
+
+/// Decides by RBAC. It loads nothing until someone other than an administrator calls.
+pub(crate) struct Authorizer {
+    store: Store,
+    defaults: Arc<dyn Seed>,
+    policy: Derived<Policy>,
+}
+
+impl Authorizer {
+    pub(crate) fn new(store: Store, defaults: Arc<dyn Seed>) -> Self {
+        let plurals = [
+            "clusterroles",
+            "clusterrolebindings",
+            "roles",
+            "rolebindings",
+        ];
+        Self {
+            store,
+            defaults,
+            policy: Derived::new(RBAC_GROUP, &plurals),
+        }
+    }
+
     /// For many questions about one user.
     pub(crate) async fn rights(&self, user: &Arc<User>) -> Result<Rights, ApiError> {
-        let policy = match user.is_administrator() {
-            true => None,
-            false => Some(self.policy().await?),
-        };
-        Ok(Rights {
-            user: user.clone(),
-            policy,
-        })
+        let mut policy = None;
+        if !user.is_administrator() {
+            policy = Some(self.policy().await?);
+        }
+        let user = user.clone();
+        Ok(Rights { user, policy })
     }
 
     /// Refuses with a 403 that says what was asked.
@@ -131,8 +123,41 @@ impl Registry {
         }
     }
 
-    /// Answers the `authorizer` of a match condition: whether it is allowed, and why.
-    pub(crate) async fn authorizer_for(
+    /// The `status` of an access review.
+    pub(crate) async fn review_access(
+        &self,
+        user: &User,
+        asked: &Attributes<'_>,
+    ) -> Result<Value, ApiError> {
+        Ok(match self.policy().await?.verdict(user, asked) {
+            (allowed, reason) if reason.is_empty() => json!({ "allowed": allowed }),
+            (allowed, reason) => json!({"allowed": allowed, "reason": reason}),
+        })
+    }
+
+    /// The `status` of a SelfSubjectRulesReview.
+    pub(crate) async fn review_rules(
+        &self,
+        user: &User,
+        namespace: &str,
+    ) -> Result<Value, ApiError> {
+        if namespace.is_empty() {
+            return Err(ApiError::BadRequest("no namespace on request".to_owned()));
+        }
+        let policy = self.policy().await?;
+        let (paths, resources): (Vec<_>, Vec<_>) = policy
+            .held(user, namespace)
+            .partition(|rule| !rule.urls.is_empty());
+        let mut status =
+            json!({"resourceRules": resources, "nonResourceRules": paths, "incomplete": false});
+        if let Some(roles) = policy.dangling(user, namespace) {
+            status.put("evaluationError", roles);
+        }
+        Ok(status)
+    }
+
+    /// The `authorizer` variable of CEL expressions. It tells whether something is allowed, and why.
+    pub(crate) async fn for_cel(
         &self,
         caller: Arc<User>,
     ) -> Result<impl Fn(&Question) -> (bool, String) + Send + use<>, ApiError> {
@@ -159,16 +184,30 @@ impl Registry {
         })
     }
 
+    /// The name of each aggregated ClusterRole, and the `rules` that it should have at a revision.
+    pub(crate) async fn aggregated_roles(
+        &self,
+        revision: Revision,
+    ) -> Result<Vec<(String, Value)>, ApiError> {
+        let cluster_roles = &self.policy.sources[..1];
+        let policy = self.read_policy(cluster_roles, revision).await?;
+        let roles = policy.aggregated().map(|(name, rules)| {
+            let rules = Some(rules).filter(|rules| !rules.is_empty());
+            (name.to_owned(), json!(rules))
+        });
+        Ok(roles.collect())
+    }
+
     async fn policy(&self) -> Result<Arc<Policy>, ApiError> {
         self.store.sync().await?;
-        let kept = &self.access.policy;
-        if let Some(policy) = kept.current(&self.store) {
+        let cached = &self.policy;
+        if let Some(policy) = cached.current(&self.store) {
             return Ok(policy);
         }
-        for resource in &kept.sources {
-            Box::pin(self.seed(resource)).await?;
+        for resource in &cached.sources {
+            self.defaults.seed_type(resource).await?;
         }
-        Box::pin(kept.reload(&self.store, |at| self.read_policy(&kept.sources, at))).await
+        Box::pin(cached.reload(&self.store, |at| self.read_policy(&cached.sources, at))).await
     }
 
     async fn read_policy(
@@ -178,8 +217,8 @@ impl Registry {
     ) -> Result<Policy, ApiError> {
         let mut policy = Policy::default();
         for resource in resources {
-            self.scan(resource, None, revision, |_, object| policy.add(&object))
-                .await?;
+            let add = |_: &_, object: Value| policy.add(&object);
+            self.store.scan(resource, None, revision, add).await?;
         }
         policy.aggregate();
         Ok(policy)

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::User;
 use super::rule::{Attributes, Rule};
 use crate::meta::{LabelSelector, Lookup, Object};
-use crate::registry::User;
 
-pub(super) const GROUP: &str = "rbac.authorization.k8s.io";
+pub(crate) const GROUP: &str = "rbac.authorization.k8s.io";
 pub(super) const ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 
 #[derive(Default)]

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::meta::ObjectKey;
+
 /// How many single rights one escalation check may compare.
 const MAX_RIGHTS: usize = 100_000;
 
@@ -154,13 +156,30 @@ fn describe_target(right: &Attributes, is_named: bool) -> String {
         right.group,
         right.full_resource()
     );
-    match is_named {
-        true => format!("{target}, ResourceNames:[{:?}]", right.name),
-        false => target,
+    if is_named {
+        return format!("{target}, ResourceNames:[{:?}]", right.name);
     }
+    target
 }
 
-impl Attributes<'_> {
+impl<'a> Attributes<'a> {
+    /// A verb on one object, or on a collection if the key has no name.
+    pub(crate) fn on(verb: &'a str, key: &'a ObjectKey) -> Self {
+        Self {
+            verb,
+            group: key.resource.group(),
+            resource: key.resource.plural(),
+            // A role within a namespace can grant rights to the Namespace itself.
+            namespace: if key.resource.is_namespaces() {
+                &key.name
+            } else {
+                &key.namespace
+            },
+            name: &key.name,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn full_resource(&self) -> String {
         match self.subresource {
             "" => self.resource.to_owned(),

@@ -8,18 +8,16 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-use super::AUTHENTICATED;
 use super::policy::ACCOUNT_PREFIX;
-use crate::codec::Decoded;
-use crate::meta::{ApiError, FieldPath, GroupResource, Lookup, Object, ObjectKey, format_time};
-use crate::registry::admission::Review;
-use crate::registry::write::payload::take_in_payload;
-use crate::registry::{Endpoint, Registry, Request, User};
+use super::{AUTHENTICATED, User};
+use crate::meta::{ApiError, Clock, GroupResource, Object, ObjectKey};
+use crate::store::Store;
 
 /// The issuer of every token, and the audience that this server answers to.
-pub(super) const AUDIENCE: &str = "https://kubernetes.default.svc";
+pub(crate) const AUDIENCE: &str = "https://kubernetes.default.svc";
 const KEY_SETTING: &str = "service-account-key";
 const HEADER: &str = r#"{"alg":"HS256","typ":"JWT"}"#;
 const EXTRA_PREFIX: &str = "authentication.kubernetes.io";
@@ -28,14 +26,14 @@ const EXTRA_PREFIX: &str = "authentication.kubernetes.io";
 const LEEWAY: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Deserialize, Serialize)]
-struct Claims {
+pub(crate) struct Claims {
     iss: String,
     sub: String,
     aud: Vec<String>,
     iat: i64,
     nbf: i64,
-    exp: i64,
-    jti: String,
+    pub exp: i64,
+    pub jti: String,
     #[serde(rename = "kubernetes.io")]
     scope: Scope,
 }
@@ -54,17 +52,37 @@ struct Bound {
     uid: String,
 }
 
-impl Bound {
-    fn to(object: &Value) -> Self {
+impl Claims {
+    /// `bound` holds the objects that the token ends with, by kind: the account, and perhaps one more.
+    pub(crate) fn new(
+        account: &ObjectKey,
+        bound: &[(&str, Value)],
+        audiences: Vec<String>,
+        now: Timestamp,
+        seconds: i64,
+    ) -> Self {
+        let objects = bound.iter().map(|(kind, object)| {
+            let [name, uid] = ["name", "uid"].map(|field| object.meta_str(field).to_owned());
+            (kind.to_lowercase(), Bound { name, uid })
+        });
         Self {
-            name: object.meta_str("name").to_owned(),
-            uid: object.meta_str("uid").to_owned(),
+            iss: AUDIENCE.to_owned(),
+            sub: format!("{ACCOUNT_PREFIX}{}:{}", account.namespace, account.name),
+            aud: audiences,
+            iat: now.as_second(),
+            nbf: now.as_second(),
+            exp: now.as_second() + seconds,
+            jti: Uuid::new_v4().to_string(),
+            scope: Scope {
+                namespace: account.namespace.to_string(),
+                objects: objects.collect(),
+            },
         }
     }
 }
 
 /// The holder of a good token, and the audiences for which it was found good.
-pub(super) struct Holder {
+pub(crate) struct Holder {
     pub user: User,
     pub audiences: Vec<String>,
 }
@@ -76,105 +94,25 @@ pub(super) fn account_groups(namespace: &str) -> Vec<String> {
     ]
 }
 
-fn bound_key(kind: &str, namespace: &str, name: &str) -> ObjectKey {
+/// Where the object is that a token is bound to. `kind` is in lower case.
+pub(crate) fn bound_key(kind: &str, namespace: &str, name: &str) -> ObjectKey {
     GroupResource::new("", &format!("{kind}s"))
         .key(if kind == "node" { "" } else { namespace }, name)
 }
 
-impl Registry {
-    /// Answers a TokenRequest for the account at `key`.
-    pub(crate) async fn issue_token(
-        &self,
-        accounts: &Endpoint,
-        key: &ObjectKey,
-        body: Decoded,
-        request: &Request,
-    ) -> Result<Value, ApiError> {
-        let mut answer =
-            take_in_payload("authentication.k8s.io/v1", "TokenRequest", body, request)?;
-        let mut objects = BTreeMap::from([(
-            "serviceaccount".to_owned(),
-            Bound::to(&self.value_at(key).await?),
-        )]);
-        self.admit_wholly(
-            &Review::of_payload(accounts, key, "token", request),
-            &mut answer,
-        )
-        .await?;
-        let seconds = check_request(&answer, key)?;
-        if let Some(reference) = answer["spec"]
-            .get("boundObjectRef")
-            .filter(|reference| !reference.is_null())
-        {
-            objects.insert(
-                reference.text("kind").to_lowercase(),
-                self.bind_to(reference, key).await?,
-            );
-        }
-        if !answer.has("spec.audiences") {
-            answer.put("spec.audiences", json!([AUDIENCE]));
-        }
-        let now = self.clock.now();
-        let claims = Claims {
-            iss: AUDIENCE.to_owned(),
-            sub: format!("{ACCOUNT_PREFIX}{}:{}", key.namespace, key.name),
-            aud: answer.texts("spec.audiences").map(str::to_owned).collect(),
-            iat: now.as_second(),
-            nbf: now.as_second(),
-            exp: now.as_second() + seconds,
-            jti: Uuid::new_v4().to_string(),
-            scope: Scope {
-                namespace: key.namespace.to_string(),
-                objects,
-            },
-        };
-        let expiry = Timestamp::from_second(claims.exp).unwrap_or(Timestamp::MAX);
-        let token = if request.dry_run {
-            String::new()
-        } else {
-            self.sign(&claims).await?
-        };
-        answer.put("spec.expirationSeconds", seconds);
-        answer.put(
-            "status",
-            json!({ "token": token, "expirationTimestamp": format_time(expiry) }),
-        );
-        answer.set_meta("name", &*key.name);
-        answer.set_meta("namespace", &*key.namespace);
-        answer.set_meta("uid", claims.jti);
-        answer.set_meta("creationTimestamp", format_time(now));
-        Ok(answer)
-    }
+/// Signs tokens and verifies them.
+pub(crate) struct TokenIssuer {
+    store: Store,
+    clock: Clock,
+    signing_key: OnceCell<hmac::Key>,
+}
 
-    async fn bind_to(&self, reference: &Value, account: &ObjectKey) -> Result<Bound, ApiError> {
-        let (version, kind, name) = (
-            reference.text("apiVersion"),
-            reference.text("kind"),
-            reference.text("name"),
-        );
-        if version.contains('/') || !["Pod", "Secret", "Node"].contains(&kind) {
-            let slash = if version.contains('/') { "" } else { "/" };
-            return Err(ApiError::BadRequest(format!(
-                "cannot bind token to object of type {slash}{version}, Kind={kind}"
-            )));
-        }
-        let object = self
-            .value_at(&bound_key(&kind.to_lowercase(), &account.namespace, name))
-            .await?;
-        if kind == "Pod" && object.text("spec.serviceAccountName") != &*account.name {
-            return Err(ApiError::BadRequest(format!(
-                "cannot bind token for serviceaccount {:?} to pod running with different serviceaccount name.",
-                account.name
-            )));
-        }
-        match reference.text("uid") {
-            uid if uid.is_empty() || uid == object.meta_str("uid") => Ok(Bound::to(&object)),
-            uid => Err(ApiError::Conflict {
-                key: GroupResource::new("", kind).key("", name),
-                why: format!(
-                    "the UID in the bound object reference ({uid}) does not match the UID in record. The object might have been deleted and then recreated"
-                ),
-            }),
+impl TokenIssuer {
+    pub(crate) fn new(store: Store, clock: Clock) -> Self {
+        Self {
+            store,
+            clock,
+            signing_key: OnceCell::new(),
         }
     }
 
@@ -194,10 +132,10 @@ impl Registry {
             };
             Ok(hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()))
         };
-        self.access.signing_key.get_or_try_init(load).await
+        self.signing_key.get_or_try_init(load).await
     }
 
-    async fn sign(&self, claims: &Claims) -> Result<String, ApiError> {
+    pub(crate) async fn sign(&self, claims: &Claims) -> Result<String, ApiError> {
         let signed = [HEADER.to_owned(), json!(claims).to_string()]
             .map(|part| URL_SAFE_NO_PAD.encode(part))
             .join(".");
@@ -225,17 +163,8 @@ impl Registry {
             .flatten())
     }
 
-    /// The service account that a bearer token stands for, if it is a good one for this server.
-    pub(crate) async fn token_holder(&self, token: &str) -> Result<Option<User>, ApiError> {
-        Ok(self
-            .check_token(token, &[AUDIENCE])
-            .await?
-            .ok()
-            .map(|holder| holder.user))
-    }
-
     /// The inner error says why the token is no good.
-    pub(super) async fn check_token(
+    pub(crate) async fn verify(
         &self,
         token: &str,
         audiences: &[&str],
@@ -284,41 +213,6 @@ impl Registry {
             audiences: shared,
         }))
     }
-}
-
-/// Gives the token's lifetime in seconds.
-fn check_request(request: &Value, account: &ObjectKey) -> Result<i64, ApiError> {
-    let invalid = |name: &str, cause| {
-        Err(ApiError::invalid(
-            "authentication.k8s.io",
-            "TokenRequest",
-            name,
-            vec![cause],
-        ))
-    };
-    for (field, expected) in [("name", &*account.name), ("namespace", &*account.namespace)] {
-        let given = request.meta_str(field);
-        if !given.is_empty() && given != expected {
-            let why = format!("must match the service account {field} if specified");
-            return invalid(
-                &account.name,
-                FieldPath::from("metadata").child(field).invalid(given, why),
-            );
-        }
-    }
-    let seconds = request["spec"]["expirationSeconds"]
-        .as_i64()
-        .unwrap_or(3600);
-    let bound = match seconds {
-        ..600 => "less than 10 minutes",
-        600..=0x1_0000_0000 => return Ok(seconds),
-        _ => "larger than 2^32 seconds",
-    };
-    invalid(
-        "",
-        FieldPath::from("spec.expirationSeconds")
-            .invalid(seconds, format!("may not specify a duration {bound}")),
-    )
 }
 
 fn user_of(claims: Claims) -> User {

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::access::{Attributes, Rights, User};
 use crate::meta::{ApiError, ObjectKey};
-use crate::registry::{Attributes, Part, Registry, Request, Rights, User};
+use crate::registry::{Part, Registry, Request};
 
 /// The tools show an object only to someone who may read it, and change it only for someone who may write it.
 pub(crate) struct Caller {
@@ -16,9 +17,9 @@ impl Caller {
     /// Catches up with every acknowledged write first.
     pub(crate) async fn new(registry: &Registry, user: Arc<User>) -> Result<Self, ApiError> {
         registry.catalog.refresh().await?;
-        let (registry, rights) = (registry.clone(), registry.rights(&user).await?);
+        let rights = registry.authorizer.rights(&user).await?;
         Ok(Self {
-            registry,
+            registry: registry.clone(),
             user,
             rights,
         })
@@ -66,13 +67,13 @@ impl Caller {
     }
 
     pub(super) fn require(&self, verb: &str, key: &ObjectKey) -> Result<(), ApiError> {
-        match self.may(verb, key) {
-            true => Ok(()),
-            false => Err(ApiError::Forbidden {
-                key: key.clone(),
-                why: format!("User {:?} cannot {verb} it", self.user.name),
-            }),
+        if self.may(verb, key) {
+            return Ok(());
         }
+        Err(ApiError::Forbidden {
+            key: key.clone(),
+            why: format!("User {:?} cannot {verb} it", self.user.name),
+        })
     }
 
     /// The seconds from a Unix time until now.

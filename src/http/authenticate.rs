@@ -13,11 +13,8 @@ use parking_lot::RwLock;
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 
+use crate::access::{ADMINISTRATORS, AUTHENTICATED, User};
 use crate::meta::{ApiError, Reason, Status};
-use crate::registry::User;
-
-const ADMINISTRATORS: &str = "system:masters";
-const AUTHENTICATED: &str = "system:authenticated";
 
 /// Tokens are compared by their hash, so the time that a comparison takes says nothing of them.
 type Hash = [u8; 32];
@@ -182,13 +179,11 @@ pub(crate) fn is_public(path: &str) -> bool {
 
 /// For routes that no role can grant.
 pub(crate) fn require_administrator(user: &User) -> Result<(), ApiError> {
-    match user.is_administrator() {
-        true => Ok(()),
-        false => Err(forbidden(format!(
-            "User {:?} is not in {ADMINISTRATORS}",
-            user.name
-        ))),
+    if user.is_administrator() {
+        return Ok(());
     }
+    let why = format!("User {:?} is not in {ADMINISTRATORS}", user.name);
+    Err(forbidden(why))
 }
 
 /// Keeps web pages out: one can send requests to loopback, or point its own name there.

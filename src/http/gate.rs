@@ -11,12 +11,14 @@ use serde::{Deserialize, Serialize};
 use super::authenticate::{Authenticator, Credential, Peer, is_public};
 use super::query::Query;
 use super::target::{Target, Verb};
+use crate::access::tokens::{AUDIENCE, TokenIssuer};
+use crate::access::{Attributes, Authorizer, User};
 use crate::meta::{ApiError, FieldSelector};
-use crate::registry::{Attributes, Registry, User};
 
 pub(crate) struct Gate {
     pub authenticator: Arc<Authenticator>,
-    pub registry: Registry,
+    pub tokens: Arc<TokenIssuer>,
+    pub authorizer: Arc<Authorizer>,
 }
 
 /// All that decides which user a request is served as. The page's cookie holds one, so that it is checked
@@ -45,7 +47,7 @@ impl Gate {
         };
         let mut user = self.authenticate(&login.credential).await?;
         if let Some(other) = login.impersonating.clone() {
-            user = Arc::new(Box::pin(self.registry.impersonate(&user, other)).await?);
+            user = Arc::new(Box::pin(self.authorizer.impersonate(&user, other)).await?);
         }
         if head.uri.path().starts_with("/crdlite/") {
             head.extensions.insert(login);
@@ -56,8 +58,8 @@ impl Gate {
     async fn authenticate(&self, credential: &Credential) -> Result<Arc<User>, ApiError> {
         let user = match (self.authenticator.user_of(credential), credential) {
             (None, Credential::Bearer(token)) => {
-                let account = Box::pin(self.registry.token_holder(token)).await?;
-                account.map(Arc::new)
+                let account = Box::pin(self.tokens.verify(token, &[AUDIENCE])).await?;
+                account.ok().map(|holder| Arc::new(holder.user))
             }
             (known, _) => known,
         };
@@ -83,7 +85,7 @@ impl Gate {
                 path: Some(path),
                 ..Attributes::default()
             };
-            return self.registry.authorize(user, &asked).await;
+            return self.authorizer.authorize(user, &asked).await;
         };
         let query = Query::parse(head.uri.query());
         let verb = target.verb(&head.method, query.flag("watch") == Some(true));
@@ -113,7 +115,7 @@ impl Gate {
             name,
             path: None,
         };
-        self.registry.authorize(user, &asked).await
+        self.authorizer.authorize(user, &asked).await
     }
 }
 

@@ -124,7 +124,7 @@ impl<'a> Call<'a> {
         self.request.warn(endpoint.deprecation.clone());
         let key = endpoint.key(&target.namespace, &target.name);
         if !endpoint.is_custom() {
-            self.registry().seed(&key.resource).await?;
+            self.registry().seeder.seed(&key.resource).await?;
             match (key.resource.as_str(), target.subresource) {
                 ("pods", "eviction") => return Box::pin(self.evict(&endpoint, &key, body)).await,
                 ("serviceaccounts", "token") => {

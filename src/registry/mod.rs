@@ -8,6 +8,7 @@ pub(crate) mod conversion;
 pub(crate) mod deletion;
 pub(crate) mod kinds;
 pub(crate) mod read;
+mod reviews;
 pub(crate) mod write;
 
 use std::collections::HashMap;
@@ -21,16 +22,19 @@ pub(crate) use self::deletion::delete::Deleted;
 pub(crate) use self::deletion::owners::OwnerLookup;
 pub(crate) use self::read::filter::Selectors;
 pub(crate) use self::read::list::{ListOptions, Listing, Snapshot};
-pub(crate) use self::write::request::{FieldValidation, Request, User};
-pub(crate) use crate::access::{Attributes, Rights};
+pub(crate) use self::write::request::{FieldValidation, Request};
+pub(crate) use crate::access::{Attributes, User};
 pub(crate) use crate::admin::import::ImportOptions;
 #[cfg(feature = "cli")]
 pub(crate) use crate::admin::import::{ImportReport, Remark};
 
 pub(crate) use self::read::watch::{Watch, WatchEvent, WatchOptions, WatchStart};
 pub(crate) use self::write::Written;
+use self::write::seed::Seeder;
 pub(crate) use self::write::strategy::Part;
 pub(crate) use self::write::update::Input;
+use crate::access::Authorizer;
+use crate::access::tokens::TokenIssuer;
 use crate::meta::{ApiError, Clock, Metrics};
 use crate::store::Store;
 
@@ -53,14 +57,13 @@ pub(crate) struct Parts {
     pub metrics: Metrics,
     /// Whether objects whose owners are gone are deleted.
     pub garbage_collector: bool,
-    pub webhooks: crate::webhook::Client,
+    pub webhooks: Arc<crate::webhook::Client>,
     /// Held while names are handed out to CRDs.
     naming: tokio::sync::Mutex<()>,
-    /// Held while addresses are handed out to a Service.
-    allocation_turn: Arc<tokio::sync::Mutex<()>>,
-    pub access: crate::access::Access,
-    hooks: crate::store::derived::Derived<admission::Hooks>,
-    seeded: write::seed::Seeded,
+    pub authorizer: Arc<Authorizer>,
+    pub tokens: Arc<TokenIssuer>,
+    pub seeder: Arc<Seeder>,
+    admission: admission::Chain,
 }
 
 impl Deref for Registry {
@@ -73,20 +76,45 @@ impl Deref for Registry {
 
 impl Registry {
     pub(crate) async fn open(store: Store, options: RegistryOptions) -> Result<Self, ApiError> {
+        let seeder = Arc::new(Seeder::new(store.clone(), options.clock.clone()));
+        let authorizer = Arc::new(Authorizer::new(store.clone(), seeder.clone()));
+        let webhooks = Arc::new(crate::webhook::Client::new(options.webhook_services));
         let registry = Self(Arc::new(Parts {
+            admission: admission::Chain::new(&store, &seeder, &authorizer, &webhooks),
+            tokens: Arc::new(TokenIssuer::new(store.clone(), options.clock.clone())),
             catalog: Catalog::load(&store).await?,
             store,
             clock: options.clock,
             metrics: options.metrics,
             garbage_collector: options.garbage_collector,
-            webhooks: crate::webhook::Client::new(options.webhook_services),
+            webhooks,
             naming: tokio::sync::Mutex::default(),
-            allocation_turn: Arc::default(),
-            access: crate::access::Access::default(),
-            hooks: admission::Hooks::unread(),
-            seeded: write::seed::Seeded::default(),
+            authorizer,
+            seeder,
         }));
         registry.create_system_namespaces().await?;
         Ok(registry)
+    }
+
+    pub(crate) async fn authorize(
+        &self,
+        user: &User,
+        asked: &Attributes<'_>,
+    ) -> Result<(), ApiError> {
+        self.authorizer.authorize(user, asked).await
+    }
+
+    pub(crate) async fn rights(&self, user: &Arc<User>) -> Result<crate::access::Rights, ApiError> {
+        self.authorizer.rights(user).await
+    }
+
+    pub(crate) async fn scan(
+        &self,
+        resource: &crate::meta::GroupResource,
+        namespace: Option<&str>,
+        revision: crate::store::Revision,
+        visit: impl FnMut(&crate::store::Stored, serde_json::Value),
+    ) -> Result<(), ApiError> {
+        self.store.scan(resource, namespace, revision, visit).await
     }
 }

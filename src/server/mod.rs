@@ -174,7 +174,8 @@ impl Server {
             acceptor,
             gate: Gate {
                 authenticator,
-                registry: registry.clone(),
+                tokens: registry.tokens.clone(),
+                authorizer: registry.authorizer.clone(),
             },
             limits: settings.limits,
             load: Load::new(&settings.limits, &registry.metrics.overload_refusals),

@@ -7,11 +7,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde_json::Value;
 
 use super::db::sql::{Param, params};
 use super::read::{PAGE_BYTES, PAGE_OBJECTS, inline_body};
 use super::{Document, Form, Range, Revision, Store, StoreError, Stored};
-use crate::meta::{GroupResource, ObjectKey};
+use crate::meta::{ApiError, GroupResource, ObjectKey};
 
 /// A walk through a range as it was at one revision, by namespace and name.
 #[derive(Clone, Debug)]
@@ -192,4 +193,38 @@ fn unpack_bodies(packed: &str, bodies: &mut HashMap<Revision, (Form, Document)>)
         start = end + 1;
     }
     Some(())
+}
+
+impl Store {
+    /// An object as it is stored, for the server's own decisions.
+    pub(crate) async fn value_at(&self, key: &ObjectKey) -> Result<Value, ApiError> {
+        let stored = self.get(key).await?;
+        Ok(stored
+            .ok_or_else(|| ApiError::NotFound(key.clone()))?
+            .document
+            .to_value()?)
+    }
+
+    /// Shows `visit` each object of a type as it was at a revision, in one namespace or in all.
+    pub(crate) async fn scan(
+        &self,
+        resource: &GroupResource,
+        namespace: Option<&str>,
+        revision: Revision,
+        mut visit: impl FnMut(&Stored, Value),
+    ) -> Result<(), ApiError> {
+        let mut cursor = Cursor::new(Range::within(resource, namespace), revision);
+        while let page @ [_, ..] = &self.page(&mut cursor, usize::MAX).await?[..] {
+            crate::load::spend(
+                page.iter()
+                    .map(|stored| stored.document.bytes().len())
+                    .sum(),
+            )
+            .await;
+            for stored in page {
+                visit(stored, stored.document.to_value()?);
+            }
+        }
+        Ok(())
+    }
 }

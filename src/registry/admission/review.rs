@@ -1,4 +1,4 @@
-//! A request as admission webhooks are told of it.
+//! A request as admission plugins and webhooks are told of it.
 
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -8,7 +8,7 @@ use crate::lifecycle::DeleteOptions;
 use crate::meta::{Lookup, Object, ObjectKey, split_api_version};
 use crate::registry::{Endpoint, FieldValidation, Request, ResourceType};
 
-/// All of a request but its new object, which the hooks change.
+/// All of a request but its new object, which the plugins change.
 pub(crate) struct Review<'a> {
     pub endpoint: &'a Endpoint,
     pub(crate) operation: &'static str,
@@ -74,6 +74,11 @@ impl<'a> Review<'a> {
         }
     }
 
+    /// Whether it creates or updates an object of a built-in kind, other than through a subresource.
+    pub(crate) fn writes_builtin(&self) -> bool {
+        !self.endpoint.is_custom() && self.subresource.is_empty() && self.deletion.is_none()
+    }
+
     /// Whether the hooks see an object of the endpoint's own kind, which has to be converted for them.
     pub(crate) fn shows_own_kind(&self) -> bool {
         self.addressee.is_none() && self.subresource != "scale"
@@ -98,9 +103,10 @@ impl<'a> Review<'a> {
     ) -> Value {
         let resource = |of: &ResourceType| json!({"group": of.group(), "version": of.version, "resource": of.resource.plural()});
         let kind = |of: &ResourceType| {
-            let (api_version, kind) = match self.shows_own_kind() {
-                true => (of.api_version.as_str(), of.kind.as_str()),
-                false => (object.text("apiVersion"), object.text("kind")),
+            let (api_version, kind) = if self.shows_own_kind() {
+                (of.api_version.as_str(), of.kind.as_str())
+            } else {
+                (object.text("apiVersion"), object.text("kind"))
             };
             let (group, version) = split_api_version(api_version);
             json!({"group": group, "version": version, "kind": kind})

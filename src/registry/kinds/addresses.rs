@@ -6,15 +6,17 @@
 use std::collections::HashSet;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::{wants_health_port, wants_node_ports};
 use crate::meta::{ApiError, FieldError, FieldPath, Lookup, Object};
-use crate::registry::admission::provision::Provision;
-use crate::registry::{Endpoint, Registry};
-use crate::store::Guard;
+use crate::registry::Endpoint;
+use crate::registry::admission::{Outcome, Phase, Plugin, Provision, Review};
+use crate::registry::write::seed::Seeder;
+use crate::store::{Guard, Store};
 
 /// The first two bytes of every cluster IP.
 const NETWORK: [u8; 2] = [10, 0];
@@ -145,8 +147,37 @@ fn needs(spec: &Value) -> [&Value; 6] {
     .map(|field| &spec[field])
 }
 
-impl Registry {
-    pub(crate) async fn allocate(
+pub(crate) struct ServiceAllocator {
+    store: Store,
+    seeder: Arc<Seeder>,
+    /// Held while addresses are handed out to a Service.
+    allocation_turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Plugin for ServiceAllocator {
+    fn name(&self) -> &'static str {
+        "ServiceAllocator"
+    }
+
+    fn handles(&self, phase: Phase, review: &Review) -> bool {
+        phase == Phase::Provision && review.writes_builtin() && review.endpoint.kind == "Service"
+    }
+
+    fn provision<'a>(&'a self, review: &'a Review, service: &'a Value) -> Outcome<'a, Provision> {
+        Box::pin(self.allocate(review.endpoint, service, review.old))
+    }
+}
+
+impl ServiceAllocator {
+    pub(crate) fn new(store: Store, seeder: Arc<Seeder>) -> Self {
+        Self {
+            store,
+            seeder,
+            allocation_turn: Arc::default(),
+        }
+    }
+
+    async fn allocate(
         &self,
         endpoint: &Endpoint,
         service: &Value,
@@ -155,7 +186,7 @@ impl Registry {
         if old.is_some_and(|old| needs(&old["spec"]) == needs(&service["spec"])) {
             return Ok(Provision::default());
         }
-        self.seed(&endpoint.resource).await?;
+        self.seeder.seed(&endpoint.resource).await?;
         // Whoever has the turn may be waiting for a webhook.
         let turn = tokio::time::timeout(TURN_PATIENCE, self.allocation_turn.clone().lock_owned());
         let turn = crate::load::wait_for("the turn to allocate", 0, turn)
@@ -168,7 +199,9 @@ impl Registry {
                 claims.add(&other["spec"]);
             }
         };
-        self.scan(&endpoint.resource, None, revision, note).await?;
+        self.store
+            .scan(&endpoint.resource, None, revision, note)
+            .await?;
         let mut service = service.clone();
         let spec = &mut service["spec"];
         let claimed = claims

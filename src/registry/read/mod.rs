@@ -2,6 +2,5 @@
 
 pub(crate) mod filter;
 pub(crate) mod list;
-pub(crate) mod scan;
 pub(crate) mod table;
 pub(crate) mod watch;

@@ -1,16 +1,17 @@
 //! The objects that clients expect on every cluster. Those of a type are stored when it is first used, so that
 //! start-up pays for none. One that was deleted comes back after a restart, as in Kubernetes.
 
+use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::create::stamp_new;
 use super::strategy::{Change, Part};
-use crate::access::bootstrap;
-use crate::meta::{ApiError, GroupResource, Lookup, Object, ObjectKey};
-use crate::registry::Registry;
+use crate::access::{Seed, bootstrap};
+use crate::meta::{ApiError, Clock, GroupResource, Lookup, Object, ObjectKey};
 use crate::registry::catalog::resource::{builtin_form, builtin_strategy};
-use crate::store::{Draft, Transaction, Write};
+use crate::schema::builtin;
+use crate::store::{Draft, Store, Transaction, Write};
 
 type Objects = fn() -> Vec<Value>;
 
@@ -24,9 +25,12 @@ const SEEDS: [(&str, Objects); 4] = [
     ("services", api_service),
 ];
 
-/// Which types this process has seeded.
-#[derive(Default)]
-pub(crate) struct Seeded([OnceCell<()>; SEEDS.len()]);
+pub(crate) struct Seeder {
+    store: Store,
+    clock: Clock,
+    /// Which types this process has seeded.
+    done: [OnceCell<()>; SEEDS.len()],
+}
 
 fn priority_classes() -> Vec<Value> {
     let classes = [
@@ -56,9 +60,20 @@ pub(crate) fn is_seed(key: &ObjectKey) -> bool {
     })
 }
 
-impl Registry {
+impl Seed for Seeder {
+    fn seed_type<'a>(&'a self, resource: &'a GroupResource) -> BoxFuture<'a, Result<(), ApiError>> {
+        Box::pin(self.seed(resource))
+    }
+}
+
+impl Seeder {
+    pub(crate) fn new(store: Store, clock: Clock) -> Self {
+        let done = Default::default();
+        Self { store, clock, done }
+    }
+
     pub(crate) async fn seed(&self, resource: &GroupResource) -> Result<(), ApiError> {
-        let mut seeds = SEEDS.iter().zip(&self.seeded.0);
+        let mut seeds = SEEDS.iter().zip(&self.done);
         if let Some(((_, objects), done)) = seeds.find(|((name, _), _)| *name == resource.as_str())
         {
             done.get_or_try_init(|| Box::pin(self.store_missing(resource, objects())))
@@ -72,7 +87,10 @@ impl Registry {
         resource: &GroupResource,
         objects: Vec<Value>,
     ) -> Result<(), ApiError> {
-        let strategy = builtin_strategy(self.catalog.builtin(resource).ok_or(ApiError::NoRoute)?);
+        let mut kinds = builtin::kinds().iter();
+        let kind =
+            kinds.find(|kind| kind.group == resource.group() && kind.plural == resource.plural());
+        let strategy = builtin_strategy(kind.ok_or(ApiError::NoRoute)?);
         let (now, mut creates) = (self.clock.now(), Vec::new());
         for mut object in objects {
             let key = resource.key(object.meta_str("namespace"), object.meta_str("name"));

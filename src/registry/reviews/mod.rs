@@ -1,12 +1,14 @@
 //! The kinds that ask a question and are never stored: access reviews, token reviews and "who am I".
 
+mod token_request;
+
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Attributes;
-use super::tokens::{AUDIENCE, Holder};
+use crate::access::Attributes;
+use crate::access::tokens::{AUDIENCE, Holder};
 use crate::codec::Decoded;
 use crate::meta::{ApiError, FieldError, FieldPath, Lookup, Object, format_time};
 use crate::registry::write::payload::take_in_payload;
@@ -35,7 +37,11 @@ impl Registry {
                 self.review_token(spec, listed_holder(spec.text("token")))
                     .await?
             }
-            "SelfSubjectRulesReview" => self.review_rules(caller, spec.text("namespace")).await?,
+            "SelfSubjectRulesReview" => {
+                self.authorizer
+                    .review_rules(caller, spec.text("namespace"))
+                    .await?
+            }
             "SelfSubjectAccessReview" => self.review_access(caller, spec, None).await?,
             "SelfSubjectReview" => {
                 review.set_meta("creationTimestamp", format_time(self.clock.now()));
@@ -74,7 +80,7 @@ impl Registry {
                 user: (*user).clone(),
                 audiences: vec![AUDIENCE.to_owned()],
             }),
-            None => self.check_token(spec.text("token"), &audiences).await?,
+            None => self.tokens.verify(spec.text("token"), &audiences).await?,
         };
         Ok(match outcome {
             Ok(holder) => {
@@ -82,22 +88,6 @@ impl Registry {
             }
             Err(why) => json!({"user": {}, "error": why}),
         })
-    }
-
-    async fn review_rules(&self, user: &User, namespace: &str) -> Result<Value, ApiError> {
-        if namespace.is_empty() {
-            return Err(ApiError::BadRequest("no namespace on request".to_owned()));
-        }
-        let policy = self.policy().await?;
-        let (paths, resources): (Vec<_>, Vec<_>) = policy
-            .held(user, namespace)
-            .partition(|rule| !rule.urls.is_empty());
-        let mut status =
-            json!({"resourceRules": resources, "nonResourceRules": paths, "incomplete": false});
-        if let Some(roles) = policy.dangling(user, namespace) {
-            status.put("evaluationError", roles);
-        }
-        Ok(status)
     }
 
     /// A local review is confined to its namespace.
@@ -111,10 +101,7 @@ impl Registry {
         if !errors.is_empty() {
             return Err(ApiError::invalid("authorization.k8s.io", "", "", errors));
         }
-        Ok(match self.policy().await?.verdict(user, &question(spec)) {
-            (allowed, reason) if reason.is_empty() => json!({ "allowed": allowed }),
-            (allowed, reason) => json!({"allowed": allowed, "reason": reason}),
-        })
+        self.authorizer.review_access(user, &question(spec)).await
     }
 }
 

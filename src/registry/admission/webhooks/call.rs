@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Review;
 use super::hook::{Hook, labels_of};
+use super::{Converter, Review, Webhooks};
 use crate::cel::Authorizer;
 use crate::codec;
 use crate::load;
@@ -15,7 +15,7 @@ use crate::meta::{ApiError, GroupResource, Lookup, ObjectKey, Status};
 use crate::patch::{Patch, PatchType};
 use crate::registry::write::intake::Source;
 use crate::registry::write::payload::take_in_payload;
-use crate::registry::{FieldValidation, Registry, ResourceType};
+use crate::registry::{FieldValidation, ResourceType};
 use crate::schema::Condition;
 use crate::webhook::wire;
 
@@ -40,13 +40,14 @@ struct Response {
     warnings: Vec<String>,
 }
 
-impl Registry {
+impl Webhooks {
     /// None if the hook does not want the request. A hook whose failure is ignored allows it as it is.
     pub(super) async fn consult<'a>(
         &self,
         hook: &Arc<Hook>,
         review: &Review<'a>,
         object: &Value,
+        converter: &dyn Converter,
     ) -> Result<Option<Allowed<'a>>, ApiError> {
         let Some(version) = hook.version_for(review) else {
             return Ok(None);
@@ -60,8 +61,8 @@ impl Registry {
             return Ok(None);
         }
         let shown = [
-            self.shown_in(version, review, new).await?,
-            self.shown_in(version, review, old).await?,
+            in_version(version, review, new, converter).await?,
+            in_version(version, review, old, converter).await?,
         ];
         let (asked, verdict) = self
             .check_conditions(hook, review, review.describe(&key, version, shown))
@@ -117,29 +118,12 @@ impl Registry {
             _ if hook.namespaces.is_empty() => return Ok(true),
             _ if key.resource.is_namespaces() => labels_of(if new.is_null() { old } else { new }),
             "" => return Ok(true),
-            name => labels_of(
-                &self
-                    .value_at(&GroupResource::namespaces().key("", name))
-                    .await?,
-            ),
+            name => {
+                let namespace = GroupResource::namespaces().key("", name);
+                labels_of(&self.store.value_at(&namespace).await?)
+            }
         };
         Ok(hook.namespaces.matches(&labels))
-    }
-
-    async fn shown_in(
-        &self,
-        version: &ResourceType,
-        review: &Review<'_>,
-        object: Value,
-    ) -> Result<Value, ApiError> {
-        if object.is_null()
-            || !review.shows_own_kind()
-            || object["apiVersion"] == version.api_version
-        {
-            return Ok(object);
-        }
-        let mut converted = Box::pin(self.convert(review.endpoint, vec![object], version)).await?;
-        Ok(converted.pop().unwrap_or_default())
     }
 
     /// Takes the request and gives it back, because expressions may run long and so move to another thread.
@@ -152,10 +136,10 @@ impl Registry {
         if hook.conditions.is_empty() {
             return Ok((asked, Ok(true)));
         }
-        let authorizer = match hook.conditions.iter().any(Condition::asks_authorizer) {
-            true => Some(self.authorizer_for(review.request.user.clone()).await?),
-            false => None,
-        };
+        let mut authorizer = None;
+        if hook.conditions.iter().any(Condition::asks_authorizer) {
+            authorizer = Some(self.authorizer.for_cel(review.request.user.clone()).await?);
+        }
         let hook = hook.clone();
         let check = move || {
             let authorizer = authorizer.map(|answer| Rc::new(answer) as Authorizer);
@@ -167,26 +151,29 @@ impl Registry {
 
     async fn call(&self, hook: &Hook, sent: &Value) -> Result<Response, String> {
         let answer = self
-            .webhooks
+            .client
             .review(&hook.client_config, sent, hook.timeout)
             .await;
         let answer = answer.map_err(|why| format!("failed to call webhook: {why}"))?;
         read_response(hook, sent, &answer)
             .map_err(|why| format!("received invalid webhook response: {why}"))
     }
+}
 
-    /// The object after a hook's patch, pruned and defaulted again. None if there is no patch.
-    pub(super) async fn patched(
-        &self,
+impl Allowed<'_> {
+    /// The object after the hook's patch, pruned and defaulted again. None if there is no patch.
+    pub(super) async fn apply_patch(
+        self,
         hook: &Hook,
         review: &Review<'_>,
         object: &Value,
-        Allowed {
+        converter: &dyn Converter,
+    ) -> Result<Option<Value>, ApiError> {
+        let Self {
             patch,
             shown,
             version,
-        }: Allowed<'_>,
-    ) -> Result<Option<Value>, ApiError> {
+        } = self;
         if matches!(patch.trim_ascii(), b"" | b"[]" | b"null") {
             return Ok(None);
         }
@@ -209,10 +196,8 @@ impl Registry {
             version
                 .take_in(&mut patched, &[], Source::Body, &lenient)
                 .map_err(unusable)?;
-            return self
-                .shown_in(review.endpoint, review, patched)
-                .await
-                .map(Some);
+            let patched = in_version(review.endpoint, review, patched, converter).await?;
+            return Ok(Some(patched));
         }
         let scale = review
             .endpoint
@@ -237,6 +222,21 @@ impl Registry {
             None => patched,
         }))
     }
+}
+
+/// Converts an object of the endpoint's own kind. Others, such as a Scale, have one version only.
+async fn in_version(
+    version: &ResourceType,
+    review: &Review<'_>,
+    object: Value,
+    converter: &dyn Converter,
+) -> Result<Value, ApiError> {
+    if object.is_null() || !review.shows_own_kind() || object["apiVersion"] == version.api_version {
+        return Ok(object);
+    }
+    converter
+        .convert_one(review.endpoint, object, version)
+        .await
 }
 
 /// The older version of the review is checked less strictly, as in Kubernetes.
