@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, Method};
 use axum::{Extension, Router};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use super::authenticate::{Authenticator, Credential, Peer, is_public};
+use super::authenticate::{Authenticator, Credential, Peer};
 use super::query::Query;
-use super::target::{Target, Verb};
+use super::request_info::{RequestInfo, Verb};
 use crate::access::tokens::{AUDIENCE, TokenIssuer};
 use crate::access::{Attributes, Authorizer, User};
 use crate::meta::{ApiError, FieldSelector};
@@ -67,28 +67,35 @@ impl Gate {
     }
 
     /// An administrator passes without a read.
-    pub(crate) async fn authorize(&self, user: &User, head: &Parts) -> Result<(), ApiError> {
-        match user.is_administrator() {
-            true => Ok(()),
-            false => Box::pin(self.check_rights(user, head)).await,
-        }
-    }
-
-    async fn check_rights(&self, user: &User, head: &Parts) -> Result<(), ApiError> {
-        let (path, method) = (head.uri.path(), head.method.as_str().to_ascii_lowercase());
-        if is_public(path) && matches!(head.method, Method::GET | Method::HEAD) {
+    pub(crate) async fn authorize(
+        &self,
+        user: &User,
+        info: &RequestInfo,
+        head: &Parts,
+    ) -> Result<(), ApiError> {
+        if user.is_administrator() || info.is_public {
             return Ok(());
         }
-        let Some(target) = Target::parse(path) else {
+        Box::pin(self.check_rights(user, info, head)).await
+    }
+
+    async fn check_rights(
+        &self,
+        user: &User,
+        info: &RequestInfo,
+        head: &Parts,
+    ) -> Result<(), ApiError> {
+        let method = head.method.as_str().to_ascii_lowercase();
+        let Some(target) = &info.target else {
             let asked = Attributes {
                 verb: &method,
-                path: Some(path),
+                path: Some(head.uri.path()),
                 ..Attributes::default()
             };
             return self.authorizer.authorize(user, &asked).await;
         };
         let query = Query::parse(head.uri.query());
-        let verb = target.verb(&head.method, query.flag("watch") == Some(true));
+        let verb = info.verb;
         // A list or a watch that selects one name needs the right to that name only.
         let selector = FieldSelector::parse(query.text("fieldSelector")).unwrap_or_default();
         let name = match (&*target.name, verb) {
@@ -103,9 +110,9 @@ impl Gate {
             } else {
                 verb.as_str()
             },
-            group: target.group,
-            resource: target.plural,
-            subresource: target.subresource,
+            group: &target.group,
+            resource: &target.plural,
+            subresource: &target.subresource,
             // A role within a namespace can grant rights to the Namespace itself.
             namespace: if target.resource().is_namespaces() {
                 &target.name

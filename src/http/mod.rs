@@ -15,9 +15,9 @@ mod options;
 mod payloads;
 mod query;
 mod render;
+pub(crate) mod request_info;
 mod resources;
 pub(crate) mod respond;
-pub(crate) mod target;
 pub(crate) mod transfer;
 #[cfg(feature = "ui")]
 mod ui;
@@ -40,7 +40,7 @@ pub(crate) struct AppState {
     pub shutdown: CancellationToken,
 }
 
-/// Every request must have passed the `Gate`, and carry its caller as an `Arc<User>` extension.
+/// Every request must have passed the `Gate`, and carry an `Arc<User>` and an `Arc<RequestInfo>` as extensions.
 pub(crate) fn router(
     registry: Registry,
     authenticator: Arc<Authenticator>,

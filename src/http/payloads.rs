@@ -6,8 +6,8 @@ use axum::response::Response;
 use serde_json::{Value, json};
 
 use super::options::{Deletion, Writing};
+use super::request_info::{Target, Verb};
 use super::resources::Call;
-use super::target::{Target, Verb};
 use super::{accept, body};
 use crate::codec::Decoded;
 use crate::meta::{ApiError, ObjectKey};
@@ -15,7 +15,7 @@ use crate::registry::Endpoint;
 use crate::schema::builtin::{self, BuiltinKind};
 
 pub(super) fn review_kind(target: &Target) -> Option<&'static BuiltinKind> {
-    let named = (target.plural, target.group, target.version);
+    let named = (&*target.plural, &*target.group, &*target.version);
     let mut kinds = builtin::reviews().iter();
     kinds.find(|kind| (&*kind.plural, &*kind.group, &*kind.version) == named)
 }

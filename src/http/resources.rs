@@ -13,7 +13,7 @@ use super::accept::{self, Shape};
 use super::options::{self, Deletion, Writing};
 use super::query::Query;
 use super::render::Renderer;
-use super::target::{Target, Verb};
+use super::request_info::{RequestInfo, Target, Verb};
 use super::{AppState, body, collection, payloads, respond, watch};
 use crate::lifecycle::DeleteOptions;
 use crate::load;
@@ -30,11 +30,17 @@ pub(super) async fn handle(
     let Some(user) = head.extensions.remove::<Arc<User>>() else {
         return ApiError::Unauthorized.into_response();
     };
-    let Some(target) = Target::parse(head.uri.path()) else {
+    let info = head.extensions.get::<Arc<RequestInfo>>();
+    let Some(RequestInfo {
+        verb,
+        target: Some(target),
+        ..
+    }) = info.map(Arc::as_ref)
+    else {
         return respond::page_not_found();
     };
     let query = Query::parse(head.uri.query());
-    let verb = target.verb(&head.method, query.flag("watch") == Some(true));
+    let verb = *verb;
     let mut call = Call {
         state: &state,
         headers: &head.headers,
@@ -52,7 +58,7 @@ pub(super) async fn handle(
         {
             respond::page_not_found()
         }
-        Err(error) => as_addressed(error, &call.target).into_response(),
+        Err(error) => as_addressed(error, target).into_response(),
     };
     respond::add_warnings(&mut response, &call.request.take_warnings());
     let (labels, elapsed) = (
@@ -82,7 +88,7 @@ pub(super) async fn handle(
 pub(super) struct Call<'a> {
     pub state: &'a AppState,
     pub headers: &'a HeaderMap,
-    pub target: Target<'a>,
+    pub target: &'a Target,
     pub query: Query<'a>,
     pub verb: Verb,
     pub request: Request,
@@ -94,14 +100,14 @@ impl<'a> Call<'a> {
     }
 
     async fn dispatch(&mut self, body: Body) -> Result<Response, ApiError> {
-        let (target, verb) = (&self.target, self.verb);
+        let (target, verb) = (self.target, self.verb);
         if let Some(kind) = payloads::review_kind(target) {
             return Box::pin(self.review(kind, body)).await;
         }
         let endpoint = self
             .registry()
             .catalog
-            .endpoint(&target.resource(), target.version)
+            .endpoint(&target.resource(), &target.version)
             .await?;
         let endpoint = endpoint.ok_or(ApiError::NoRoute)?;
         let is_in_scope = match target.namespace.is_empty() {
@@ -125,7 +131,7 @@ impl<'a> Call<'a> {
         let key = endpoint.key(&target.namespace, &target.name);
         if !endpoint.is_custom() {
             self.registry().seeder.seed(&key.resource).await?;
-            match (key.resource.as_str(), target.subresource) {
+            match (key.resource.as_str(), &*target.subresource) {
                 ("pods", "eviction") => return Box::pin(self.evict(&endpoint, &key, body)).await,
                 ("serviceaccounts", "token") => {
                     return Box::pin(self.issue_token(&endpoint, &key, body)).await;
@@ -133,12 +139,13 @@ impl<'a> Call<'a> {
                 _ => {}
             }
         }
-        let part = endpoint
-            .part(target.subresource)
-            .ok_or_else(|| match endpoint.is_custom() {
-                true => ApiError::NotFound(key.clone()),
-                false => ApiError::NoRoute,
-            })?;
+        let part =
+            endpoint
+                .part(&target.subresource)
+                .ok_or_else(|| match endpoint.is_custom() {
+                    true => ApiError::NotFound(key.clone()),
+                    false => ApiError::NoRoute,
+                })?;
         let mut format = accept::negotiate(self.headers, &self.query)?;
         if part == Part::Scale && matches!(format.shape, Shape::Table(_)) {
             format.shape = Shape::Whole;

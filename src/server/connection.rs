@@ -29,6 +29,7 @@ use super::overload::{self, Load};
 use super::upload::Upload;
 use crate::http::authenticate::Peer;
 use crate::http::gate::Gate;
+use crate::http::request_info::RequestInfo;
 use crate::load::Ticket;
 use crate::meta::ApiError;
 
@@ -131,8 +132,9 @@ impl Connections {
     ) -> Result<(Response, Option<Arc<Ticket>>), ApiError> {
         let (mut head, body) = request.into_parts();
         let (body, _buffer) = Upload::wrap(&head, body, &self.load, self.limits.body_timeout);
+        let info = Arc::new(RequestInfo::parse(&head));
         let user = self.gate.identify(peer, &mut head).await?;
-        let routes = match self.gate.authorize(&user, &head).await {
+        let routes = match self.gate.authorize(&user, &info, &head).await {
             Ok(()) => &self.routes,
             Err(refusal) => {
                 head.extensions.insert(refusal);
@@ -140,7 +142,10 @@ impl Connections {
             }
         };
         head.extensions.insert(user);
-        let ticket = self.load.admit(overload::kind_of(&head), hang_up)?;
+        let ticket = self
+            .load
+            .admit(overload::kind_of(&info, &head.method), hang_up)?;
+        head.extensions.insert(info);
         let request = Request::from_parts(head, body);
         let Ok(response) = ticket.run(routes.clone().oneshot(request)).await;
         download::count(response, ticket).await

@@ -3,31 +3,21 @@
 use std::sync::Arc;
 
 use axum::http::Method;
-use axum::http::request::Parts;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::Notify;
 
 use super::Limits;
-use crate::http::authenticate::is_public;
-use crate::http::target::{Target, Verb};
+use crate::http::request_info::{RequestInfo, Verb};
 use crate::load::{Capacity, Kind, Pool, Share, Ticket};
 use crate::meta::ApiError;
 
 /// While others need its memory, a chunk may stay unread for this fraction of the idle timeout.
 const PATIENCE_DIVISOR: u32 = 60;
 
-pub(super) fn kind_of(head: &Parts) -> Kind {
-    let (method, uri) = (&head.method, &head.uri);
-    // The search spares other requests the parsing.
-    let is_watch = || {
-        uri.path_and_query()
-            .is_some_and(|text| text.as_str().contains("watch"))
-            && Target::parse(uri.path())
-                .is_some_and(|target| target.verb_of(method, uri) == Verb::Watch)
-    };
+pub(super) fn kind_of(info: &RequestInfo, method: &Method) -> Kind {
     match *method {
-        Method::GET | Method::HEAD if is_public(uri.path()) => Kind::Health,
-        Method::GET if is_watch() => Kind::Watch,
+        _ if info.is_public => Kind::Health,
+        _ if info.verb == Verb::Watch => Kind::Watch,
         Method::GET | Method::HEAD => Kind::Read,
         _ => Kind::Write,
     }

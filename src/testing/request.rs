@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::http::header::USER_AGENT;
 use serde::Serialize;
 
-use crate::http::target::Target;
+use crate::http::request_info::RequestInfo;
 use crate::registry::User;
 
 /// A request that the server received. A text that does not apply is empty.
@@ -54,16 +54,22 @@ impl Request {
                 .to_owned(),
             ..Self::default()
         };
-        let Some(target) = Target::parse(uri.path()) else {
+        let info = request.extensions().get::<Arc<RequestInfo>>();
+        let Some(RequestInfo {
+            verb,
+            target: Some(target),
+            ..
+        }) = info.map(Arc::as_ref)
+        else {
             return seen;
         };
         Self {
-            verb: target.verb_of(request.method(), uri).as_str().to_owned(),
-            group: target.group.to_owned(),
-            resource: target.plural.to_owned(),
-            subresource: target.subresource.to_owned(),
-            namespace: target.namespace.into_owned(),
-            name: target.name.into_owned(),
+            verb: verb.as_str().to_owned(),
+            group: target.group.clone(),
+            resource: target.plural.clone(),
+            subresource: target.subresource.clone(),
+            namespace: target.namespace.clone(),
+            name: target.name.clone(),
             ..seen
         }
     }

@@ -1,12 +1,36 @@
-//! What a request to a resource names: its type, namespace, name and subresource, and its verb.
+//! The one description of a request, which authorization, the limits, dispatch, metrics and the test log share.
 
-use std::borrow::Cow;
-
-use axum::http::{Method, Uri};
+use axum::http::Method;
+use axum::http::request::Parts;
 use percent_encoding::percent_decode_str;
 
+use super::authenticate::is_public;
 use super::query::Query;
 use crate::meta::{ApiError, GroupResource, names};
+
+/// Parsed once, as the request arrives. Routes find it in the extensions, as an `Arc`.
+pub(crate) struct RequestInfo {
+    /// `Other` if there is no target.
+    pub verb: Verb,
+    /// None for a path that names no resource, such as `/metrics`.
+    pub target: Option<Target>,
+    /// A read of health or the version, which needs no right and counts against no limit.
+    pub is_public: bool,
+}
+
+impl RequestInfo {
+    pub(crate) fn parse(head: &Parts) -> Self {
+        let target = Target::parse(head.uri.path());
+        let is_read = matches!(head.method, Method::GET | Method::HEAD);
+        Self {
+            verb: target
+                .as_ref()
+                .map_or(Verb::Other, |target| target.verb(head)),
+            target,
+            is_public: is_read && is_public(head.uri.path()),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verb {
@@ -39,19 +63,19 @@ impl Verb {
 
 /// A part that the path does not have is empty.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Target<'a> {
-    pub group: &'a str,
-    pub version: &'a str,
-    pub plural: &'a str,
-    pub namespace: Cow<'a, str>,
-    pub name: Cow<'a, str>,
-    pub subresource: &'a str,
+pub(crate) struct Target {
+    pub group: String,
+    pub version: String,
+    pub plural: String,
+    pub namespace: String,
+    pub name: String,
+    pub subresource: String,
     /// Whether the path has the older `/watch/` form.
     is_watch_path: bool,
 }
 
-impl<'a> Target<'a> {
-    pub(crate) fn parse(path: &'a str) -> Option<Self> {
+impl Target {
+    fn parse(path: &str) -> Option<Self> {
         let segments: Vec<&str> = path.trim_matches('/').split('/').collect();
         let (group, version, rest) = match &segments[..] {
             ["api", version, rest @ ..] => ("", *version, rest),
@@ -77,36 +101,27 @@ impl<'a> Target<'a> {
         if segments.contains(&"") || plural.contains('.') {
             return None;
         }
-        let decoded = |segment: &'a str| percent_decode_str(segment).decode_utf8_lossy();
+        let decoded = |segment: &str| percent_decode_str(segment).decode_utf8_lossy().into_owned();
         Some(Self {
-            group,
-            version,
-            plural,
+            group: group.to_owned(),
+            version: version.to_owned(),
+            plural: plural.to_owned(),
             namespace: decoded(namespace),
             name: decoded(name),
-            subresource,
+            subresource: subresource.to_owned(),
             is_watch_path,
         })
     }
 
     pub(crate) fn resource(&self) -> GroupResource {
-        GroupResource::new(self.group, self.plural)
+        GroupResource::new(&self.group, &self.plural)
     }
 
-    pub(crate) fn verb_of(&self, method: &Method, uri: &Uri) -> Verb {
-        self.verb(
-            method,
-            Query::parse(uri.query()).flag("watch") == Some(true),
-        )
-    }
-
-    pub(super) fn verb(&self, method: &Method, asks_to_watch: bool) -> Verb {
-        match (method, self.name.is_empty()) {
-            (&Method::GET, is_collection)
-                if self.is_watch_path || (is_collection && asks_to_watch) =>
-            {
-                Verb::Watch
-            }
+    fn verb(&self, head: &Parts) -> Verb {
+        let asks_to_watch = || Query::parse(head.uri.query()).flag("watch") == Some(true);
+        match (&head.method, self.name.is_empty()) {
+            (&Method::GET, _) if self.is_watch_path => Verb::Watch,
+            (&Method::GET, true) if asks_to_watch() => Verb::Watch,
             _ if self.is_watch_path => Verb::Other,
             (&Method::GET | &Method::HEAD, true) => Verb::List,
             (&Method::GET | &Method::HEAD, false) => Verb::Get,
@@ -173,7 +188,7 @@ mod tests {
             let target = Target::parse(path);
             let got = target
                 .as_ref()
-                .map(|t| [&*t.namespace, t.plural, &*t.name, t.subresource]);
+                .map(|t| [&*t.namespace, &*t.plural, &*t.name, &*t.subresource]);
             assert_eq!(got, want, "{path}");
         }
     }
