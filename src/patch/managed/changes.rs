@@ -21,13 +21,13 @@ pub(super) const SYSTEM_FIELDS: [&str; 8] = [
 
 #[derive(Default)]
 pub(super) struct Changes {
-    /// Added or modified.
+    /// The fields that were added or modified.
     pub written: FieldSet,
     pub removed: FieldSet,
 }
 
 impl Changes {
-    /// Leaves out what nobody owns, and the top-level fields that are `ignored`.
+    /// Compares two objects. It leaves out the system fields, and the top-level fields that are `ignored`.
     pub(super) fn between(old: &Value, new: &Value, shape: Shape<'_>, ignored: &[&str]) -> Self {
         let empty = Map::new();
         let [old, new] = [old, new].map(|object| object.as_object().unwrap_or(&empty));
@@ -103,7 +103,7 @@ impl Changes {
         changes
     }
 
-    /// Takes two values that differ.
+    /// Records the difference between two values under `step`. The caller has found that they differ.
     fn compare(
         &mut self,
         step: impl Fn() -> String,
@@ -157,7 +157,7 @@ impl Changes {
         attach(&mut self.removed, &step, node(is_removed, below.removed));
     }
 
-    /// Takes what changed away from a set.
+    /// Removes every written or removed field from another manager's set.
     pub(super) fn withdraw_from(&self, set: &mut FieldSet) {
         fieldset::subtract(set, &self.written);
         fieldset::subtract(set, &self.removed);

@@ -14,7 +14,7 @@ pub(super) fn merge(live: &mut Value, config: &Value, shape: Shape<'_>) {
         Parts::Whole => false,
     };
     match (live, config) {
-        // Null says nothing about the parts, which others may own.
+        // A null does not clear a map or a keyed list, because other managers may own its fields or items.
         (_, Value::Null) if has_parts => {}
         (Value::Object(fields), Value::Object(applied)) if has_parts => {
             for (name, value) in applied {
@@ -31,8 +31,9 @@ pub(super) fn merge(live: &mut Value, config: &Value, shape: Shape<'_>) {
     }
 }
 
-/// The applied items keep their order. Every other item stays ahead of the applied one that followed it,
-/// and so ahead of the new ones that are listed before that.
+/// Merges a keyed list or a set. The applied items come in the order of the configuration. A live item
+/// that is not applied stays before the applied item that followed it, and before any new items that the
+/// configuration lists just ahead of that one.
 fn merge_items(live: Vec<Value>, applied: &[Value], shape: Shape<'_>) -> Vec<Value> {
     let ranks: HashMap<_, _> = applied
         .iter()
@@ -40,7 +41,7 @@ fn merge_items(live: Vec<Value>, applied: &[Value], shape: Shape<'_>) -> Vec<Val
         .map(|(rank, item)| (shape.step_to(item), rank))
         .collect();
     let mut twins: HashMap<usize, Value> = HashMap::new();
-    // An item that is applied leaves its rank as a marker.
+    // The live list, with each applied item replaced by its position in the configuration.
     let mut queue: VecDeque<Result<Value, usize>> = VecDeque::new();
     for item in live {
         let Some(&rank) = ranks.get(&shape.step_to(&item)) else {
@@ -144,7 +145,7 @@ fn survives(
     true
 }
 
-/// An empty list of parts is nobody's to remove, and neither is an object that has only such lists.
+/// Whether a value is an empty keyed list or set, or an object of nothing but those. Pruning keeps them.
 fn holds_nothing(value: &Value, shape: Shape<'_>) -> bool {
     match shape.parts(value) {
         Parts::Items(items) => items.is_empty(),

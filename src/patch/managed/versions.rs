@@ -66,7 +66,7 @@ impl Versions {
     }
 }
 
-/// A write's view of its type.
+/// What a write needs to track ownership: the schema, who writes, and the type's other versions.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub shape: Shape<'a>,
@@ -158,8 +158,9 @@ impl Context<'_> {
         merge::prune(merged, &former.fields, &all, self.shape);
     }
 
-    /// Takes all the former fields out, lets each version's owners have theirs back, and then takes out
-    /// only those former fields that did not come back.
+    /// Prunes when the owners wrote through different versions. It first removes every field that the
+    /// applier owned before, then restores those that some manager owns in any version. What was not
+    /// restored is then removed from the merged object.
     fn prune_across(
         self,
         versions: &Versions,
