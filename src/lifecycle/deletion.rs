@@ -1,10 +1,12 @@
 //! What a DELETE does to one object. This is the only place that sets the deletion fields.
 
+use std::collections::HashSet;
+
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{Container, DeleteOptions, Propagation};
-use crate::meta::{Metadata, Object, format_time};
+use crate::meta::{Lookup, Metadata, Object, format_time};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Deletion {
@@ -138,15 +140,13 @@ pub(crate) fn is_released(object: &Value, container: Option<Container>) -> bool 
 
 /// Such a write skips the schema and size checks, so that nothing can make an object undeletable.
 pub(crate) fn only_removes_finalizers(new: &Value, old: &Value) -> bool {
-    let finalizers = |object: &Value| {
-        object["metadata"]["finalizers"]
-            .as_array()
-            .cloned()
-            .unwrap_or_default()
+    let [kept, had] = [new, old].map(|object| object.list("metadata.finalizers"));
+    let is_subset = || {
+        let had: HashSet<_> = had.iter().collect();
+        kept.iter().all(|name| had.contains(name))
     };
-    let (kept, had) = (finalizers(new), finalizers(old));
     kept.len() < had.len()
-        && kept.iter().all(|name| had.contains(name))
+        && is_subset()
         && crate::meta::same_except(new, old, &["metadata"])
         && crate::meta::same_except(
             &new["metadata"],
