@@ -8,44 +8,46 @@ mod cleanup;
 mod collector;
 mod events;
 mod grace;
-mod led;
+mod leader_only;
 mod migration;
 mod naming;
+mod recent_removals;
+mod restarting;
 mod runner;
 mod warning;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::led::Led;
-use self::runner::Runner;
+use self::runner::{IdleRequests, Runner};
 use crate::registry::Registry;
 
 #[derive(Clone)]
 pub(crate) struct Controllers {
     registry: Registry,
     /// Each controller answers a request when it next has nothing to do.
-    idle_requests: Vec<mpsc::Sender<oneshot::Sender<()>>>,
+    idle_requests: Vec<IdleRequests>,
 }
 
 impl Controllers {
     pub(crate) fn start(registry: Registry, tasks: &TaskTracker, stop: CancellationToken) -> Self {
         let runner = Runner {
-            clock: &registry.clock,
+            registry: &registry,
             tasks,
             stop: &stop,
         };
         let mut idle_requests = vec![
-            runner.spawn(naming::Naming::new(&registry)),
-            runner.spawn(Led::new(&registry, cleanup::Cleanup::new)),
-            runner.spawn(Led::new(&registry, migration::Migrations::new)),
-            runner.spawn(Led::new(&registry, grace::Grace::new)),
-            runner.spawn(Led::new(&registry, events::EventExpiry::new)),
-            runner.spawn(Led::new(&registry, aggregation::Aggregation::new)),
+            runner.spawn(naming::Naming::new),
+            runner.spawn(recent_removals::RemovalDating::new),
+            runner.spawn_on_leader(cleanup::Cleanup::new),
+            runner.spawn_on_leader(migration::Migrations::new),
+            runner.spawn_on_leader(grace::Grace::new),
+            runner.spawn_on_leader(events::EventExpiry::new),
+            runner.spawn_on_leader(aggregation::Aggregation::new),
         ];
         if registry.garbage_collector {
-            idle_requests.push(runner.spawn(Led::new(&registry, collector::Collector::new)));
+            idle_requests.push(runner.spawn_on_leader(collector::Collector::new));
         }
         Self {
             registry,

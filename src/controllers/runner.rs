@@ -6,7 +6,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::leader_only::LeaderOnly;
+use super::restarting::Restarting;
 use crate::meta::{ApiError, Clock, Moment};
+use crate::registry::Registry;
 
 pub(super) trait Controller: Send + 'static {
     const NAME: &'static str;
@@ -51,23 +54,36 @@ impl Backoff {
 }
 
 pub(super) struct Runner<'a> {
-    pub clock: &'a Clock,
+    pub registry: &'a Registry,
     pub tasks: &'a TaskTracker,
     pub stop: &'a CancellationToken,
 }
 
+/// Asks a controller to answer when it next has nothing to do.
+pub(super) type IdleRequests = mpsc::Sender<oneshot::Sender<()>>;
+
 impl Runner<'_> {
-    /// Gives the channel on which to ask for word when the controller is idle.
-    pub(super) fn spawn(&self, controller: impl Controller) -> mpsc::Sender<oneshot::Sender<()>> {
+    /// Runs a controller on only one of the servers that share a database.
+    pub(super) fn spawn_on_leader<C: Controller>(&self, make: fn(&Registry) -> C) -> IdleRequests {
+        self.spawn(move |registry| LeaderOnly::new(registry, make))
+    }
+
+    /// Runs a controller on every server. `make` is called again after each panic.
+    pub(super) fn spawn<C: Controller>(
+        &self,
+        make: impl Fn(&Registry) -> C + Send + 'static,
+    ) -> IdleRequests {
         let (requests, idle_requests) = mpsc::channel(8);
-        let work = Box::pin(run(controller, self.clock.clone(), idle_requests));
+        let registry = self.registry.clone();
+        let controller = Restarting::new(move || make(&registry));
+        let work = Box::pin(run(controller, self.registry.clock.clone(), idle_requests));
         self.tasks
             .spawn(self.stop.clone().run_until_cancelled_owned(work));
         requests
     }
 }
 
-async fn run<C: Controller>(
+pub(super) async fn run<C: Controller>(
     mut controller: C,
     clock: Clock,
     mut idle_requests: mpsc::Receiver<oneshot::Sender<()>>,

@@ -1,9 +1,10 @@
 //! The server's time: the system's, or a manual one that a test moves.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -12,7 +13,11 @@ use tokio::time::Instant;
 pub(crate) type Moment = Duration;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Clock(Arc<Source>);
+pub(crate) struct Clock {
+    source: Arc<Source>,
+    /// The least that the wall clock was ever ahead of the monotonic one, in milliseconds.
+    least_offset: Arc<AtomicI64>,
+}
 
 #[derive(Debug)]
 enum Source {
@@ -26,22 +31,32 @@ enum Source {
 }
 
 impl Clock {
+    fn new(source: Source) -> Self {
+        let clock = Self {
+            source: Arc::new(source),
+            least_offset: Arc::new(AtomicI64::new(i64::MAX)),
+        };
+        // Jumps are measured from here.
+        clock.steady_now();
+        clock
+    }
+
     pub(crate) fn system() -> Self {
         let origin = Instant::now();
-        Self(Arc::new(Source::System { origin }))
+        Self::new(Source::System { origin })
     }
 
     /// A clock that starts at the current second and stands still until it is advanced.
     pub(crate) fn manual() -> Self {
-        Self(Arc::new(Source::Manual {
+        Self::new(Source::Manual {
             origin: Mutex::new(whole_second(Timestamp::now())),
             elapsed: watch::Sender::new(Duration::ZERO),
-        }))
+        })
     }
 
     /// Moves a manual clock. Returns false for the system's, which cannot be moved.
     pub(crate) fn advance(&self, by: Duration) -> bool {
-        let Source::Manual { elapsed, .. } = &*self.0 else {
+        let Source::Manual { elapsed, .. } = &*self.source else {
             return false;
         };
         elapsed.send_modify(|elapsed| *elapsed = elapsed.saturating_add(by));
@@ -51,31 +66,49 @@ impl Clock {
     /// Sets a manual clock's wall time forward or back, as an administrator or NTP would.
     #[cfg(test)]
     pub(crate) fn shift_wall(&self, seconds: i64) {
-        if let Source::Manual { origin, .. } = &*self.0 {
-            *origin.lock() += jiff::SignedDuration::from_secs(seconds);
+        if let Source::Manual { origin, .. } = &*self.source {
+            *origin.lock() += SignedDuration::from_secs(seconds);
         }
     }
 
     /// The wall time in whole seconds, which is all that Kubernetes' timestamps hold.
     pub(crate) fn now(&self) -> Timestamp {
-        whole_second(match &*self.0 {
+        whole_second(self.wall_time())
+    }
+
+    /// As `now`, less the jumps forward that the wall clock has made. It never runs faster than time does.
+    pub(crate) fn steady_now(&self) -> Timestamp {
+        let elapsed = i64::try_from(self.moment().as_millis()).unwrap_or(i64::MAX);
+        let now = self.wall_time();
+        let offset = now.as_millisecond().saturating_sub(elapsed);
+        let least = self
+            .least_offset
+            .fetch_min(offset, Ordering::Relaxed)
+            .min(offset);
+        let jumped =
+            SignedDuration::from_secs(offset.saturating_sub(least).saturating_add(500) / 1000);
+        whole_second(now.saturating_sub(jumped).unwrap_or(now))
+    }
+
+    fn wall_time(&self) -> Timestamp {
+        match &*self.source {
             Source::System { .. } => Timestamp::now(),
             Source::Manual { origin, elapsed } => origin
                 .lock()
                 .saturating_add(*elapsed.borrow())
                 .unwrap_or(Timestamp::MAX),
-        })
+        }
     }
 
     pub(crate) fn moment(&self) -> Moment {
-        match &*self.0 {
+        match &*self.source {
             Source::System { origin } => origin.elapsed(),
             Source::Manual { elapsed, .. } => *elapsed.borrow(),
         }
     }
 
     pub(crate) async fn sleep_until(&self, deadline: Moment) {
-        match &*self.0 {
+        match &*self.source {
             Source::System { origin } => {
                 tokio::time::sleep(deadline.saturating_sub(origin.elapsed())).await;
             }

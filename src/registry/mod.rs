@@ -20,6 +20,7 @@ pub(crate) use self::catalog::definition::Definition;
 pub(crate) use self::catalog::resource::{Endpoint, ResourceType};
 pub(crate) use self::deletion::delete::Deleted;
 pub(crate) use self::deletion::owners::OwnerLookup;
+use self::deletion::recent::RecentRemovals;
 pub(crate) use self::read::filter::Selectors;
 pub(crate) use self::read::list::{ListOptions, Listing, Snapshot};
 pub(crate) use self::write::request::{FieldValidation, Request};
@@ -58,6 +59,7 @@ pub(crate) struct Parts {
     /// Whether objects whose owners are gone are deleted.
     pub garbage_collector: bool,
     pub webhooks: Arc<crate::webhook::Client>,
+    pub recent_removals: RecentRemovals,
     /// Held while names are handed out to CRDs.
     naming: tokio::sync::Mutex<()>,
     pub authorizer: Arc<Authorizer>,
@@ -83,6 +85,7 @@ impl Registry {
             admission: admission::Chain::new(&store, &seeder, &authorizer, &webhooks),
             tokens: Arc::new(TokenIssuer::new(store.clone(), options.clock.clone())),
             catalog: Catalog::load(&store).await?,
+            recent_removals: RecentRemovals::new(&options.clock, store.revision()),
             store,
             clock: options.clock,
             metrics: options.metrics,

@@ -208,6 +208,10 @@ impl Draft {
         }
     }
 
+    pub(crate) fn form(&self) -> Form {
+        self.form
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.encoded.bytes.len()
     }

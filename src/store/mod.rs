@@ -13,6 +13,7 @@ mod document;
 mod error;
 mod feed;
 mod health;
+mod history;
 mod history_bytes;
 mod index;
 #[cfg(feature = "cli")]

@@ -1,11 +1,11 @@
 //! Calls to pre-stop hooks. They run beside the period, so their time counts against it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::hash_map::Entry;
 use std::time::Instant;
 
 use serde_json::json;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::controllers::warning::warn_about;
@@ -17,56 +17,67 @@ use crate::store::Transaction;
 /// More calls than this wait their turn, within their own periods.
 const CONCURRENT_CALLS: usize = 512;
 
+/// The calls under way. Dropping it ends them.
 pub(super) struct Hooks {
     registry: Registry,
-    /// Dropping it ends the calls.
     calls: JoinSet<()>,
-    /// The deadline of each call, by the object's uid.
+    /// The deadline of each call, by the object's uid. A channel closes when its call ends.
     deadlines: HashMap<String, watch::Sender<Moment>>,
-    turns: Arc<Semaphore>,
 }
 
 impl Hooks {
     pub(super) fn new(registry: &Registry) -> Self {
-        let turns = Arc::new(Semaphore::new(CONCURRENT_CALLS));
         Self {
             registry: registry.clone(),
             calls: JoinSet::new(),
             deadlines: HashMap::new(),
-            turns,
         }
     }
 
-    /// Does nothing for a type without a hook.
-    pub(super) fn start(&mut self, key: &ObjectKey, uid: &str, deadline: Moment) {
-        let definition = self.registry.catalog.definition(&key.resource);
-        if let Some(hook) = definition.and_then(|definition| definition.policy.pre_stop.clone()) {
-            let (sender, deadline) = watch::channel(deadline);
-            self.deadlines.insert(uid.to_owned(), sender);
+    /// The hook of the object's type, if it has one.
+    pub(super) fn of(&self, key: &ObjectKey) -> Option<Hook> {
+        self.registry
+            .catalog
+            .definition(&key.resource)?
+            .policy
+            .pre_stop
+            .clone()
+    }
+
+    pub(super) fn free_turns(&self) -> usize {
+        CONCURRENT_CALLS.saturating_sub(self.calls.len())
+    }
+
+    /// Does nothing while a call about the object is under way.
+    pub(super) fn start(&mut self, hook: Hook, key: &ObjectKey, uid: &str, deadline: Moment) {
+        if let Entry::Vacant(entry) = self.deadlines.entry(uid.to_owned()) {
             let call = Call {
                 registry: self.registry.clone(),
                 hook,
                 key: key.clone(),
                 uid: uid.to_owned(),
-                deadline,
+                deadline: entry.insert(watch::Sender::new(deadline)).subscribe(),
             };
-            self.calls.spawn(call.run(self.turns.clone()));
+            self.calls.spawn(call.run());
         }
     }
 
     pub(super) fn shorten(&self, uid: &str, deadline: Moment) {
         if let Some(sender) = self.deadlines.get(uid) {
-            sender.send_replace(deadline);
+            sender.send_modify(|own| *own = deadline.min(*own));
         }
     }
 
-    /// The period is over: a call that is still running is cut off.
-    pub(super) fn forget(&mut self, uid: &str) {
-        self.deadlines.remove(uid);
+    /// Waits until a call ends, and for ever if there is none.
+    pub(super) async fn one_finished(&mut self) {
+        if self.calls.join_next().await.is_none() {
+            std::future::pending().await
+        }
     }
 
-    pub(super) fn reap(&mut self) {
+    pub(super) fn forget_finished(&mut self) {
         while self.calls.try_join_next().is_some() {}
+        self.deadlines.retain(|_, sender| !sender.is_closed());
     }
 }
 
@@ -79,22 +90,15 @@ struct Call {
 }
 
 impl Call {
-    async fn run(self, turns: Arc<Semaphore>) {
-        let mut started = None;
-        let call = async {
-            let _turn = turns.acquire().await;
-            started = Some(Instant::now());
-            tokio::select! {
-                biased;
-                () = self.ended_early() => None,
-                answer = self.post() => Some(answer),
-            }
-        };
+    async fn run(self) {
+        let started = Instant::now();
         let answer = tokio::select! {
-            answer = call => answer,
+            biased;
             () = self.ran_out() => None,
+            () = self.ended_early() => None,
+            answer = self.post() => Some(answer),
         };
-        let seconds = started.map_or(0.0, |started| started.elapsed().as_secs_f64());
+        let seconds = started.elapsed().as_secs_f64();
         let result = match answer {
             Some(Ok(())) => "success",
             Some(Err(why)) => {
@@ -148,10 +152,16 @@ impl Call {
             .map(drop)
     }
 
-    /// Waits until the controller has ended the period.
+    /// Waits until the deadline, which a repeated DELETE may bring forward.
     async fn ran_out(&self) {
         let mut deadline = self.deadline.clone();
-        while deadline.changed().await.is_ok() {}
+        loop {
+            let current = *deadline.borrow_and_update();
+            tokio::select! {
+                () = self.registry.clock.sleep_until(current) => return,
+                Ok(()) = deadline.changed() => {}
+            }
+        }
     }
 
     /// Waits until a DELETE with grace 0 has ended the period.

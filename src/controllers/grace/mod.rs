@@ -1,44 +1,42 @@
 //! Grace periods: calls the pre-stop hook when one starts, and makes the final DELETE when it runs out.
 //!
 //! A period is counted on the monotonic clock. The timestamp is only read for periods that began before this
-//! process did.
+//! controller did, or that there was no timer for. Memory does not grow with the number of periods: what has
+//! no timer, or waits for its call of the hook, is found again in the store's index.
 
 mod hook;
 #[cfg(test)]
 mod tests;
-
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::time::Duration;
+mod timers;
 
 use tokio::sync::watch;
 
 use self::hook::Hooks;
+use self::timers::{Timer, Timers, seconds};
 use super::runner::{Controller, Next};
 use crate::lifecycle::DeleteOptions;
-use crate::meta::{ApiError, Moment, ObjectKey};
+use crate::meta::ApiError;
 use crate::registry::Registry;
 use crate::store::{Revision, Terminating};
 
 const BATCH: usize = 512;
+/// About ten megabytes.
+const MAX_TIMERS: usize = 32_768;
+/// The most that one commit of final DELETEs reads.
+const MAX_BATCH_BYTES: usize = 4 << 20;
 
 pub(super) struct Grace {
     registry: Registry,
     changed: watch::Receiver<()>,
     started_at: Revision,
-    /// Periods written up to this revision have a timer.
-    seen: Revision,
-    /// By uid.
-    timers: HashMap<String, Timer>,
-    deadlines: BTreeSet<(Moment, String)>,
+    /// The periods written up to this revision have been given a timer.
+    timed_up_to: Revision,
+    /// How far the search for periods that lost their timer has come, while one is under way.
+    search: Option<Revision>,
+    /// Periods written after this revision, and up to `timed_up_to`, may wait for a call of their hook.
+    calls_wait_after: Option<Revision>,
+    timers: Timers,
     hooks: Hooks,
-    /// With this many timers, those of periods that a DELETE has ended are looked for.
-    prune_at: usize,
-}
-
-struct Timer {
-    key: ObjectKey,
-    period: i64,
-    deadline: Moment,
 }
 
 impl Grace {
@@ -47,82 +45,165 @@ impl Grace {
             registry: registry.clone(),
             changed: registry.store.terminating_changed(),
             started_at: registry.store.revision(),
-            seen: 0,
-            timers: HashMap::new(),
-            deadlines: BTreeSet::new(),
+            timed_up_to: 0,
+            search: None,
+            calls_wait_after: None,
+            timers: Timers::new(MAX_TIMERS),
             hooks: Hooks::new(registry),
-            prune_at: BATCH,
         }
     }
 
-    /// Starts the timer of a new period, or brings that of a shortened one forward by the difference.
-    fn track(&mut self, object: Terminating) {
+    /// The next periods that were written after a revision.
+    async fn periods_after(
+        &self,
+        after: Revision,
+        limit: usize,
+    ) -> Result<Vec<Terminating>, ApiError> {
+        let periods = self.registry.store.in_grace(after, limit).await?;
+        // The index may be ahead of what readers are shown, and a hook must see the marked object.
+        if let Some(last) = periods.last() {
+            self.registry.store.reach(last.revision).await;
+        }
+        self.registry.catalog.refresh().await?;
+        Ok(periods)
+    }
+
+    /// Takes a period's timer out, up to date, or makes one.
+    fn take_timer(&mut self, object: &Terminating) -> Timer {
+        if let Some(mut timer) = self.timers.remove(&object.uid) {
+            timer.shorten(object.grace);
+            return timer;
+        }
         let clock = &self.registry.clock;
-        let deadline = match self.timers.get(&object.uid) {
-            Some(timer) => {
-                self.deadlines.remove(&(timer.deadline, object.uid.clone()));
-                timer
-                    .deadline
-                    .saturating_sub(seconds(timer.period - object.grace))
-            }
-            None => {
-                let left = match object.revision <= self.started_at {
-                    true => object
-                        .deadline()
-                        .saturating_sub(clock.now().as_second())
-                        .min(object.grace),
-                    false => object.grace,
-                };
-                let deadline = clock.moment().saturating_add(seconds(left));
-                if left > 0 {
-                    self.hooks.start(&object.key, &object.uid, deadline);
-                }
-                deadline
-            }
+        let by_timestamp = object
+            .deadline()
+            .saturating_sub(clock.steady_now().as_second());
+        let may_have_had_timer = object.revision <= self.timed_up_to
+            || self.search.is_some()
+            || self.timers.has_dropped_any();
+        let left = if object.revision <= self.started_at {
+            by_timestamp
+        } else if may_have_had_timer {
+            // The timestamp is rounded down, and no period may be cut short.
+            by_timestamp.saturating_add(1)
+        } else {
+            object.grace
         };
-        self.hooks.shorten(&object.uid, deadline);
-        self.deadlines.insert((deadline, object.uid.clone()));
-        self.timers.insert(
-            object.uid,
-            Timer {
-                key: object.key,
-                period: object.grace,
-                deadline,
-            },
-        );
+        Timer {
+            key: object.key.clone(),
+            period: object.grace,
+            deadline: clock
+                .moment()
+                .saturating_add(seconds(left.min(object.grace))),
+            is_hook_called: false,
+        }
     }
 
-    /// A period may be of any length, so the timers of those that ended early cannot be left to run out.
-    async fn prune(&mut self) -> Result<(), ApiError> {
-        let running = self.registry.store.in_grace(0, i32::MAX as usize).await?;
-        let running: HashSet<_> = running.into_iter().map(|object| object.uid).collect();
-        for (uid, timer) in self.timers.extract_if(|uid, _| !running.contains(uid)) {
-            self.hooks.forget(&uid);
-            self.deadlines.remove(&(timer.deadline, uid));
+    /// Starts or shortens the period's timer, and calls its hook or leaves the call to wait for its turn.
+    fn track(&mut self, object: Terminating) {
+        let mut timer = self.take_timer(&object);
+        self.hooks.shorten(&object.uid, timer.deadline);
+        if !timer.is_hook_called
+            && timer.deadline > self.registry.clock.moment()
+            && let Some(hook) = self.hooks.of(&object.key)
+        {
+            if self.calls_wait_after.is_none() && self.hooks.free_turns() > 0 {
+                self.hooks
+                    .start(hook, &object.key, &object.uid, timer.deadline);
+                timer.is_hook_called = true;
+            } else {
+                self.calls_wait_after.get_or_insert(object.revision - 1);
+            }
         }
-        self.prune_at = BATCH + 2 * running.len();
-        Ok(())
+        self.timers.insert(object.uid, timer);
+    }
+
+    async fn track_changes(&mut self) -> Result<Next, ApiError> {
+        let periods = self.periods_after(self.timed_up_to, BATCH).await?;
+        let next = if periods.len() == BATCH {
+            Next::Now
+        } else {
+            Next::WhenWoken
+        };
+        for period in periods {
+            let revision = period.revision;
+            self.track(period);
+            self.timed_up_to = revision;
+        }
+        Ok(next)
+    }
+
+    async fn start_waiting_calls(&mut self) -> Result<Next, ApiError> {
+        let Some(after) = self
+            .calls_wait_after
+            .filter(|_| self.hooks.free_turns() > 0)
+        else {
+            return Ok(Next::WhenWoken);
+        };
+        let mut periods = self.periods_after(after, self.hooks.free_turns()).await?;
+        periods.retain(|period| period.revision <= self.timed_up_to);
+        let last = periods.last().map(|last| last.revision);
+        // There is a turn for each of them.
+        self.calls_wait_after = None;
+        periods.into_iter().for_each(|period| self.track(period));
+        self.calls_wait_after = last;
+        Ok(Next::Now)
+    }
+
+    /// Once a period without a timer is due, reads all periods again, a batch at a time.
+    async fn restore_timers(&mut self) -> Result<Next, ApiError> {
+        if self.search.is_none()
+            && self
+                .timers
+                .take_dropped_if_due(self.registry.clock.moment())
+        {
+            self.search = Some(0);
+        }
+        let Some(after) = self.search else {
+            return Ok(Next::WhenWoken);
+        };
+        let mut periods = self.periods_after(after, BATCH).await?;
+        periods.retain(|period| period.revision <= self.timed_up_to);
+        self.search = periods.last().map(|last| last.revision);
+        for period in periods {
+            let timer = self.take_timer(&period);
+            self.timers.insert(period.uid, timer);
+        }
+        Ok(Next::Now)
     }
 
     /// The final DELETE, on that uid only. Finalizers still hold the object.
-    async fn expire(&mut self, due: Vec<(Moment, String)>) -> Result<(), ApiError> {
-        let mut expired = Vec::with_capacity(due.len());
-        for (_, uid) in &due {
-            if let Some(timer) = self.timers.get(uid) {
-                expired.extend(self.registry.current(&timer.key, uid).await?);
+    async fn expire(&mut self) -> Result<Next, ApiError> {
+        let due = self.timers.due(self.registry.clock.moment()).take(BATCH);
+        let due: Vec<_> = due
+            .map(|(uid, key)| (uid.to_owned(), key.clone()))
+            .collect();
+        let (mut ended, mut objects, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for (uid, key) in due {
+            if bytes > MAX_BATCH_BYTES {
+                break;
             }
+            if let Some(stored) = self.registry.current(&key, &uid).await? {
+                bytes += stored.document.bytes().len();
+                objects.push(stored);
+            }
+            ended.push(uid);
+        }
+        if ended.is_empty() {
+            return Ok(self
+                .timers
+                .next_deadline()
+                .map_or(Next::WhenWoken, Next::At));
         }
         let options = DeleteOptions {
             grace_period: Some(0),
             ..DeleteOptions::default()
         };
-        self.registry.delete_each(&expired, &options).await?;
-        for entry in due {
-            self.deadlines.remove(&entry);
-            self.timers.remove(&entry.1);
-            self.hooks.forget(&entry.1);
+        self.registry.delete_each(&objects, &options).await?;
+        for uid in ended {
+            self.timers.remove(&uid);
         }
-        Ok(())
+        Ok(Next::Now)
     }
 }
 
@@ -130,42 +211,18 @@ impl Controller for Grace {
     const NAME: &'static str = "grace periods";
 
     async fn step(&mut self) -> Result<Next, ApiError> {
-        let changed = self.registry.store.in_grace(self.seen, BATCH).await?;
-        let has_more = changed.len() == BATCH;
-        // The index may be ahead of what readers are shown, and a hook must see the marked object.
-        let latest = changed.last().map_or(self.seen, |last| last.revision);
-        self.registry.store.reach(latest).await;
-        self.registry.catalog.refresh().await?;
-        self.seen = latest;
-        changed.into_iter().for_each(|object| self.track(object));
-        self.hooks.reap();
-        if self.timers.len() >= self.prune_at {
-            self.prune().await?;
-        }
-
-        let now = self.registry.clock.moment();
-        let due: Vec<_> = self
-            .deadlines
-            .iter()
-            .take_while(|(deadline, _)| *deadline <= now)
-            .take(BATCH)
-            .cloned()
-            .collect();
-        if has_more || !due.is_empty() {
-            return self.expire(due).await.map(|()| Next::Now);
-        }
-        Ok(self
-            .deadlines
-            .first()
-            .map_or(Next::WhenWoken, |(deadline, _)| Next::At(*deadline)))
+        self.hooks.forget_finished();
+        let mut next = self.track_changes().await?;
+        next = next.min(self.start_waiting_calls().await?);
+        next = next.min(self.restore_timers().await?);
+        Ok(next.min(self.expire().await?))
     }
 
     async fn woken(&mut self) {
-        // The store outlives its controllers, so the wait cannot fail.
-        let _ = self.changed.changed().await;
+        tokio::select! {
+            // The store outlives its controllers, so the wait cannot fail.
+            _ = self.changed.changed() => {}
+            () = self.hooks.one_finished() => {}
+        }
     }
-}
-
-fn seconds(count: i64) -> Duration {
-    Duration::from_secs(count.try_into().unwrap_or(0))
 }

@@ -1,5 +1,6 @@
 //! Between the version that an object is stored in and the one that a request names.
 
+mod answer;
 pub(crate) mod hook;
 pub(crate) mod storage;
 
@@ -62,16 +63,6 @@ impl Registry {
             .map(serve)
             .collect::<Option<_>>()
             .ok_or_else(lost_in_conversion)
-    }
-
-    /// The object that a transaction of one write stored.
-    pub(crate) async fn serve_first(
-        &self,
-        endpoint: &Endpoint,
-        stored: Vec<Stored>,
-    ) -> Result<Document, ApiError> {
-        self.serve_one(endpoint, stored.first().ok_or_else(lost_in_conversion)?)
-            .await
     }
 
     pub(crate) async fn read_value(

@@ -1,15 +1,15 @@
 //! Deleting objects. Requests, cleanup, the collector and previews all decide through `decide_deletion`.
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
-
-use crate::registry::catalog::resource::builtin_strategy;
 
 use crate::lifecycle::{
     self, Container, DeleteOptions, Deletion, Propagation, Protection, is_released,
 };
 use crate::meta::{ApiError, GroupResource, Metadata, ObjectKey};
+use crate::registry::catalog::resource::builtin_strategy;
 use crate::registry::kinds::namespace;
-use crate::registry::{Endpoint, Registry, Request};
+use crate::registry::{Endpoint, Part, Registry, Request};
 use crate::store::{Document, Draft, Stored, Transaction, Write};
 
 const ORPHANED_PODS: &str = "child pods are preserved by default when jobs are deleted; set \
@@ -33,41 +33,62 @@ impl Registry {
         request: &Request,
     ) -> Result<Deleted, ApiError> {
         loop {
-            let stored = self
-                .store
-                .get(key)
-                .await?
-                .ok_or_else(|| ApiError::NotFound(key.clone()))?;
+            let Some(stored) = self.store.get(key).await? else {
+                return Box::pin(self.delete_missing(endpoint, key, options)).await;
+            };
             let (metadata, decision) = self
                 .check_deletion(endpoint, &stored, options, request)
                 .await?;
-            let mut written = Vec::new();
-            if !request.dry_run && decision != Deletion::Wait {
-                match self
-                    .store
-                    .commit(self.carry_out(&stored, &decision).await?)
-                    .await?
-                {
-                    Ok(stored) => written = stored,
-                    Err(_) => continue,
+            if request.dry_run || decision == Deletion::Wait {
+                return self
+                    .answer_unstored(endpoint, stored, metadata.uid, &decision)
+                    .await;
+            }
+            let transaction = self.carry_out(&stored, &decision).await?;
+            // The answer may need a conversion, which must fail before the commit if it fails at all.
+            if transaction
+                .writes
+                .iter()
+                .all(|write| write.draft().is_none())
+            {
+                let answer = self
+                    .answer_unstored(endpoint, stored, metadata.uid, &decision)
+                    .await?;
+                if self.store.commit(transaction).await?.is_ok() {
+                    return Ok(answer);
                 }
+                continue;
             }
-            let (uid, is_removed) = (metadata.uid, matches!(decision, Deletion::Remove(_)));
-            if is_removed && !endpoint.strategy.returns_deleted_object() {
-                return Ok(Deleted::Gone { uid, last: None });
+            let answer = self
+                .prepare_answer(endpoint, Part::Whole, &transaction)
+                .await?;
+            if let Ok(written) = self.store.commit(transaction).await?
+                && let Some(document) = answer.complete(written)?
+            {
+                return Ok(Deleted::Terminating(document));
             }
-            if written.is_empty() {
-                written.push(self.as_answered(stored, &decision)?);
-            }
-            let document = self.serve_first(endpoint, written).await?;
-            return Ok(match is_removed {
-                true => Deleted::Gone {
-                    uid,
-                    last: Some(document),
-                },
-                false => Deleted::Terminating(document),
-            });
         }
+    }
+
+    /// The object is not found, unless its namespace has only just taken it along.
+    async fn delete_missing(
+        &self,
+        endpoint: &Endpoint,
+        key: &ObjectKey,
+        options: &DeleteOptions,
+    ) -> Result<Deleted, ApiError> {
+        let removed = self.recent_removals.find(&self.store, key).await?;
+        let removed = removed.ok_or_else(|| ApiError::NotFound(key.clone()))?;
+        let metadata = removed.document.metadata()?;
+        check_preconditions(endpoint, key, &metadata, options)?;
+        let mut last = None;
+        if endpoint.strategy.returns_deleted_object() {
+            last = Some(self.serve_one(endpoint, &removed).await?);
+        }
+        Ok(Deleted::Gone {
+            uid: metadata.uid,
+            last,
+        })
     }
 
     /// Everything that can refuse a client's DELETE, and the decision if nothing does.
@@ -96,7 +117,7 @@ impl Registry {
         metadata: &Metadata,
         options: &DeleteOptions,
     ) -> Result<Deletion, ApiError> {
-        let now = self.clock.now();
+        let now = self.time_of_deletion(metadata);
         let Some(container) = Container::of(&stored.key.resource) else {
             let period = match metadata.is_terminating() {
                 true => None,
@@ -112,6 +133,23 @@ impl Registry {
             Box::pin(self.check_unprotected(container, &stored.key)).await?;
         }
         Ok(container.decide(metadata, options, now))
+    }
+
+    /// The present, on the wall clock that the object's grace period began under. Otherwise a jump of the
+    /// clock would make a shortened deadline seem to have passed.
+    fn time_of_deletion(&self, metadata: &Metadata) -> Timestamp {
+        let (now, steady) = (self.clock.now(), self.clock.steady_now());
+        let period = SignedDuration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(0));
+        let began = metadata
+            .deletion_timestamp
+            .and_then(|deadline| deadline.checked_sub(period).ok());
+        match began {
+            // A jump is measured to the nearest second.
+            Some(began) if began.duration_since(steady).as_secs() <= 1 => {
+                steady.max(began).min(now)
+            }
+            _ => now,
+        }
     }
 
     /// The transaction for a decision. It is refused if the object has changed since.
@@ -182,15 +220,29 @@ impl Registry {
         Ok(object)
     }
 
-    /// The object for the answer to a DELETE that stored nothing.
-    fn as_answered(&self, stored: Stored, decision: &Deletion) -> Result<Stored, ApiError> {
-        if matches!(decision, Deletion::Remove(_)) && self.grace_period(&stored, Some(0))?.is_none()
-        {
-            return Ok(stored);
+    /// The answer to a DELETE that stores no new version: a removal, a dry run or a repetition.
+    async fn answer_unstored(
+        &self,
+        endpoint: &Endpoint,
+        mut stored: Stored,
+        uid: String,
+        decision: &Deletion,
+    ) -> Result<Deleted, ApiError> {
+        let is_removed = matches!(decision, Deletion::Remove(_));
+        if is_removed && !endpoint.strategy.returns_deleted_object() {
+            return Ok(Deleted::Gone { uid, last: None });
         }
-        Ok(Stored {
-            document: Document::encode(&self.marked(&stored, decision)?),
-            ..stored
+        // Of the objects that are removed, only those of a graceful kind show the marks.
+        if !is_removed || self.grace_period(&stored, Some(0))?.is_some() {
+            stored.document = Document::encode(&self.marked(&stored, decision)?);
+        }
+        let document = self.serve_one(endpoint, &stored).await?;
+        if !is_removed {
+            return Ok(Deleted::Terminating(document));
+        }
+        Ok(Deleted::Gone {
+            uid,
+            last: Some(document),
         })
     }
 

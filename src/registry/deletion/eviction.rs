@@ -6,8 +6,8 @@ use super::delete::check_preconditions;
 use crate::codec::Decoded;
 use crate::lifecycle::DeleteOptions;
 use crate::meta::{
-    ApiError, Cause, Condition, Details, GroupResource, LabelSelector, Lookup, Object, ObjectKey,
-    Reason, Status, format_time,
+    ApiError, Cause, Condition, Details, GroupResource, LabelSelector, Lookup, Metadata, Object,
+    ObjectKey, Reason, Status, format_time,
 };
 use crate::registry::admission::Review;
 use crate::registry::write::payload::take_in_payload;
@@ -56,9 +56,11 @@ impl Registry {
                 .await?
                 .ok_or_else(|| ApiError::NotFound(key.clone()))?;
             // What would refuse the DELETE must not cost the budget anything.
-            check_preconditions(pods, key, &stored.document.metadata()?, options)?;
+            let metadata = stored.document.metadata()?;
+            check_preconditions(pods, key, &metadata, options)?;
+            self.decide_deletion(&stored, &metadata, options).await?;
             let budget = self
-                .budget_to_charge(key, &stored.document.to_value()?)
+                .budget_to_charge(key, &metadata, &stored.document.to_value()?)
                 .await?;
             if request.dry_run {
                 return Ok(());
@@ -101,9 +103,9 @@ impl Registry {
     async fn budget_to_charge(
         &self,
         key: &ObjectKey,
+        metadata: &Metadata,
         pod: &Value,
     ) -> Result<Option<Stored>, ApiError> {
-        let metadata = pod.metadata();
         if metadata.is_terminating()
             || matches!(pod.text("status.phase"), "Pending" | "Succeeded" | "Failed")
         {

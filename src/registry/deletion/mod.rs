@@ -1,5 +1,7 @@
 //! The DELETE verb and eviction.
 
+pub(crate) mod collection;
 pub(crate) mod delete;
 pub(crate) mod eviction;
 pub(crate) mod owners;
+pub(crate) mod recent;

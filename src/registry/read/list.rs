@@ -10,6 +10,7 @@ use super::filter::Filter;
 use crate::lifecycle::DeleteOptions;
 use crate::load;
 use crate::meta::{ApiError, Cause, Details, Reason, Status};
+use crate::registry::deletion::collection::CollectionDeletion;
 use crate::registry::{Endpoint, Registry, Request, Selectors};
 use crate::store::{Cursor, Document, Revision, StoreError, Stored};
 
@@ -103,7 +104,7 @@ pub(crate) struct Listing {
     /// Set once the limit is reached with objects still unseen.
     is_cut: bool,
     is_done: bool,
-    deletion: Option<(DeleteOptions, Request)>,
+    deletion: Option<Box<CollectionDeletion>>,
 }
 
 impl Registry {
@@ -183,8 +184,15 @@ impl Registry {
 impl Listing {
     /// Makes it a deletecollection: each chunk is deleted before it is given.
     pub(crate) fn deleting(self, options: DeleteOptions, request: &Request) -> Self {
+        let deletion = CollectionDeletion::new(
+            &self.registry,
+            &self.endpoint,
+            options,
+            request,
+            self.cursor.revision,
+        );
         Self {
-            deletion: Some((options, request.clone())),
+            deletion: Some(Box::new(deletion)),
             ..self
         }
     }
@@ -192,10 +200,16 @@ impl Listing {
     /// The next items; none at the end.
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<Document>>, ApiError> {
         while !self.is_done {
+            let is_first = self.given == 0;
             let (stored, documents): (Vec<_>, Vec<_>) =
                 self.next_matches().await?.into_iter().unzip();
-            if let Some((options, request)) = &self.deletion {
-                self.delete(&stored, options, request).await?;
+            if let Some(mut deletion) = self.deletion.take() {
+                if is_first && !stored.is_empty() {
+                    deletion.check(&stored).await?;
+                    Box::pin(self.check_remaining(&mut deletion)).await?;
+                }
+                Box::pin(deletion.delete(stored)).await?;
+                self.deletion = Some(deletion);
                 // Deleting makes history, so one snapshot would expire under a large collection.
                 self.cursor.revision = self.registry.store.revision();
             }
@@ -281,21 +295,28 @@ impl Listing {
         Ok(candidates)
     }
 
-    async fn delete(
-        &self,
-        stored: &[Stored],
-        options: &DeleteOptions,
-        request: &Request,
-    ) -> Result<(), ApiError> {
-        for stored in stored {
-            self.registry
-                .check_deletion(&self.endpoint, stored, options, request)
-                .await?;
+    /// Converts and checks all later chunks, and then goes back to where the list was.
+    async fn check_remaining(&mut self, deletion: &mut CollectionDeletion) -> Result<(), ApiError> {
+        let position = (
+            self.cursor.clone(),
+            self.room,
+            self.given,
+            self.is_cut,
+            self.is_done,
+        );
+        while !self.is_done {
+            self.cursor.revision = self.registry.store.revision();
+            let (chunk, _): (Vec<_>, Vec<_>) = self.next_matches().await?.into_iter().unzip();
+            deletion.check(&chunk).await?;
         }
-        match request.dry_run {
-            true => Ok(()),
-            false => self.registry.delete_each(stored, options).await,
-        }
+        (
+            self.cursor,
+            self.room,
+            self.given,
+            self.is_cut,
+            self.is_done,
+        ) = position;
+        Ok(())
     }
 
     pub(crate) fn end(&self) -> ListEnd {

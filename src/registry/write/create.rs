@@ -119,16 +119,19 @@ impl Registry {
                 false => {
                     let write = Write::Create(key.clone(), draft);
                     let guards = guards.iter().cloned().chain(provision.guard).chain(storage);
-                    self.store
-                        .commit(Transaction::from(write).guard(guards))
-                        .await?
+                    let transaction = Transaction::from(write).guard(guards);
+                    let answer = self
+                        .prepare_answer(endpoint, Part::Whole, &transaction)
+                        .await?;
+                    let outcome = self.store.commit(transaction).await?;
+                    outcome.map(|written| answer.complete(written))
                 }
             };
             match outcome {
-                Ok(written) => {
+                Ok(answer) => {
                     self.after_write(endpoint).await;
                     return Ok(Written {
-                        document: self.serve_first(endpoint, written).await?,
+                        document: answer?.unwrap_or_else(|| Document::encode(object)),
                         created: true,
                     });
                 }

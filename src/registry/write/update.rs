@@ -191,6 +191,7 @@ impl Registry {
             }
             _ => transaction,
         };
+        let prepared = self.prepare_answer(endpoint, part, &transaction).await?;
         let Ok(written) = self
             .store
             .commit(transaction.guard(provision.guard).guard(storage))
@@ -200,10 +201,13 @@ impl Registry {
             return Ok(None);
         };
         self.after_write(endpoint).await;
-        match written.is_empty() {
+        match prepared.complete(written)? {
             // The write removed the object. The answer shows the state that was never stored.
-            true => answer(Document::encode(&object)),
-            false => answer(self.serve_first(endpoint, written).await?),
+            None => answer(Document::encode(&object)),
+            Some(document) => Ok(Some(Written {
+                document,
+                created: false,
+            })),
         }
     }
 

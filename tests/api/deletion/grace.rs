@@ -1,5 +1,7 @@
 //! Grace periods and the pre-stop hook.
 
+use std::collections::HashSet;
+
 use super::hook::Hook;
 use super::*;
 use crate::support::soon;
@@ -281,16 +283,32 @@ async fn expiry_spares_a_successor_and_leaves_finalizers_their_hold() {
 }
 
 #[tokio::test]
-async fn slow_calls_of_the_hook_do_not_keep_others_from_being_made() {
+async fn calls_of_the_hook_beyond_the_limit_wait_for_a_turn() {
+    const TURNS: usize = 512;
+    const WAITING: usize = 8;
     let api = start().await;
     let mut hook = Hook::install(&api).await;
-    api.make_many(GADGETS, "g", 80, json!({})).await;
+    api.make_many(GADGETS, "g", TURNS + WAITING, json!({}))
+        .await;
     api.remove(GADGETS).await;
     let mut hanging = Vec::new();
-    while hanging.len() < 80 {
+    while hanging.len() < TURNS {
         hanging.push(hook.call().await);
     }
-    api.pass(30).await;
+    api.pass(10).await;
+    assert!(hook.calls.is_empty());
+    let mut called: HashSet<_> = hanging
+        .iter()
+        .map(|call| call.body["object"]["metadata"]["name"].clone())
+        .collect();
+    hanging.pop().unwrap().answer.send(200).unwrap();
+    for _ in 0..WAITING {
+        let call = hook.call().await;
+        assert_eq!(call.body["secondsLeft"], 20);
+        assert!(called.insert(call.body["object"]["metadata"]["name"].clone()));
+        call.answer.send(200).unwrap();
+    }
+    api.pass(20).await;
     assert_eq!(api.survey(GADGETS).await, NOTHING);
 }
 
@@ -299,7 +317,6 @@ async fn periods_run_on_among_many_that_were_ended_early() {
     let api = start().await;
     api.make(GADGETS, "runs-on", json!({})).await;
     api.remove(&at(GADGETS, "runs-on")).await;
-    // Together they are enough for the timers of the first lot to be dropped.
     for lot in ["first", "second"] {
         api.make_many(GADGETS, lot, 260, json!({"labels": {"lot": lot}}))
             .await;

@@ -13,6 +13,7 @@ mod namespaces;
 mod page;
 mod preview;
 mod release;
+mod verbs;
 mod why;
 
 use std::path::Path;

@@ -215,3 +215,44 @@ async fn an_applier_that_changes_version_loses_only_what_it_gave_up() {
     );
     assert_eq!(applied["spec"], json!({"width": 1, "marks": ["x"]}));
 }
+
+#[tokio::test]
+async fn a_write_whose_answer_cannot_be_converted_changes_nothing() {
+    let (api, hook) = (Api::start().await, Hook::start().await);
+    install(&api, &hook.definition("v1")).await;
+    let mut held = widget("v1", "held", json!({"width": 1, "colour": "red"}));
+    held["metadata"]["finalizers"] = json!(["example.com/hold"]);
+    api.post(&widgets("v1"), held).await.ok();
+    let path = format!("{}/held", widgets("v2"));
+    let before = api.get(&widgets("v1")).await.ok();
+    // Only the way back from the storage version fails, and only for what a write would store.
+    hook.meddle(|response| {
+        let object = &response["convertedObjects"][0];
+        let is_changed = object["spec"]["colour"] == "blue"
+            || object["metadata"]["deletionTimestamp"].is_string();
+        if is_changed && object["apiVersion"] == "example.com/v2" {
+            response["result"] = json!({"status": "Failure"});
+        }
+        None
+    });
+    let blue = json!({"colour": "blue"});
+    let mut replaced = api.get(&path).await.ok();
+    replaced["spec"] = blue.clone();
+    let answers = [
+        api.post(&widgets("v2"), widget("v2", "new", blue.clone()))
+            .await,
+        api.put(&path, replaced).await,
+        api.patch(&path, json!({"spec": blue})).await,
+        api.apply(
+            &format!("{path}?fieldManager=a&force=true"),
+            widget("v2", "held", blue),
+        )
+        .await,
+        api.delete(&path).await,
+    ];
+    assert_eq!(answers.map(|answer| answer.code), [500; 5]);
+    assert_eq!(api.get(&widgets("v1")).await.ok(), before);
+
+    hook.heal();
+    assert_eq!(api.delete(&path).await.ok(), api.get(&path).await.ok());
+}

@@ -7,14 +7,14 @@ use crate::meta::ApiError;
 use crate::registry::Registry;
 
 /// The controller is made anew each time this server takes the lead, as after a restart.
-pub(super) struct Led<C> {
+pub(super) struct LeaderOnly<C> {
     registry: Registry,
     leading: watch::Receiver<bool>,
     make: fn(&Registry) -> C,
     controller: Option<C>,
 }
 
-impl<C> Led<C> {
+impl<C> LeaderOnly<C> {
     pub(super) fn new(registry: &Registry, make: fn(&Registry) -> C) -> Self {
         let leading = registry.store.leading();
         let controller = leading.borrow().then(|| make(registry));
@@ -27,7 +27,7 @@ impl<C> Led<C> {
     }
 }
 
-impl<C: Controller> Controller for Led<C> {
+impl<C: Controller> Controller for LeaderOnly<C> {
     const NAME: &'static str = C::NAME;
 
     async fn step(&mut self) -> Result<Next, ApiError> {

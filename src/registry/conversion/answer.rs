@@ -1,0 +1,54 @@
+//! The answer to a write, converted before the commit.
+//!
+//! Invariant: a conversion that fails does so while nothing has changed, so a client that gets an error
+//! need not wonder whether its write took effect.
+
+use crate::meta::ApiError;
+use crate::registry::{Endpoint, Part, Registry};
+use crate::store::{Document, Stored, Transaction};
+
+/// An answer that lacks only the `resourceVersion`, which the commit assigns.
+pub(crate) struct PreparedAnswer {
+    /// None if the stored bytes are the answer.
+    converted: Option<Document>,
+}
+
+impl PreparedAnswer {
+    /// Takes what the commit stored. Gives none if it stored nothing, as a removal does.
+    pub(crate) fn complete(self, written: Vec<Stored>) -> Result<Option<Document>, ApiError> {
+        let Some(stored) = written.into_iter().next() else {
+            return Ok(None);
+        };
+        Ok(Some(match self.converted {
+            Some(converted) => converted.at(stored.revision)?,
+            None => stored.document,
+        }))
+    }
+}
+
+impl Registry {
+    /// Converts what a transaction of one write would store to the version and the part of the request.
+    pub(crate) async fn prepare_answer(
+        &self,
+        endpoint: &Endpoint,
+        part: Part,
+        transaction: &Transaction,
+    ) -> Result<PreparedAnswer, ApiError> {
+        let mut converted = None;
+        if let Some(write) = transaction.writes.first()
+            && let Some(draft) = write.draft()
+            && (draft.form() != endpoint.form || part == Part::Scale)
+        {
+            let revision = write.old().map(|old| old.revision).unwrap_or_default();
+            let unstored = Stored {
+                key: write.key().clone(),
+                revision,
+                form: draft.form(),
+                document: draft.at(revision),
+            };
+            let whole = Box::pin(self.serve_one(endpoint, &unstored)).await?;
+            converted = Some(endpoint.view(part, whole)?);
+        }
+        Ok(PreparedAnswer { converted })
+    }
+}
