@@ -46,7 +46,7 @@ impl Migrations {
         while let page @ [_, ..] = &store.page(&mut cursor, usize::MAX).await?[..] {
             for stored in page {
                 let object = stored.document.to_value()?;
-                let (metadata, migration) = (object.metadata(), Migration::read(&object));
+                let (metadata, migration) = (stored.document.metadata()?, Migration::read(&object));
                 if migration.is_unfinished() && !metadata.is_terminating() {
                     // One that is under way goes on, even if an older one is tried again.
                     let rank = (!migration.has_begun(), metadata.creation_timestamp);

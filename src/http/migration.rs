@@ -30,13 +30,17 @@ pub(super) fn routes() -> Router<AppState> {
         .route("/crdlite/v1/migrate/rehearse", post(rehearse))
 }
 
-async fn status(State(state): State<AppState>, RawQuery(query): RawQuery) -> Response {
+async fn status(
+    State(state): State<AppState>,
+    Extension(user): Extension<Arc<User>>,
+    RawQuery(query): RawQuery,
+) -> Response {
     let query = query.unwrap_or_default();
     let only = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "crd");
     let only = only.map(|(_, crd)| GroupResource::from(&*crd));
     with_progress(|counter| async move {
         let observer = |done, total| _ = counter.send((done, total));
-        Ok(json!({"items": state.registry.census(only.as_ref(), &observer).await?}))
+        Ok(json!({"items": state.registry.census(&user, only.as_ref(), &observer).await?}))
     })
 }
 
@@ -78,7 +82,10 @@ async fn rehearse(
     let mut migration = Migration::read(&object.value);
     Ok(with_progress(|counter| async move {
         let observer = |done, total| _ = counter.send((done, total));
-        let ending = state.registry.rehearse(&mut migration, &observer).await?;
+        let ending = state
+            .registry
+            .rehearse(&mut migration, &user, &observer)
+            .await?;
         Ok(
             json!({"succeeded": ending.succeeded, "message": ending.message, "progress": migration.progress}),
         )

@@ -2,7 +2,7 @@
 
 use super::db::sql::{key_params, params};
 use super::{Cursor, Range, Revision, Store, StoreError, Stored};
-use crate::meta::ObjectKey;
+use crate::meta::{GroupResource, ObjectKey};
 
 impl Store {
     /// The revision of the latest removal under a key, if that came after a revision.
@@ -34,5 +34,37 @@ impl Store {
             Err(StoreError::Expired { .. }) => Ok(None),
             page => Ok(page?.pop()),
         }
+    }
+
+    /// The first `limit` creates of a type after one revision and up to another. None if history does not
+    /// reach back that far.
+    pub(crate) async fn creates(
+        &self,
+        resource: &GroupResource,
+        after: Revision,
+        up_to: Revision,
+        limit: usize,
+    ) -> Result<Option<Vec<(ObjectKey, Revision)>>, StoreError> {
+        let sql = "SELECT resource, namespace, name, revision FROM log
+            WHERE revision > ? AND revision <= ? AND resource = ? AND previous = 0 ORDER BY revision LIMIT ?";
+        let rows = self
+            .rows(sql, &params![after, up_to, resource.as_str(), limit as i64])
+            .await?;
+        match self.check_history(after).await {
+            Err(StoreError::Expired { .. }) => return Ok(None),
+            checked => checked?,
+        }
+        let creates = rows.iter().map(|row| Ok((row.key()?, row.int(3)?)));
+        creates.collect::<Result<_, _>>().map(Some)
+    }
+
+    /// The uid of the object that was written at a revision.
+    pub(crate) async fn uid_at(
+        &self,
+        key: &ObjectKey,
+        revision: Revision,
+    ) -> Result<String, StoreError> {
+        let written = self.large_version(key, revision, revision).await?;
+        Ok(written.document.metadata()?.uid)
     }
 }

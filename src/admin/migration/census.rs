@@ -1,23 +1,29 @@
 //! How many objects are stored in each version of each CRD.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::Observer;
 use crate::meta::{ApiError, GroupResource, Lookup, split_api_version};
-use crate::registry::Registry;
+use crate::registry::{Attributes, Registry, User};
 use crate::store::{Cursor, Range};
 
 impl Registry {
-    /// One entry for each CRD, or for the named one.
+    /// One entry for each CRD, or for the named one. A type that the user may not list is not there for them.
     pub(crate) async fn census(
         &self,
+        user: &Arc<User>,
         only: Option<&GroupResource>,
         observer: Observer<'_>,
     ) -> Result<Vec<Value>, ApiError> {
         self.catalog.refresh().await?;
         let mut definitions = self.catalog.definitions();
+        let rights = self.rights(user).await?;
+        definitions.retain(|definition| {
+            rights.allow(&Attributes::on("list", &definition.resource.key("", "")))
+        });
         if let Some(only) = only {
             definitions.retain(|definition| definition.resource == *only);
             if definitions.is_empty() {

@@ -8,7 +8,7 @@ use regex::Regex;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::batch::Outcome;
+use super::batch::{Outcome, off_runtime};
 use super::{Observer, label};
 use crate::codec::Decoded;
 use crate::meta::{ApiError, Fault, FieldError, GroupResource, Lookup, Object};
@@ -183,13 +183,6 @@ impl Registry {
         })
         .await
     }
-}
-
-async fn off_runtime<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, ApiError> {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.map_err(|error| ApiError::Internal(error.to_string()))
 }
 
 /// Prunes, defaults and validates an object as if it were created, so that ratcheting excuses nothing.

@@ -8,19 +8,28 @@ mod batch;
 mod census;
 mod check;
 mod patch;
+mod requester;
 mod rewrite;
+mod selection;
 mod step;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::patch::PatchOptions;
 pub(crate) use self::step::Step;
 use crate::meta::{GroupResource, Lookup, ObjectKey};
+use crate::registry::User;
+use crate::store::Revision;
 
 /// A JSON patch or a merge patch for each object.
 pub(crate) const PATCH_ANNOTATION: &str = "lifecycle.crdlite/patch";
 /// `true` skips each operation of the patch whose field an object lacks.
 pub(crate) const SKIP_MISSING_ANNOTATION: &str = "lifecycle.crdlite/patch-skip-missing";
+/// `true` lets a `move` or a `copy` replace a value that its target has already.
+pub(crate) const OVERWRITE_ANNOTATION: &str = "lifecycle.crdlite/patch-overwrite";
+/// The user on whose behalf the patch is applied, as a `UserInfo`. Only the server sets it.
+const REQUESTER_ANNOTATION: &str = "lifecycle.crdlite/requested-by";
 /// Any change of it sets a migration going again.
 pub(crate) const ATTEMPT_ANNOTATION: &str = "lifecycle.crdlite/attempt";
 
@@ -40,7 +49,8 @@ pub(crate) struct Migration {
     pub attempt: String,
     pub progress: Progress,
     patch: Option<String>,
-    skips_missing: bool,
+    options: PatchOptions,
+    requester: Option<User>,
     has_ended: bool,
 }
 
@@ -58,7 +68,11 @@ impl Migration {
             attempt: attempt.unwrap_or("1").to_owned(),
             progress: Progress::deserialize(object.at("status.progress")).unwrap_or_default(),
             patch: annotation(PATCH_ANNOTATION).map(str::to_owned),
-            skips_missing: annotation(SKIP_MISSING_ANNOTATION) == Some("true"),
+            options: PatchOptions {
+                skips_missing: annotation(SKIP_MISSING_ANNOTATION) == Some("true"),
+                overwrites: annotation(OVERWRITE_ANNOTATION) == Some("true"),
+            },
+            requester: annotation(REQUESTER_ANNOTATION).and_then(requester::parse),
             has_ended: object.list("status.conditions").iter().any(is_ending),
         }
     }
@@ -84,25 +98,45 @@ pub(crate) struct Progress {
     /// How many objects there were when the walk began.
     pub total: i64,
     pub seen: i64,
+    /// How many objects this run has stored. A rerun counts from zero.
     pub rewritten: i64,
     /// `NAMESPACE/NAME` of the last object seen.
     pub after: String,
     /// The walk has passed the last object.
     pub walked: bool,
-    /// Every object has had the patch, so a further walk only converts.
+    /// An earlier walk gave the patch to every object, so this one only converts.
     pub patched: bool,
     pub failures: Vec<Failure>,
-    /// The failures of the last attempt that this one has yet to try.
+    /// What to try before the walk goes on: the last attempt's failures, and objects created behind the walk.
     pub retries: Vec<Failure>,
+    /// Objects created behind the walk have been looked for up to this revision.
+    pub checked_revision: Revision,
+    /// No object that has had its turn was created after this second of Unix time.
+    pub checked_at: i64,
+    /// The walks that had to be begun again, latest last.
+    pub earlier_walks: Vec<EarlierWalk>,
+}
+
+/// How far a walk had come when history no longer said which objects were created behind it.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct EarlierWalk {
+    /// `NAMESPACE/NAME` of the last object that it passed; empty if it passed them all.
+    pub through: String,
+    /// Its `checked_at`. It has not seen the objects that were created later.
+    pub checked_at: i64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Failure {
     pub namespace: String,
     pub name: String,
     pub uid: String,
     pub cause: String,
+    /// The object has had the patch, and only its conversion failed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_patched: bool,
 }
 
 /// An object as reports name it.

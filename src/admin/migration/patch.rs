@@ -14,7 +14,13 @@ type Pointer = Vec<String>;
 pub(super) struct MigrationPatch {
     /// A merge patch is one operation.
     operations: Vec<Operation>,
-    skips_missing: bool,
+    options: PatchOptions,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct PatchOptions {
+    pub skips_missing: bool,
+    pub overwrites: bool,
 }
 
 struct Operation {
@@ -32,7 +38,7 @@ struct Operation {
 
 impl MigrationPatch {
     /// A list is a JSON patch and an object a merge patch.
-    pub(super) fn parse(text: &str, skips_missing: bool) -> Result<Self, String> {
+    pub(super) fn parse(text: &str, options: PatchOptions) -> Result<Self, String> {
         let decoded = codec::json(text.as_bytes()).or_else(|_| codec::yaml(text.as_bytes()))?;
         if let Some(path) = decoded.duplicates.first() {
             return Err(format!("duplicate field {path:?}"));
@@ -56,7 +62,7 @@ impl MigrationPatch {
         };
         Ok(Self {
             operations,
-            skips_missing,
+            options,
         })
     }
 
@@ -84,15 +90,7 @@ impl MigrationPatch {
                     spell(pointer)
                 ));
             }
-            let removed_later = || {
-                self.operations[index + 1..]
-                    .iter()
-                    .flat_map(|later| &later.removes)
-            };
-            let mut lasting = operation
-                .writes
-                .iter()
-                .filter(|pointer| !removed_later().any(|gone| pointer.starts_with(gone)));
+            let mut lasting = self.lasting_writes_of(index);
             if let Some(pointer) = lasting.find(|pointer| !keeps(schema, pointer)) {
                 return Err(format!(
                     "it writes {}, which the storage version {version} does not keep; add the field to the schema first",
@@ -104,11 +102,108 @@ impl MigrationPatch {
         Ok(())
     }
 
+    /// Refuses the patch if a write through another served version would prune what it writes.
+    pub(super) fn check_served(&self, schema: &Schema, version: &str) -> Result<(), String> {
+        match self
+            .lasting_writes()
+            .find(|pointer| !keeps(schema, pointer))
+        {
+            Some(pointer) => Err(erased_by(version, pointer)),
+            None => Ok(()),
+        }
+    }
+
+    /// As `check_served`, for one patched object and what a trip through that version has left of it.
+    pub(super) fn check_round_trip(
+        &self,
+        patched: &Value,
+        returned: &Value,
+        version: &str,
+    ) -> Result<(), String> {
+        for pointer in self.lasting_writes() {
+            // `-` is the end of a list.
+            let pointer = pointer.strip_suffix(&["-".to_owned()]).unwrap_or(pointer);
+            let path = spell(pointer);
+            if let Some(written) = patched.pointer(&path)
+                && !is_within(written, returned.pointer(&path).unwrap_or(&Value::Null))
+            {
+                return Err(erased_by(version, pointer));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if the target of a `move` or a `copy` had a value of its own, which is gone now. Clients that
+    /// write the new field put it there, so it is the newer one. `is_stored` says whether the stored object
+    /// has a field.
+    pub(super) fn check_nothing_overwritten(
+        &self,
+        before: &Value,
+        after: &Value,
+        schema: &Schema,
+        is_stored: impl Fn(&str) -> bool,
+    ) -> Result<(), String> {
+        if self.options.overwrites {
+            return Ok(());
+        }
+        // The fields that the patch has removed or saved elsewhere so far.
+        let mut vacated: Vec<&Pointer> = Vec::new();
+        for operation in &self.operations {
+            vacated.extend(&operation.removes);
+            let Some((source, target)) = operation.route() else {
+                continue;
+            };
+            let path = spell(target);
+            let is_inserted = target
+                .split_last()
+                .and_then(|(_, parent)| before.pointer(&spell(parent)))
+                .is_some_and(Value::is_array);
+            let is_free = is_inserted
+                || source.starts_with(target)
+                || vacated.iter().any(|gone| target.starts_with(gone));
+            if let Some(old) = before
+                .pointer(&path)
+                .filter(|old| !is_free && !old.is_null())
+                && !is_within(old, after.pointer(&path).unwrap_or(&Value::Null))
+                && (!has_default(schema, target) || is_stored(&path))
+            {
+                return Err(format!(
+                    "{path} has a value already, which is kept; remove {} from the object, or replace the value with --overwrite",
+                    spell(source)
+                ));
+            }
+            vacated.extend(&operation.reads);
+        }
+        Ok(())
+    }
+
+    pub(super) fn changes_status(&self) -> bool {
+        let mut changed = self
+            .operations
+            .iter()
+            .flat_map(|operation| operation.writes.iter().chain(&operation.removes));
+        changed.any(|pointer| pointer.first().is_some_and(|field| field == "status"))
+    }
+
+    /// What the patch writes and does not remove again.
+    fn lasting_writes(&self) -> impl Iterator<Item = &Pointer> {
+        (0..self.operations.len()).flat_map(|index| self.lasting_writes_of(index))
+    }
+
+    fn lasting_writes_of(&self, index: usize) -> impl Iterator<Item = &Pointer> {
+        self.operations[index].writes.iter().filter(move |pointer| {
+            let mut removed_later = self.operations[index + 1..]
+                .iter()
+                .flat_map(|later| &later.removes);
+            !removed_later.any(|gone| pointer.starts_with(gone))
+        })
+    }
+
     pub(super) fn apply(&self, mut object: Value, schema: &Schema) -> Result<Value, String> {
         for operation in &self.operations {
             let reads = operation.reads.as_ref().filter(|_| !operation.is_test);
             match reads.filter(|pointer| object.pointer(&spell(pointer)).is_none()) {
-                Some(_) if self.skips_missing => continue,
+                Some(_) if self.options.skips_missing => continue,
                 Some(pointer) => {
                     return Err(format!(
                         "the patch needs {}, which is absent",
@@ -132,17 +227,17 @@ impl MigrationPatch {
     }
 
     pub(super) fn moves(&self) -> impl Iterator<Item = Move<'_>> {
-        let carrying = self.operations.iter().filter(|operation| operation.carries);
-        carrying.filter_map(|operation| {
-            Some((
-                operation.reads.as_deref()?,
-                operation.writes.first()?.as_slice(),
-            ))
-        })
+        self.operations.iter().filter_map(Operation::route)
     }
 }
 
 impl Operation {
+    /// The source and the target of a `move` or a `copy`.
+    fn route(&self) -> Option<Move<'_>> {
+        let source = self.reads.as_deref().filter(|_| self.carries)?;
+        Some((source, self.writes.first()?.as_slice()))
+    }
+
     fn merge(fields: &Map<String, Value>) -> Result<Self, String> {
         let text = Value::from(fields.clone()).to_string();
         let mut operation = Self {
@@ -216,6 +311,43 @@ fn spell(pointer: &[String]) -> String {
     json_patch::jsonptr::PointerBuf::from_tokens(pointer.iter().map(String::as_str)).to_string()
 }
 
+fn erased_by(version: &str, pointer: &[String]) -> String {
+    format!(
+        "any write through the served version {version} would erase {}; add the field to the schema of {version}, \
+         set `served: false` on {version}, or convert with a webhook that keeps the field",
+        spell(pointer)
+    )
+}
+
+/// Whether `whole` has all that `part` has.
+fn is_within(part: &Value, whole: &Value) -> bool {
+    match (part, whole) {
+        (Value::Object(fields), Value::Object(_)) => fields
+            .iter()
+            .all(|(name, value)| is_within(value, &whole[name])),
+        (Value::Array(items), Value::Array(others)) => {
+            items.len() == others.len()
+                && items
+                    .iter()
+                    .zip(others)
+                    .all(|(item, other)| is_within(item, other))
+        }
+        _ => part == whole,
+    }
+}
+
+/// Whether the field at a pointer, or one around it, has a default.
+fn has_default(schema: &Schema, pointer: &[String]) -> bool {
+    let Some((token, rest)) = pointer.split_first() else {
+        return false;
+    };
+    let below = schema
+        .items
+        .as_deref()
+        .or(schema.field(token).map(AsRef::as_ref));
+    below.is_some_and(|below| below.default.is_some() || has_default(below, rest))
+}
+
 fn may_change(pointer: &[String]) -> bool {
     match pointer.first().map(String::as_str) {
         None | Some("apiVersion" | "kind") => false,
@@ -287,13 +419,45 @@ mod tests {
             [7, "it is neither"],
         ]);
         for case in cases.list("") {
-            let checked = MigrationPatch::parse(&case[0].to_string(), false)
+            let checked = MigrationPatch::parse(&case[0].to_string(), PatchOptions::default())
                 .and_then(|patch| patch.check(&schema, "v1"));
             match (checked, case[1].text("")) {
                 (Ok(()), "") => {}
                 (Err(why), start) if !start.is_empty() && why.starts_with(start) => {}
                 (checked, _) => panic!("{case}: {checked:?}"),
             }
+        }
+    }
+
+    #[test]
+    fn only_a_value_that_would_be_lost_counts_as_overwritten() {
+        let schema = json!({"properties": {"spec": {"properties": {"preset": {"default": 0}}}}});
+        let schema: Schema = serde_json::from_value(schema).unwrap();
+        let moving = |from: &str, to: &str| json!({"op": "move", "from": format!("/spec/{from}"), "path": format!("/spec/{to}")});
+        let nesting = json!([{"op": "add", "path": "/spec/b", "value": {}}, moving("a", "b/c")]);
+        let cases = json!([
+            [[moving("a", "b")], {"a": 1}, true],
+            [[moving("a", "b")], {"b": 2}, true],
+            [[moving("a", "b")], {"a": 1, "b": 1}, true],
+            [[moving("a", "b")], {"a": 1, "b": 2}, false],
+            [[{"op": "copy", "from": "/spec/a", "path": "/spec/b"}], {"a": 1, "b": 2}, false],
+            [[moving("a", "spare"), moving("b", "a"), moving("spare", "b")], {"a": 1, "b": 2}, true],
+            [[moving("a", "b/0")], {"a": 1, "b": [2]}, true],
+            [[moving("a/b", "a")], {"a": {"b": 1}}, true],
+            [[moving("a", "preset")], {"a": 1, "preset": 0}, true],
+            [nesting, {"a": 1}, true],
+            [nesting, {"b": {"c": 2}}, false],
+        ]);
+        for case in cases.list("") {
+            let options = PatchOptions {
+                skips_missing: true,
+                overwrites: false,
+            };
+            let patch = MigrationPatch::parse(&case[0].to_string(), options).unwrap();
+            let before = json!({"spec": case[1]});
+            let after = patch.apply(before.clone(), &schema).unwrap();
+            let checked = patch.check_nothing_overwritten(&before, &after, &schema, |_| false);
+            assert_eq!(case[2], checked.is_ok(), "{case}");
         }
     }
 }

@@ -2,61 +2,222 @@
 
 use std::sync::Arc;
 
+use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::batch::Outcome;
+use super::batch::{Outcome, off_runtime};
 use super::patch::MigrationPatch;
+use super::selection::Selected;
 use crate::meta::{self, ApiError, FieldPath, Lookup, Object, same_except};
 use crate::patch::managed::{self, Manager};
+use crate::registry::admission::Attempt;
 use crate::registry::conversion::hook::ConversionError;
 use crate::registry::write::check_size;
 use crate::registry::write::strategy::{Change, Part};
-use crate::registry::{Endpoint, Registry};
+use crate::registry::{Endpoint, Registry, Request, ResourceType};
 use crate::store::{Draft, Stored};
 
 const MANAGER: &str = "crdlite-migration";
+/// How many objects of a batch admission webhooks are asked about at once.
+const CONCURRENT_REVIEWS: usize = 16;
 
 /// What to store; nothing for an object that is right already. The error is the object's own fault.
 pub(super) type Rewrite = Result<Option<Draft>, String>;
+
+/// A failure for which no object is to blame.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum BatchError {
+    #[error(transparent)]
+    HookOutage(#[from] ConversionError),
+    #[error(transparent)]
+    Server(#[from] ApiError),
+}
 
 /// How the objects of one type are rewritten.
 pub(super) struct Plan {
     /// The storage version.
     pub endpoint: Endpoint,
-    pub patch: Option<MigrationPatch>,
+    pub patching: Option<Patching>,
 }
 
+pub(super) struct Patching {
+    pub patch: MigrationPatch,
+    /// The requester's, as admission sees it.
+    pub request: Request,
+}
+
+/// An object in the storage version, on its way through a batch.
+struct Edit {
+    object: Value,
+    /// What it was before the patch, if the patch changed it.
+    unpatched: Option<Value>,
+}
+
+type Edits = Vec<Result<Edit, String>>;
+
 impl Registry {
-    /// One outcome for each object, unless the conversion hook is out of reach.
+    /// One outcome for each object. A patch takes the steps of any update: mutate, validate, admit.
     pub(super) async fn rewrite(
         &self,
         plan: &Arc<Plan>,
-        stored: &[Stored],
-    ) -> Result<Result<Vec<Rewrite>, ConversionError>, ApiError> {
-        let read = |stored| {
+        batch: &[Selected],
+    ) -> Result<Vec<Rewrite>, BatchError> {
+        let read = |selected: &Selected| {
             plan.endpoint
-                .as_read(stored)
+                .as_read(&selected.stored)
                 .map_err(|error| error.to_string())
         };
-        let converted = match self
-            .to_storage(&plan.endpoint, stored.iter().map(read).collect())
-            .await
-        {
-            Ok(converted) => converted,
-            Err(outage) => return Ok(Err(outage)),
-        };
-        let (plan, stored, now) = (plan.clone(), stored.to_vec(), self.clock.now());
-        let finish = move || {
-            let pairs = stored.iter().zip(converted);
+        let originals = batch.iter().map(read).collect();
+        let converted = self.to_storage(&plan.endpoint, originals).await?;
+        let (own_plan, own_batch) = (plan.clone(), batch.to_vec());
+        let mut edits: Edits = off_runtime(move || {
+            let pairs = own_batch.iter().zip(converted);
             pairs
-                .map(|(stored, object)| plan.finish(stored, object?, now))
+                .map(|(selected, object)| own_plan.edit(selected, object?))
+                .collect()
+        })
+        .await?;
+        if let Some(patching) = &plan.patching {
+            let mutations: Vec<_> = edits
+                .into_iter()
+                .map(|edit| self.mutate_edit(plan, patching, edit))
+                .collect();
+            let mutated: Edits = stream::iter(mutations)
+                .buffered(CONCURRENT_REVIEWS)
+                .collect()
+                .await;
+            let (own_plan, now) = (plan.clone(), self.clock.now());
+            edits = off_runtime(move || {
+                mutated
+                    .into_iter()
+                    .map(|edit| own_plan.validate(edit?, now))
+                    .collect()
+            })
+            .await?;
+            self.check_round_trips(plan, &patching.patch, &mut edits)
+                .await?;
+            let reviews: Vec<_> = edits
+                .into_iter()
+                .map(|edit| self.admit_edit(plan, patching, edit))
+                .collect();
+            edits = stream::iter(reviews)
+                .buffered(CONCURRENT_REVIEWS)
+                .collect()
+                .await;
+        }
+        let (plan, batch) = (plan.clone(), batch.to_vec());
+        let encode = move || {
+            let pairs = batch.iter().zip(edits);
+            pairs
+                .map(|(selected, edit)| plan.draft(&selected.stored, &edit?.object))
                 .collect()
         };
-        let finished = tokio::task::spawn_blocking(finish).await;
-        finished
-            .map(Ok)
-            .map_err(|error| ApiError::Internal(error.to_string()))
+        Ok(off_runtime(encode).await?)
+    }
+
+    /// Lets the mutating webhooks change what the patch could have changed itself.
+    async fn mutate_edit(
+        &self,
+        plan: &Plan,
+        patching: &Patching,
+        edit: Result<Edit, String>,
+    ) -> Result<Edit, String> {
+        let mut edit = edit?;
+        let Some(unpatched) = &edit.unpatched else {
+            return Ok(edit);
+        };
+        let mut current = unpatched.clone();
+        for part in plan.patched_parts() {
+            let mut wanted = plan.with_part(&current, part, &edit.object);
+            if wanted != current {
+                let attempt = Attempt {
+                    endpoint: &plan.endpoint,
+                    part,
+                    old: Some(&current),
+                    request: &patching.request,
+                };
+                self.mutate(attempt, &mut wanted)
+                    .await
+                    .map_err(|error| error.to_string())?;
+                current = plan.with_part(&current, part, &wanted);
+            }
+        }
+        edit.object = current;
+        Ok(edit)
+    }
+
+    /// Asks the validating webhooks about each request that the patch would take through the plain API.
+    async fn admit_edit(
+        &self,
+        plan: &Plan,
+        patching: &Patching,
+        edit: Result<Edit, String>,
+    ) -> Result<Edit, String> {
+        let mut edit = edit?;
+        let Some(mut current) = edit.unpatched.take() else {
+            return Ok(edit);
+        };
+        for part in plan.patched_parts() {
+            let mut wanted = plan.with_part(&current, part, &edit.object);
+            if wanted != current {
+                wanted["metadata"] = edit.object["metadata"].clone();
+                let attempt = Attempt {
+                    endpoint: &plan.endpoint,
+                    part,
+                    old: Some(&current),
+                    request: &patching.request,
+                };
+                self.admit(attempt, &wanted)
+                    .await
+                    .map_err(|error| error.to_string())?;
+                current = wanted;
+            }
+        }
+        Ok(edit)
+    }
+
+    /// Fails each object that would lose what the patch wrote if a client read and wrote it in another version.
+    async fn check_round_trips(
+        &self,
+        plan: &Plan,
+        patch: &MigrationPatch,
+        edits: &mut Edits,
+    ) -> Result<(), ConversionError> {
+        let storage = &plan.endpoint;
+        let versions: Vec<_> = plan.other_served_versions().collect();
+        for version in versions {
+            let (mut places, mut sent) = (Vec::new(), Vec::new());
+            for (place, edit) in edits.iter().enumerate() {
+                if let Ok(Edit {
+                    object,
+                    unpatched: Some(_),
+                }) = edit
+                {
+                    places.push(place);
+                    sent.push(Ok(object.clone()));
+                }
+            }
+            let mut seen = self.convert_each(storage, sent, version).await?;
+            for outcome in &mut seen {
+                if let Ok(object) = outcome
+                    && let Err(why) = version.strategy.normalize(&version.schema, object)
+                {
+                    *outcome = Err(why);
+                }
+            }
+            let returned = self.convert_each(storage, seen, storage).await?;
+            for (place, returned) in places.into_iter().zip(returned) {
+                // An object that cannot be converted cannot be written in that version either.
+                if let (Ok(edit), Ok(returned)) = (&edits[place], returned)
+                    && let Err(why) =
+                        patch.check_round_trip(&edit.object, &returned, &version.version)
+                {
+                    edits[place] = Err(why);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// A hook may move fields, so it is also asked what each entry of another version owns in this one.
@@ -115,43 +276,124 @@ impl Registry {
 }
 
 impl Plan {
-    fn finish(&self, stored: &Stored, mut object: Value, now: Timestamp) -> Rewrite {
-        let storage = &self.endpoint;
-        if stored.document.api_version() != storage.api_version {
+    pub(super) fn other_served_versions(&self) -> impl Iterator<Item = &ResourceType> {
+        let defined = self
+            .endpoint
+            .definition
+            .iter()
+            .flat_map(|definition| &definition.versions);
+        let served =
+            defined.filter(|version| version.served && version.name != self.endpoint.version);
+        served.filter_map(|served| {
+            self.endpoint
+                .versions
+                .all
+                .iter()
+                .find(|version| version.version == served.name)
+        })
+    }
+
+    /// The routes of the plain API that the patch would go through.
+    pub(super) fn patched_parts(&self) -> Vec<Part> {
+        let changes_status = self
+            .patching
+            .as_ref()
+            .is_some_and(|patching| patching.patch.changes_status());
+        if changes_status && self.has_status_subresource() {
+            vec![Part::Whole, Part::Status]
+        } else {
+            vec![Part::Whole]
+        }
+    }
+
+    /// The storage version need not be served, so the others count too.
+    fn has_status_subresource(&self) -> bool {
+        self.endpoint.has_status
+            || self
+                .other_served_versions()
+                .any(|version| version.has_status)
+    }
+
+    /// `base` after a write of `source` to one part. Of the metadata, only labels and annotations are written.
+    fn with_part(&self, base: &Value, part: Part, source: &Value) -> Value {
+        let (mut object, status) = match part {
+            Part::Status => (base.clone(), source.get("status")),
+            _ => {
+                let mut object = source.clone();
+                object["metadata"] = base["metadata"].clone();
+                for field in ["labels", "annotations"] {
+                    object.set_meta(field, source["metadata"][field].clone());
+                }
+                let status_from = if self.has_status_subresource() {
+                    base
+                } else {
+                    source
+                };
+                (object, status_from.get("status"))
+            }
+        };
+        match status {
+            Some(status) => object["status"] = status.clone(),
+            None => _ = object.unset("status"),
+        }
+        object
+    }
+
+    /// Finishes an object's conversion, and applies the patch if it needs it.
+    fn edit(&self, selected: &Selected, mut object: Value) -> Result<Edit, String> {
+        let (storage, document) = (&self.endpoint, &selected.stored.document);
+        if document.api_version() != storage.api_version {
             storage.strategy.normalize(&storage.schema, &mut object)?;
             storage.strategy.apply_defaults(&mut object);
         }
         managed::restate(&storage.schema, &mut object);
-        if let Some(patch) = &self.patch {
-            object = self.patched(patch, object, now)?;
+        let Some(Patching { patch, .. }) = self.patching.as_ref().filter(|_| selected.needs_patch)
+        else {
+            return Ok(Edit {
+                object,
+                unpatched: None,
+            });
+        };
+        let mut patched = patch.apply(object.clone(), &storage.schema)?;
+        let is_stored = |path: &str| {
+            document
+                .to_value()
+                .is_ok_and(|stored| stored.pointer(path).is_some())
+        };
+        patch.check_nothing_overwritten(&object, &patched, &storage.schema, is_stored)?;
+        if let Some(unknown) = storage.shape(&mut patched)?.first() {
+            return Err(format!("the storage schema would prune {unknown}"));
         }
-        let draft = Draft::new(&object, storage.form);
+        storage.strategy.apply_defaults(&mut patched);
+        Ok(Edit {
+            unpatched: (patched != object).then_some(object),
+            object: patched,
+        })
+    }
+
+    fn draft(&self, stored: &Stored, object: &Value) -> Rewrite {
+        let draft = Draft::new(object, self.endpoint.form);
         if draft.size() > stored.document.bytes().len() {
             check_size(&draft).map_err(|error| error.to_string())?;
         }
         Ok((draft.at(stored.revision) != stored.document).then_some(draft))
     }
 
-    /// The patch is judged as any update is, but it may change the spec and the status at once.
-    fn patched(&self, patch: &MigrationPatch, before: Value, now: Timestamp) -> Outcome {
-        let storage = &self.endpoint;
-        let mut object = patch.apply(before.clone(), &storage.schema)?;
-        if let Some(unknown) = storage.shape(&mut object)?.first() {
-            return Err(format!("the storage schema would prune {unknown}"));
-        }
-        storage.strategy.apply_defaults(&mut object);
-        if object == before {
-            return Ok(object);
-        }
+    /// Validates a patched object as any update is, and sets its `generation` and `managedFields`.
+    fn validate(&self, mut edit: Edit, now: Timestamp) -> Result<Edit, String> {
+        let (Some(before), Some(Patching { patch, .. })) = (&edit.unpatched, &self.patching) else {
+            return Ok(edit);
+        };
+        let (storage, object) = (&self.endpoint, &mut edit.object);
         let (rule, at) = (storage.strategy.name_rule(), FieldPath::from("metadata"));
         let mut errors =
             meta::validate_metadata(&object["metadata"], storage.namespaced, rule, &at);
         let change = Change {
-            old: Some(&before),
+            old: Some(before),
             part: Part::Whole,
             now,
         };
-        errors.extend(storage.strategy.validate(&object, change));
+        errors.extend(storage.strategy.validate(object, change));
         if !errors.is_empty() {
             return Err(errors
                 .iter()
@@ -164,7 +406,7 @@ impl Plan {
         } else {
             &["metadata"]
         };
-        if !same_except(&object, &before, ignored) {
+        if !same_except(object, before, ignored) {
             object.set_meta(
                 "generation",
                 before.int("metadata.generation").saturating_add(1),
@@ -177,13 +419,7 @@ impl Plan {
             now,
             ignored: &[],
         };
-        managed::record_patch(
-            &storage.schema,
-            &before,
-            &mut object,
-            patch.moves(),
-            &manager,
-        );
-        Ok(object)
+        managed::record_patch(&storage.schema, before, object, patch.moves(), &manager);
+        Ok(edit)
     }
 }

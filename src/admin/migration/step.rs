@@ -3,14 +3,13 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::patch::MigrationPatch;
-use super::rewrite::Plan;
-use super::{BATCH_OBJECTS, Failure, Migration, Observer, PATCH_ANNOTATION, Progress};
-use crate::meta::{ApiError, FieldPath, Lookup, Object};
-use crate::registry::{Attributes, Definition, Endpoint, Registry, Request};
-use crate::store::{Cursor, Guard, Range, Stored, Write};
+use super::rewrite::{BatchError, Patching, Plan};
+use super::selection::Selected;
+use super::{BATCH_OBJECTS, Failure, Migration, Observer, Progress};
+use crate::meta::{ApiError, Lookup};
+use crate::registry::{Definition, Endpoint, Registry, Request, User};
+use crate::store::{Guard, Stored, Write};
 
 /// A migration stops after the batch that reaches this many failures, because its status has to list them all.
 const MAX_FAILURES: usize = 1000;
@@ -71,8 +70,10 @@ impl Registry {
     pub(crate) async fn rehearse(
         &self,
         migration: &mut Migration,
+        requester: &User,
         observer: Observer<'_>,
     ) -> Result<Ending, ApiError> {
+        migration.requester = Some(requester.clone());
         loop {
             match self.decide_step(migration, BATCH_OBJECTS, true).await? {
                 Step::Advance(..) => observer(migration.progress.seen, migration.progress.total),
@@ -80,34 +81,6 @@ impl Registry {
                 Step::End(ending, _) => return Ok(ending),
             }
         }
-    }
-
-    /// A patch writes to every object of a type, so only someone who may do that can ask for one.
-    pub(crate) async fn check_migration(
-        &self,
-        migrations: &Endpoint,
-        object: &Value,
-        is_new: bool,
-        request: &Request,
-    ) -> Result<(), ApiError> {
-        let migration = Migration::read(object);
-        if migration.patch.is_none() {
-            return Ok(());
-        }
-        let every_object = migration.resource.key("", "");
-        self.authorize(&request.user, &Attributes::on("patch", &every_object))
-            .await?;
-        if !is_new {
-            return Ok(());
-        }
-        let checked = match self.storage_endpoint(&migration.resource).await? {
-            Some(endpoint) => plan(&migration, endpoint).map(drop),
-            None => Err(format!("there is no CRD {:?}", migration.resource.as_str())),
-        };
-        checked.map_err(|why| {
-            let at = FieldPath::from("metadata.annotations").index(PATCH_ANNOTATION);
-            migrations.invalid(object.meta_str("name"), vec![at.forbidden(why)])
-        })
     }
 
     async fn decide_step(
@@ -145,14 +118,19 @@ impl Registry {
         }
         progress.storage_version.clone_from(&endpoint.version);
         if is_new_attempt {
-            progress.retries.append(&mut progress.failures);
-            if progress.walked && progress.retries.is_empty() {
+            progress.begin_attempt();
+            progress.total = self.count_objects(&resource).await?;
+            if migration.has_ended {
                 progress.rewritten = 0;
-                progress.walk_again(self.count_objects(&resource).await?);
             }
         }
         let (failed, version) = (progress.failures.len(), &endpoint.version);
         let is_through = progress.walked && progress.retries.is_empty();
+        if is_through {
+            // Objects have come and gone behind the walk.
+            progress.total = self.count_objects(&resource).await?;
+            progress.seen = progress.total;
+        }
         if failed >= MAX_FAILURES || is_through && failed > 0 {
             let stop = if is_through {
                 ""
@@ -168,7 +146,6 @@ impl Registry {
         if is_through && is_rehearsal {
             return Ok(Step::success(done, None));
         }
-        let unchanged = Guard::Unchanged(definition.key.clone(), definition.revision);
         if is_through {
             // No write in another version commits under this revision of the CRD, so the count stays true.
             let counts = self.count_by_version(&resource, &|_, _| {}).await?;
@@ -179,97 +156,73 @@ impl Registry {
                     return Ok(Step::success(done, self.trim(&crd, version)?));
                 }
                 // The storage version changed on the way.
-                Some(_) => progress.walk_again(counts.values().sum()),
+                Some(_) => progress.walk_again_to_convert(),
                 None => {}
             }
+            let unchanged = Guard::Unchanged(definition.key.clone(), definition.revision);
             return Ok(Step::Advance(Vec::new(), unchanged));
         }
-        match plan(migration, endpoint) {
-            Ok(plan) => {
-                let writes = self
-                    .next_batch(&Arc::new(plan), &definition, &mut migration.progress, limit)
-                    .await?;
-                Ok(writes.map_or_else(Step::Wait, |writes| Step::Advance(writes, unchanged)))
-            }
-            Err(why) => Ok(Step::failure("PatchRefused", why)),
-        }
+        self.next_batch(migration, endpoint, &definition, limit, is_rehearsal)
+            .await
     }
 
-    /// The inner error is an outage of the hook, which leaves the progress as it was.
+    /// Moves the progress only if it gives `Step::Advance`.
     async fn next_batch(
         &self,
-        plan: &Arc<Plan>,
+        migration: &mut Migration,
+        endpoint: Endpoint,
         definition: &Definition,
-        progress: &mut Progress,
         limit: usize,
-    ) -> Result<Result<Vec<Write>, String>, ApiError> {
-        let resource = &definition.resource;
-        let mut cursor = Cursor::new(Range::all(resource), 0);
-        let (namespace, name) = progress.after.split_once('/').unwrap_or_default();
-        cursor.after = (namespace.into(), name.into());
-        let (retried, stored) = match progress.retries.is_empty() {
-            true => (0, self.walk(&mut cursor, limit).await?),
-            false => {
-                self.failed_before(
-                    definition,
-                    &progress.retries[..limit.min(progress.retries.len())],
-                )
-                .await?
+        is_rehearsal: bool,
+    ) -> Result<Step, ApiError> {
+        let mut progress = migration.progress.clone();
+        let has_patch = migration.patch.is_some();
+        let batch = self
+            .select_batch(&definition.resource, &mut progress, has_patch, limit)
+            .await?;
+        // Once every object has the patch, the schema need not have room for it any more.
+        let plan = if batch.iter().any(|selected| selected.needs_patch) {
+            match plan(migration, endpoint, is_rehearsal) {
+                Ok(plan) => plan,
+                Err(why) => return Ok(Step::failure("PatchRefused", why)),
+            }
+        } else {
+            Plan {
+                endpoint,
+                patching: None,
             }
         };
-        let rewrites = match self.rewrite(plan, &stored).await? {
-            Ok(rewrites) => rewrites,
-            Err(outage) => return Ok(Err(outage.to_string())),
-        };
-        progress.retries.drain(..retried);
-        if retried == 0 {
-            progress.after = format!("{}/{}", cursor.after.0, cursor.after.1);
-            progress.seen = progress.seen.saturating_add(stored.len() as i64);
-            progress.total = progress.total.max(progress.seen);
-            progress.walked = stored.is_empty();
-        }
-        let mut writes = Vec::with_capacity(stored.len());
-        for (stored, rewrite) in stored.into_iter().zip(rewrites) {
-            match rewrite {
-                Ok(draft) => writes.extend(draft.map(|draft| Write::Replace(stored, draft))),
-                Err(mut cause) => {
-                    cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
-                    progress.failures.push(Failure {
-                        namespace: stored.key.namespace.to_string(),
-                        name: stored.key.name.to_string(),
-                        uid: stored.document.metadata()?.uid,
-                        cause,
-                    });
+        if let Some(patching) = &plan.patching {
+            for part in plan.patched_parts() {
+                match self
+                    .authorize_patch(&patching.request.user, &definition.resource, part)
+                    .await
+                {
+                    Err(refusal @ ApiError::Forbidden { .. }) => {
+                        return Ok(Step::failure("PatchRefused", refusal.to_string()));
+                    }
+                    authorized => authorized?,
                 }
             }
         }
-        progress.rewritten = progress.rewritten.saturating_add(writes.len() as i64);
-        Ok(Ok(writes))
-    }
-
-    /// How many of the failures were looked up, and those of their objects that still exist.
-    async fn failed_before(
-        &self,
-        definition: &Definition,
-        failures: &[Failure],
-    ) -> Result<(usize, Vec<Stored>), ApiError> {
-        const MAX_BYTES: usize = 2 << 20;
-        let (mut looked_up, mut bytes, mut found) = (0, 0, Vec::<Stored>::new());
-        for failure in failures {
-            let key = definition.resource.key(&failure.namespace, &failure.name);
-            if bytes > MAX_BYTES {
-                break;
-            }
-            looked_up += 1;
-            if let Some(stored) = self.store.get(&key).await?
-                && stored.document.metadata()?.uid == failure.uid
-                && found.iter().all(|other| other.key != key)
-            {
-                bytes += stored.document.bytes().len();
-                found.push(stored);
+        let rewrites = match self.rewrite(&Arc::new(plan), &batch).await {
+            Ok(rewrites) => rewrites,
+            Err(BatchError::HookOutage(outage)) => return Ok(Step::Wait(outage.to_string())),
+            Err(BatchError::Server(error)) => return Err(error),
+        };
+        let mut writes = Vec::with_capacity(batch.len());
+        for (selected, rewrite) in batch.into_iter().zip(rewrites) {
+            match rewrite {
+                Ok(draft) => {
+                    writes.extend(draft.map(|draft| Write::Replace(selected.stored, draft)))
+                }
+                Err(cause) => progress.record_failure(&selected, cause, has_patch)?,
             }
         }
-        Ok((looked_up, found))
+        progress.rewritten = progress.rewritten.saturating_add(writes.len() as i64);
+        migration.progress = progress;
+        let unchanged = Guard::Unchanged(definition.key.clone(), definition.revision);
+        Ok(Step::Advance(writes, unchanged))
     }
 
     fn trim(&self, crd: &Stored, version: &str) -> Result<Option<Write>, ApiError> {
@@ -282,27 +235,62 @@ impl Registry {
 }
 
 impl Progress {
-    /// The first walk is the only one that patches.
-    fn walk_again(&mut self, total: i64) {
-        (self.total, self.seen, self.after) = (total, 0, String::new());
-        (self.walked, self.patched) = (false, true);
+    /// An object is listed once, with its first cause.
+    fn record_failure(
+        &mut self,
+        selected: &Selected,
+        mut cause: String,
+        has_patch: bool,
+    ) -> Result<(), ApiError> {
+        let (key, uid) = (
+            &selected.stored.key,
+            selected.stored.document.metadata()?.uid,
+        );
+        if self.failures.iter().all(|failure| failure.uid != uid) {
+            cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
+            self.failures.push(Failure {
+                namespace: key.namespace.to_string(),
+                name: key.name.to_string(),
+                uid,
+                cause,
+                is_patched: has_patch && !selected.needs_patch,
+            });
+        }
+        Ok(())
     }
 }
 
-fn plan(migration: &Migration, endpoint: Endpoint) -> Result<Plan, String> {
-    let read = |text: &String| {
-        let patch = MigrationPatch::parse(text, migration.skips_missing)?;
-        patch
-            .check(&endpoint.schema, &endpoint.version)
-            .map(|()| patch)
+/// The plan for the migration's patch, or why the CRD as it is now has no room for it.
+pub(super) fn plan(
+    migration: &Migration,
+    endpoint: Endpoint,
+    dry_run: bool,
+) -> Result<Plan, String> {
+    let mut plan = Plan {
+        endpoint,
+        patching: None,
     };
-    let patch = migration
-        .patch
-        .as_ref()
-        .filter(|_| !migration.progress.patched)
-        .map(read);
-    let patch = patch
-        .transpose()
-        .map_err(|why| format!("the patch is refused: {why}"))?;
-    Ok(Plan { endpoint, patch })
+    let Some(text) = &migration.patch else {
+        return Ok(plan);
+    };
+    let refusal = |why| format!("the patch is refused: {why}");
+    let patch = MigrationPatch::parse(text, migration.options).map_err(refusal)?;
+    patch
+        .check(&plan.endpoint.schema, &plan.endpoint.version)
+        .map_err(refusal)?;
+    // A webhook may keep a field under another name. What it does is tried on each object.
+    if plan.endpoint.conversion_hook().is_none() {
+        for version in plan.other_served_versions() {
+            patch
+                .check_served(&version.schema, &version.version)
+                .map_err(refusal)?;
+        }
+    }
+    let requester = migration.requester.clone();
+    let requester =
+        requester.ok_or("it is not recorded who asked for the patch; run the migration again")?;
+    let mut request = Request::by(Arc::new(requester));
+    request.dry_run = dry_run;
+    plan.patching = Some(Patching { patch, request });
+    Ok(plan)
 }

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::escaped;
 use super::lines::{self, Lines};
 use crate::admin::migration::{
-    ATTEMPT_ANNOTATION, Migration, PATCH_ANNOTATION, SKIP_MISSING_ANNOTATION, WAITING_REASON,
+    ATTEMPT_ANNOTATION, Migration, OVERWRITE_ANNOTATION, PATCH_ANNOTATION, SKIP_MISSING_ANNOTATION,
+    WAITING_REASON,
 };
 use crate::admin::text::printable;
 use crate::cli::Failure;
@@ -34,6 +35,9 @@ pub(super) struct Options {
     /// Skip an operation of the patch where an object lacks its field, rather than fail the object
     #[arg(long, requires = "patch")]
     skip_missing: bool,
+    /// Let a move or a copy replace a value that its target has already, rather than fail the object
+    #[arg(long, requires = "patch")]
+    overwrite: bool,
     /// Say what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -48,7 +52,7 @@ pub(super) async fn run(client: &Client, options: Options, report: &Report) -> R
     let crd = client
         .get(&format!("{DEFINITIONS}/{}", escaped(name)))
         .await?;
-    let new = manifest(&crd, patch, options.skip_missing);
+    let new = manifest(&crd, patch, &options);
     let name = new.meta_str("name");
     let path = format!("{MIGRATIONS}/{name}");
     let earlier = match client.get(&path).await {
@@ -67,7 +71,7 @@ pub(super) async fn run(client: &Client, options: Options, report: &Report) -> R
             .is_some_and(|earlier| earlier.flag("status.progress.patched"));
     let change = earlier
         .as_ref()
-        .map(|earlier| next_attempt(earlier, options.skip_missing));
+        .map(|earlier| next_attempt(earlier, &options));
     let dry_run = if options.dry_run { "?dryRun=All" } else { "" };
     let started = match change {
         None => client.post(&format!("{MIGRATIONS}{dry_run}"), &new).await?,
@@ -141,7 +145,7 @@ fn read_patch(path: &Path) -> Result<String, String> {
 }
 
 /// The name follows from the CRD and the patch, so a second run finds the first and repeats none of it.
-fn manifest(crd: &Value, patch: Option<String>, skip_missing: bool) -> Value {
+fn manifest(crd: &Value, patch: Option<String>, options: &Options) -> Value {
     let (name, uid) = (crd.meta_str("name"), crd.meta_str("uid"));
     let prefix = name
         .get(..MAX_PREFIX_BYTES)
@@ -159,7 +163,8 @@ fn manifest(crd: &Value, patch: Option<String>, skip_missing: bool) -> Value {
     let mut annotations = json!({ATTEMPT_ANNOTATION: "1"});
     if let Some(patch) = patch {
         annotations[PATCH_ANNOTATION] = patch.into();
-        annotations[SKIP_MISSING_ANNOTATION] = skip_missing.to_string().into();
+        annotations[SKIP_MISSING_ANNOTATION] = options.skip_missing.to_string().into();
+        annotations[OVERWRITE_ANNOTATION] = options.overwrite.to_string().into();
     }
     json!({
         "apiVersion": "storagemigration.k8s.io/v1alpha1",
@@ -177,11 +182,12 @@ fn manifest(crd: &Value, patch: Option<String>, skip_missing: bool) -> Value {
     })
 }
 
-fn next_attempt(earlier: &Value, skip_missing: bool) -> Value {
+fn next_attempt(earlier: &Value, options: &Options) -> Value {
     let attempt: u64 = Migration::read(earlier).attempt.parse().unwrap_or(0);
     json!({"metadata": {"annotations": {
         ATTEMPT_ANNOTATION: attempt.wrapping_add(1).to_string(),
-        SKIP_MISSING_ANNOTATION: skip_missing.then_some("true"),
+        SKIP_MISSING_ANNOTATION: options.skip_missing.then_some("true"),
+        OVERWRITE_ANNOTATION: options.overwrite.then_some("true"),
     }}})
 }
 
@@ -251,7 +257,7 @@ fn describe(summary: &Value) -> String {
     )];
     if summary.flag("patchedEarlier") {
         lines.push(format!(
-            "An earlier run applied this patch. To apply it again, first: kubectl delete storageversionmigration {}",
+            "An earlier run applied this patch, so only newer objects get it. To apply it to all again, first: kubectl delete storageversionmigration {}",
             summary.text("migration")
         ));
     }

@@ -25,7 +25,7 @@ pub(super) async fn run(client: &Client, options: Options, report: &Report) -> R
 
 fn table(crds: &[Value]) -> String {
     if crds.is_empty() {
-        return "There are no CRDs.".to_owned();
+        return "There are no CRDs whose objects you may list.".to_owned();
     }
     let mut rows = vec![["CRD", "VERSION", "OBJECTS", "STATE"].map(str::to_owned)];
     for crd in crds {

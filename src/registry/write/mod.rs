@@ -53,13 +53,14 @@ impl Registry {
     pub(crate) async fn validate(
         &self,
         endpoint: &Endpoint,
-        object: Value,
+        mut object: Value,
         old: Option<&Arc<Value>>,
         part: Part,
         request: &Request,
     ) -> Result<Value, ApiError> {
         if endpoint.resource.is_migrations() {
-            Box::pin(self.check_migration(endpoint, &object, old.is_none(), request)).await?;
+            Box::pin(self.admit_migration(endpoint, &mut object, old.map(Arc::as_ref), request))
+                .await?;
         }
         let cost = endpoint
             .strategy

@@ -188,7 +188,9 @@ async fn a_patch_renames_a_field_and_a_rerun_tries_only_the_failures() {
     ] {
         site.create(name, spec).await;
     }
-    install(&site.api, &renaming(&["v2", "v1"])).await;
+    let mut crd = renaming(&["v2", "v1"]);
+    crd["spec"]["versions"][1]["served"] = false.into();
+    install(&site.api, &crd).await;
     site.write(
         "rename.json",
         json!([{"op": "move", "from": "/spec/old", "path": "/spec/new"}]),
@@ -541,4 +543,103 @@ async fn a_check_groups_refusals_and_losses_by_cause_and_changes_nothing() {
             .contains("maxLenght")
     );
     assert_eq!(revision(&site.api).await, before);
+}
+
+#[tokio::test]
+async fn a_rename_keeps_a_newer_value_and_a_rerun_finds_new_objects() {
+    let number = json!({"type": "integer"});
+    let both = json!({"old": number, "new": number});
+    let site = Site::start(&definition(&[("v2", both.clone()), ("v1", both)])).await;
+    site.create("middle", json!({"old": 1})).await;
+    site.create("newer", json!({"old": 1, "new": 2})).await;
+    site.write(
+        "rename.json",
+        json!([{"op": "move", "from": "/spec/old", "path": "/spec/new"}]),
+    );
+    let command = format!("run {CRD} --patch rename.json");
+    let first = site.migrate(&command).await;
+    assert!(!first.succeeded);
+    assert!(
+        first
+            .text
+            .contains("default/newer: /spec/new has a value already"),
+        "{}",
+        first.text
+    );
+    assert_eq!(site.get("newer").await["spec"], json!({"old": 1, "new": 2}));
+
+    for (created, objects, rewritten) in [(["behind", "past"], 4, 3), (["again", "zero"], 6, 2)] {
+        for name in created {
+            site.create(name, json!({"old": 1})).await;
+        }
+        let rerun = site
+            .migrate(&format!("{command} --overwrite -o json"))
+            .await
+            .json(true);
+        assert_eq!(
+            [&rerun["objects"], &rerun["rewritten"]],
+            [objects, rewritten]
+        );
+        for name in created.into_iter().chain(["middle", "newer"]) {
+            assert_eq!(site.get(name).await["spec"], json!({"new": 1}), "{name}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_run_refuses_while_a_served_version_would_erase_the_new_field() {
+    let site = Site::start(&renaming(&["v2", "v1"])).await;
+    site.create("a", json!({"old": 1})).await;
+    site.write(
+        "rename.json",
+        json!([{"op": "move", "from": "/spec/old", "path": "/spec/new"}]),
+    );
+    let before = revision(&site.api).await;
+    for flag in ["", " --dry-run"] {
+        let run = site
+            .migrate(&format!("run {CRD} --patch rename.json{flag}"))
+            .await;
+        assert!(!run.succeeded);
+        for words in [
+            "served version v1 would erase /spec/new",
+            "`served: false` on v1",
+        ] {
+            assert!(run.errors.contains(words), "{}", run.errors);
+        }
+    }
+    assert_eq!(revision(&site.api).await, before);
+}
+
+#[tokio::test]
+async fn a_webhook_has_to_bring_the_new_field_back_from_each_served_version() {
+    let hook = Hook::start().await;
+    let mut crd = hook.definition("v2");
+    let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    schema["properties"]["spec"]["properties"]["color"] = json!({"type": "string"});
+    let site = Site::start(&crd).await;
+    site.create("a", json!({"colour": "red"})).await;
+    site.write(
+        "lost.json",
+        json!([{"op": "move", "from": "/spec/colour", "path": "/spec/color"}]),
+    );
+    site.write("kept.json", json!({"spec": {"size": {"x": 3}}}));
+    for flag in [" --dry-run", ""] {
+        let run = site
+            .migrate(&format!("run {CRD} --patch lost.json{flag}"))
+            .await;
+        assert!(!run.succeeded);
+        assert!(
+            run.text
+                .contains("served version v1 would erase /spec/color"),
+            "{}",
+            run.text
+        );
+    }
+    site.migrate(&format!("run {CRD} --patch kept.json -o json"))
+        .await
+        .json(true);
+    assert_eq!(
+        site.get("a").await["spec"],
+        json!({"colour": "red", "size": {"x": 3}})
+    );
 }

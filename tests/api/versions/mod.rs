@@ -5,6 +5,7 @@ mod conversion;
 mod hook;
 #[cfg(feature = "cli")]
 mod migration;
+mod migration_objects;
 mod rules;
 
 use serde_json::{Value, json};

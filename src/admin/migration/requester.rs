@@ -1,0 +1,104 @@
+//! The user on whose behalf a migration patches.
+//!
+//! Invariant: a patch does no more than its requester could through the plain API. The server records who
+//! that is, asks for their rights again before each batch, and shows each write to admission as theirs.
+
+use serde_json::Value;
+
+use super::step::plan;
+use super::{
+    ATTEMPT_ANNOTATION, Migration, OVERWRITE_ANNOTATION, PATCH_ANNOTATION, REQUESTER_ANNOTATION,
+    SKIP_MISSING_ANNOTATION,
+};
+use crate::meta::{ApiError, FieldPath, GroupResource, Lookup, Object};
+use crate::registry::{Attributes, Endpoint, Part, Registry, Request, User};
+
+/// Reads what `User::info` wrote.
+pub(super) fn parse(text: &str) -> Option<User> {
+    let info: Value = serde_json::from_str(text).ok()?;
+    let texts = |list: &Value| list.texts("").map(str::to_owned).collect();
+    Some(User {
+        name: info["username"].as_str()?.to_owned(),
+        uid: info.text("uid").to_owned(),
+        groups: texts(&info["groups"]),
+        extra: info
+            .entries("extra")
+            .map(|(key, values)| (key.clone(), texts(values)))
+            .collect(),
+    })
+}
+
+impl Registry {
+    /// Checks a write to a StorageVersionMigration that has a patch, and records its requester.
+    pub(crate) async fn admit_migration(
+        &self,
+        migrations: &Endpoint,
+        object: &mut Value,
+        old: Option<&Value>,
+        request: &Request,
+    ) -> Result<(), ApiError> {
+        let mut migration = Migration::read(object);
+        if migration.patch.is_none() {
+            return Ok(());
+        }
+        self.authorize_patch(&request.user, &migration.resource, Part::Whole)
+            .await?;
+        // Someone who only labels a migration does not lend it their rights.
+        let requester = match old.filter(|old| !directs_work(object, old)) {
+            Some(old) => old["metadata"]["annotations"]
+                .get(REQUESTER_ANNOTATION)
+                .cloned(),
+            None => Some(request.user.info().to_string().into()),
+        };
+        let annotations = object["metadata"].child_mut("annotations");
+        annotations.remove(REQUESTER_ANNOTATION);
+        annotations.extend(requester.map(|info| (REQUESTER_ANNOTATION.to_owned(), info)));
+        if old.is_some() {
+            return Ok(());
+        }
+        migration.requester = Some(User::clone(&request.user));
+        let planned = match self.storage_endpoint(&migration.resource).await? {
+            Some(endpoint) => plan(&migration, endpoint, request.dry_run),
+            None => Err(format!("there is no CRD {:?}", migration.resource.as_str())),
+        };
+        let plan = planned.map_err(|why| {
+            let at = FieldPath::from("metadata.annotations").index(PATCH_ANNOTATION);
+            migrations.invalid(object.meta_str("name"), vec![at.forbidden(why)])
+        })?;
+        for part in plan.patched_parts() {
+            self.authorize_patch(&request.user, &migration.resource, part)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Demands the right to patch that part of every object of a type.
+    pub(super) async fn authorize_patch(
+        &self,
+        user: &User,
+        resource: &GroupResource,
+        part: Part,
+    ) -> Result<(), ApiError> {
+        let every_object = resource.key("", "");
+        let asked = Attributes {
+            subresource: part.subresource(),
+            ..Attributes::on("patch", &every_object)
+        };
+        self.authorize(user, &asked).await
+    }
+}
+
+/// Whether an update changes which objects are patched, or how.
+fn directs_work(new: &Value, old: &Value) -> bool {
+    let differs =
+        |name: &str| new["metadata"]["annotations"][name] != old["metadata"]["annotations"][name];
+    new.at("status.progress") != old.at("status.progress")
+        || new.at("status.conditions") != old.at("status.conditions")
+        || [
+            ATTEMPT_ANNOTATION,
+            SKIP_MISSING_ANNOTATION,
+            OVERWRITE_ANNOTATION,
+        ]
+        .into_iter()
+        .any(differs)
+}
