@@ -94,8 +94,9 @@ async fn resolve(
                 .iter()
                 .any(|one| one.eq_ignore_ascii_case(resource))
         });
-    match was_served && refusal.to_status().code == 404 {
-        true => Ok(None),
-        false => Err(Error::Settings(refusal.to_string())),
+    if was_served && refusal.to_status().code == 404 {
+        Ok(None)
+    } else {
+        Err(Error::Settings(refusal.to_string()))
     }
 }
