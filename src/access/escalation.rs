@@ -19,7 +19,8 @@ impl Authorizer {
         if user.is_administrator() || old.is_some_and(|old| only_changes_lifecycle(object, old)) {
             return Ok(());
         }
-        let (policy, namespace) = (self.policy().await?, &*key.namespace);
+        let policy = self.policy().await?;
+        let namespace = &*key.namespace;
         let may = |verb, resource, name| {
             let asked = Attributes {
                 verb,
@@ -29,9 +30,9 @@ impl Authorizer {
                 name,
                 ..Attributes::default()
             };
-            policy.allowing(user, &asked).is_some()
+            policy.grant_for(user, &asked).is_some()
         };
-        let held: Vec<_> = policy.held(user, namespace).collect();
+        let held: Vec<_> = policy.rules_held(user, namespace).collect();
         let forbid = |why: String| {
             Err(ApiError::Forbidden {
                 key: key.clone(),
@@ -52,11 +53,8 @@ impl Authorizer {
             missing_rights(&held, policy.rules(&role, namespace).ok_or_else(absent)?)
         } else {
             // A create names no object in its URL, so a right that is limited to names does not count.
-            if may(
-                "escalate",
-                key.resource.plural(),
-                old.map_or("", |old| old.meta_str("name")),
-            ) {
+            let name = old.map_or("", |old| old.meta_str("name"));
+            if may("escalate", key.resource.plural(), name) {
                 return Ok(());
             }
             let is_aggregated = [Some(object), old]

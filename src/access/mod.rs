@@ -36,7 +36,7 @@ pub(crate) struct User {
 }
 
 impl User {
-    /// No rule restricts an administrator, and none can be taken from one.
+    /// An administrator may do everything, whatever the roles say.
     pub(crate) fn is_administrator(&self) -> bool {
         self.groups.iter().any(|group| group == ADMINISTRATORS)
     }
@@ -66,7 +66,7 @@ impl Rights {
     pub(crate) fn allow(&self, asked: &Attributes) -> bool {
         self.policy
             .as_ref()
-            .is_none_or(|policy| policy.allowing(&self.user, asked).is_some())
+            .is_none_or(|policy| policy.grant_for(&self.user, asked).is_some())
     }
 }
 
@@ -117,9 +117,13 @@ impl Authorizer {
             return Ok(());
         }
         let policy = self.policy().await?;
-        match policy.allowing(user, asked) {
+        match policy.grant_for(user, asked) {
             Some(_) => Ok(()),
-            None => Err(refusal(user, asked, policy.dangling(user, asked.namespace))),
+            None => Err(refusal(
+                user,
+                asked,
+                policy.missing_roles(user, asked.namespace),
+            )),
         }
     }
 
@@ -146,11 +150,11 @@ impl Authorizer {
         }
         let policy = self.policy().await?;
         let (paths, resources): (Vec<_>, Vec<_>) = policy
-            .held(user, namespace)
+            .rules_held(user, namespace)
             .partition(|rule| !rule.urls.is_empty());
         let mut status =
             json!({"resourceRules": resources, "nonResourceRules": paths, "incomplete": false});
-        if let Some(roles) = policy.dangling(user, namespace) {
+        if let Some(roles) = policy.missing_roles(user, namespace) {
             status.put("evaluationError", roles);
         }
         Ok(status)
@@ -225,38 +229,25 @@ impl Authorizer {
     }
 }
 
-fn refusal(user: &User, asked: &Attributes, dangling: Option<String>) -> ApiError {
-    let Attributes {
-        verb,
-        group,
-        namespace,
-        ..
-    } = *asked;
-    let action = match (asked.path, namespace) {
+fn refusal(user: &User, asked: &Attributes, missing_roles: Option<String>) -> ApiError {
+    let Attributes { verb, group, .. } = *asked;
+    let resource = format!(
+        "resource {:?} in API group {group:?}",
+        asked.full_resource()
+    );
+    let action = match (asked.path, asked.namespace) {
         (Some(path), _) => format!("path {path:?}"),
-        (None, "") => format!(
-            "resource {:?} in API group {group:?} at the cluster scope",
-            asked.full_resource()
-        ),
-        (None, _) => format!(
-            "resource {:?} in API group {group:?} in the namespace {namespace:?}",
-            asked.full_resource()
-        ),
+        (None, "") => format!("{resource} at the cluster scope"),
+        (None, namespace) => format!("{resource} in the namespace {namespace:?}"),
     };
-    let cause = dangling
+    let cause = missing_roles
         .map(|roles| format!(": RBAC: {roles}"))
         .unwrap_or_default();
     let why = format!("User {:?} cannot {verb} {action}{cause}", user.name);
-    match asked.path {
-        Some(_) => Status::failure(
-            Reason::Forbidden,
-            format!("forbidden: {why}"),
-            Some(Details::default()),
-        )
-        .into(),
-        None => ApiError::Forbidden {
-            key: GroupResource::new(group, asked.resource).key(namespace, asked.name),
-            why,
-        },
+    if asked.path.is_some() {
+        let message = format!("forbidden: {why}");
+        return Status::failure(Reason::Forbidden, message, Some(Details::default())).into();
     }
+    let key = GroupResource::new(group, asked.resource).key(asked.namespace, asked.name);
+    ApiError::Forbidden { key, why }
 }

@@ -65,7 +65,7 @@ pub(super) fn role_of(binding: &Value) -> RoleRef {
 }
 
 impl Policy {
-    /// Takes in a role or a binding. `aggregate` follows the last.
+    /// Adds a role or a binding. Call `aggregate` once all are added.
     pub(super) fn add(&mut self, object: &Value) {
         let metadata = object.metadata();
         if object.has("roleRef") {
@@ -96,15 +96,16 @@ impl Policy {
             .iter()
             .filter(|(_, role)| !role.selectors.is_empty());
         let gathered: Vec<_> = aggregated
-            .map(|(key, role)| (key.clone(), self.gather(role)))
+            .map(|(key, role)| (key.clone(), self.selected_rules(role)))
             .collect();
         for (key, rules) in gathered {
             self.roles.entry(key).and_modify(|role| role.rules = rules);
         }
     }
 
-    fn gather(&self, role: &Role) -> Vec<Rule> {
-        let (mut reached, mut pending) = (BTreeMap::new(), vec![role]);
+    fn selected_rules(&self, role: &Role) -> Vec<Rule> {
+        let mut reached = BTreeMap::new();
+        let mut pending = vec![role];
         while let Some(role) = pending.pop() {
             for (name, other) in self.cluster_roles() {
                 let is_selected = role
@@ -179,7 +180,7 @@ impl Policy {
         })
     }
 
-    pub(super) fn held<'a>(
+    pub(super) fn rules_held<'a>(
         &'a self,
         user: &'a User,
         namespace: &'a str,
@@ -188,7 +189,8 @@ impl Policy {
             .flat_map(|grant| grant.rules.unwrap_or_default())
     }
 
-    pub(super) fn allowing<'a>(
+    /// The first binding that allows what is asked, if any does.
+    pub(super) fn grant_for<'a>(
         &'a self,
         user: &'a User,
         asked: &Attributes<'a>,
@@ -208,32 +210,23 @@ impl Policy {
         if user.is_administrator() {
             return (true, String::new());
         }
-        match (
-            self.allowing(user, asked),
-            self.dangling(user, asked.namespace),
-        ) {
-            (Some(grant), _) => (true, grant.describe()),
-            (None, roles) => (
-                false,
-                roles
-                    .map(|roles| format!("RBAC: {roles}"))
-                    .unwrap_or_default(),
-            ),
+        if let Some(grant) = self.grant_for(user, asked) {
+            return (true, grant.describe());
         }
+        let missing = self.missing_roles(user, asked.namespace);
+        let reason = missing.map(|roles| format!("RBAC: {roles}"));
+        (false, reason.unwrap_or_default())
     }
 
     /// The roles that the user is bound to but that do not exist: a likely cause of a refusal.
-    pub(super) fn dangling(&self, user: &User, namespace: &str) -> Option<String> {
+    pub(super) fn missing_roles(&self, user: &User, namespace: &str) -> Option<String> {
         let dangling = self
             .grants(user, namespace)
             .filter(|grant| grant.rules.is_none());
         let mut seen = BTreeSet::new();
         let messages = dangling.map(|grant| grant.binding.role.not_found());
-        match messages
-            .filter(|message| seen.insert(message.clone()))
-            .collect::<Vec<_>>()
-            .as_slice()
-        {
+        let unique: Vec<_> = messages.filter(|text| seen.insert(text.clone())).collect();
+        match &unique[..] {
             [] => None,
             [only] => Some(only.clone()),
             several => Some(format!("[{}]", several.join(", "))),
@@ -252,7 +245,7 @@ impl RoleRef {
 }
 
 impl Subject {
-    fn home<'a>(&'a self, binding_namespace: &'a str) -> &'a str {
+    fn namespace_or<'a>(&'a self, binding_namespace: &'a str) -> &'a str {
         if self.namespace.is_empty() {
             binding_namespace
         } else {
@@ -265,7 +258,7 @@ impl Subject {
             "User" => self.name == user.name,
             "Group" => user.groups.contains(&self.name),
             "ServiceAccount" => {
-                account_of(&user.name) == Some((self.home(binding_namespace), &self.name))
+                account_of(&user.name) == Some((self.namespace_or(binding_namespace), &self.name))
             }
             _ => false,
         }
@@ -280,21 +273,15 @@ pub(super) fn account_of(user_name: &str) -> Option<(&str, &str)> {
 
 impl Grant<'_> {
     fn describe(&self) -> String {
-        let (
-            Binding {
-                name,
-                namespace,
-                role,
-                ..
-            },
-            subject,
-        ) = (self.binding, self.subject);
+        let Binding { name, role, .. } = self.binding;
+        let namespace = &self.binding.namespace;
+        let subject = self.subject;
         let binding = match namespace.as_str() {
             "" => format!("ClusterRoleBinding {name:?}"),
             _ => format!("RoleBinding {:?}", format!("{name}/{namespace}")),
         };
         let holder = match subject.kind.as_str() {
-            "ServiceAccount" => format!("{}/{}", subject.name, subject.home(namespace)),
+            "ServiceAccount" => format!("{}/{}", subject.name, subject.namespace_or(namespace)),
             _ => subject.name.clone(),
         };
         format!(

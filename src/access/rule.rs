@@ -85,15 +85,10 @@ impl Rule {
                 })
             })
         });
-        let urls = self.urls.iter().map(|url| {
-            (
-                Attributes {
-                    path: Some(url),
-                    ..Attributes::default()
-                },
-                false,
-            )
-        });
+        let urls = self
+            .urls
+            .iter()
+            .map(|url| (Attributes::on_path("", url), false));
         targets.chain(urls).flat_map(|(target, is_named)| {
             self.verbs
                 .iter()
@@ -101,6 +96,7 @@ impl Rule {
         })
     }
 
+    /// How many single rights the rule grants.
     fn size(&self) -> usize {
         let factors = [
             self.api_groups.len(),
@@ -180,6 +176,15 @@ impl<'a> Attributes<'a> {
         }
     }
 
+    /// A verb on a path that names no resource.
+    pub(crate) fn on_path(verb: &'a str, path: &'a str) -> Self {
+        Self {
+            verb,
+            path: Some(path),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn full_resource(&self) -> String {
         match self.subresource {
             "" => self.resource.to_owned(),
@@ -248,11 +253,7 @@ mod tests {
                 urls: words(url),
                 ..Rule::default()
             };
-            let asked = Attributes {
-                verb: "get",
-                path: Some("/a/b"),
-                ..Attributes::default()
-            };
+            let asked = Attributes::on_path("get", "/a/b");
             assert_eq!(rule.allows(&asked), want, "{url}");
         }
     }

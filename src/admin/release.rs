@@ -77,7 +77,8 @@ pub(crate) struct Record {
 
 impl ReleaseRequest {
     fn check(&self, key: &ObjectKey) -> Result<(), ApiError> {
-        let (mut errors, reason) = (Vec::new(), FieldPath::from("reason"));
+        let mut errors = Vec::new();
+        let reason = FieldPath::from("reason");
         if self.finalizer.is_empty() {
             errors.push(FieldPath::from("finalizer").required("name the one finalizer to release"));
         }

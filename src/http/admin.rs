@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{FromRequestParts, RawQuery};
+use axum::extract::FromRequestParts;
 use axum::http::header::CACHE_CONTROL;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
@@ -48,8 +48,7 @@ impl FromRequestParts<AppState> for Caller {
     }
 }
 
-async fn why(caller: Caller, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
-    let query = Query::parse(query.as_deref());
+async fn why(caller: Caller, query: Query<'static>) -> Result<Response, ApiError> {
     if query.get("resource").or(query.get("name")).is_some() {
         return Ok(answer(&caller.why(&object(&caller, &query)?).await?));
     }
@@ -57,15 +56,11 @@ async fn why(caller: Caller, RawQuery(query): RawQuery) -> Result<Response, ApiE
     if namespace.is_some_and(|name| name.contains('\0')) {
         return Err(ApiError::BadRequest("namespace is not a name".to_owned()));
     }
-    Ok(answer(
-        &caller
-            .terminating(namespace, query.get("continue"), limit(&query)?)
-            .await?,
-    ))
+    let page = caller.terminating(namespace, query.get("continue"), limit(&query)?);
+    Ok(answer(&page.await?))
 }
 
-async fn preview(caller: Caller, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
-    let query = Query::parse(query.as_deref());
+async fn preview(caller: Caller, query: Query<'static>) -> Result<Response, ApiError> {
     let propagation = match query.text("cascade").to_ascii_lowercase().as_str() {
         "" => None,
         "background" => Some(Propagation::Background),
@@ -76,11 +71,9 @@ async fn preview(caller: Caller, RawQuery(query): RawQuery) -> Result<Response, 
             return Err(ApiError::BadRequest(why));
         }
     };
-    Ok(answer(
-        &caller
-            .preview(&object(&caller, &query)?, propagation, limit(&query)?)
-            .await?,
-    ))
+    let key = object(&caller, &query)?;
+    let preview = caller.preview(&key, propagation, limit(&query)?).await?;
+    Ok(answer(&preview))
 }
 
 async fn release(caller: Caller, headers: HeaderMap, request: Body) -> Result<Response, ApiError> {
@@ -93,34 +86,23 @@ async fn release(caller: Caller, headers: HeaderMap, request: Body) -> Result<Re
     Ok(answer(&caller.release(&request).await?))
 }
 
-async fn releases(caller: Caller, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
-    let query = Query::parse(query.as_deref());
-    Ok(answer(
-        &caller
-            .releases(query.get("continue"), limit(&query)?)
-            .await?,
-    ))
+async fn releases(caller: Caller, query: Query<'static>) -> Result<Response, ApiError> {
+    let page = caller.releases(query.get("continue"), limit(&query)?);
+    Ok(answer(&page.await?))
 }
 
 async fn types(caller: Caller) -> Result<Response, ApiError> {
     Ok(answer(&json!({"items": caller.type_counts().await?})))
 }
 
-async fn objects(caller: Caller, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
-    let query = Query::parse(query.as_deref());
-    Ok(answer(
-        &caller
-            .objects(
-                query.text("resource"),
-                query.get("continue"),
-                limit(&query)?,
-            )
-            .await?,
-    ))
+async fn objects(caller: Caller, query: Query<'static>) -> Result<Response, ApiError> {
+    let resource = query.text("resource");
+    let page = caller.objects(resource, query.get("continue"), limit(&query)?);
+    Ok(answer(&page.await?))
 }
 
-async fn relatives(caller: Caller, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
-    let key = object(&caller, &Query::parse(query.as_deref()))?;
+async fn relatives(caller: Caller, query: Query<'static>) -> Result<Response, ApiError> {
+    let key = object(&caller, &query)?;
     Ok(answer(&caller.relatives(&key).await?))
 }
 
@@ -145,9 +127,6 @@ fn limit(query: &Query<'_>) -> Result<usize, ApiError> {
 }
 
 fn answer(value: &impl Serialize) -> Response {
-    (
-        [(CACHE_CONTROL, "no-store")],
-        respond::json(StatusCode::OK, &json!(value)),
-    )
-        .into_response()
+    let headers = [(CACHE_CONTROL, "no-store")];
+    (headers, respond::json(StatusCode::OK, &json!(value))).into_response()
 }

@@ -148,7 +148,7 @@ impl Credential {
     /// A certificate goes before a token.
     pub(super) fn shown(peer: &Peer, head: &Parts) -> Result<Option<Self>, ApiError> {
         match peer {
-            Peer::Plain => check_local(head)?,
+            Peer::Plain => check_host_and_origin(head)?,
             // A connection can outlive its certificate.
             Peer::Certified { user, until } if Timestamp::now() <= *until => {
                 let (user, until) = (user.clone(), *until);
@@ -187,7 +187,7 @@ pub(crate) fn require_administrator(user: &User) -> Result<(), ApiError> {
 }
 
 /// Keeps web pages out: one can send requests to loopback, or point its own name there.
-fn check_local(head: &Parts) -> Result<(), ApiError> {
+fn check_host_and_origin(head: &Parts) -> Result<(), ApiError> {
     let text = |name| Some(head.headers.get(name)?.to_str().unwrap_or_default());
     let authority = head.uri.authority().map(Authority::as_str);
     let mut hosts = [authority, text(HOST)].into_iter().flatten();

@@ -87,11 +87,7 @@ impl Gate {
     ) -> Result<(), ApiError> {
         let method = head.method.as_str().to_ascii_lowercase();
         let Some(target) = &info.target else {
-            let asked = Attributes {
-                verb: &method,
-                path: Some(head.uri.path()),
-                ..Attributes::default()
-            };
+            let asked = Attributes::on_path(&method, head.uri.path());
             return self.authorizer.authorize(user, &asked).await;
         };
         let query = Query::parse(head.uri.query());

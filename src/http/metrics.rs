@@ -24,10 +24,8 @@ pub(super) async fn scrape(
     let labels = |resource: &GroupResource| TypeLabels {
         resource: resource.to_string(),
     };
-    let (revision, now) = (
-        registry.store.sync().await?,
-        registry.clock.now().as_second(),
-    );
+    let revision = registry.store.sync().await?;
+    let now = registry.clock.now().as_second();
     for (resource, count) in registry.store.counts(None).await? {
         objects.get_or_create(&labels(&resource)).set(count);
     }
@@ -57,12 +55,6 @@ pub(super) async fn scrape(
     registry.metrics.register(&mut all);
     let mut body = String::new();
     text::encode(&mut body, &all).map_err(|error| ApiError::Internal(error.to_string()))?;
-    Ok((
-        [(
-            CONTENT_TYPE,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        )],
-        body,
-    )
-        .into_response())
+    let media = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    Ok(([(CONTENT_TYPE, media)], body).into_response())
 }

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+
 use crate::meta::ApiError;
 
 pub(super) struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
@@ -42,5 +45,17 @@ impl<'a> Query<'a> {
             })
         };
         self.get(name).map(parse).transpose()
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Query<'static> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+        let owned = pairs
+            .into_owned()
+            .map(|(name, value)| (name.into(), value.into()));
+        Ok(Self(owned.collect()))
     }
 }

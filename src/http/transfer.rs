@@ -1,4 +1,4 @@
-//! `/crdlite/v1/export` and `/crdlite/v1/import`. They pass by access rules and admission, so they are for
+//! `/crdlite/v1/export` and `/crdlite/v1/import`. They bypass access rules and admission, so they are for
 //! administrators alone.
 
 use std::sync::Arc;
@@ -46,13 +46,9 @@ async fn export(
     require_administrator(&user)?;
     let store = state.registry.store.clone();
     let revision = store.sync().await?;
-    // For a progress bar.
-    let about: i64 = store
-        .counts(None)
-        .await?
-        .iter()
-        .map(|(_, count)| count)
-        .sum();
+    let counts = store.counts(None).await?;
+    // For the client's progress bar. It may be off by the writes since `revision`.
+    let total: i64 = counts.iter().map(|(_, count)| count).sum();
     let types = store.types_at(revision).await?.into_iter().rev();
     let cursors = types.map(|resource| Cursor::new(Range::all(&resource), revision));
     let pages = stream::try_unfold((store, cursors.collect()), next_page);
@@ -60,15 +56,11 @@ async fn export(
         (CONTENT_TYPE, "application/jsonl"),
         (CACHE_CONTROL, "no-store"),
     ];
-    Ok((
-        headers,
-        [("crdlite-objects", about.to_string())],
-        Body::from_stream(pages),
-    )
-        .into_response())
+    let total = [("crdlite-objects", total.to_string())];
+    Ok((headers, total, Body::from_stream(pages)).into_response())
 }
 
-/// The types that are left, the next one last.
+/// A cursor for each type that has yet to be sent. The last is sent first.
 type Walk = (Store, Vec<Cursor>);
 
 async fn next_page((store, mut cursors): Walk) -> Result<Option<(Vec<u8>, Walk)>, StoreError> {

@@ -96,16 +96,15 @@ impl Client {
         answer.map_err(|error| error.message)
     }
 
+    /// The URL of a `clientConfig`, and what the certificate there has to prove.
     fn locate(&self, config: &Value) -> Result<(String, Identity), String> {
         let ca_bundle = wire::decode_base64(config.text("caBundle"))
             .map_err(|error| format!("the caBundle is not base64: {error}"))?;
         let (url, server_name) = match config["url"].as_str() {
             Some(url) => (url.to_owned(), None),
             None => {
-                let (namespace, name) = (
-                    config.text("service.namespace"),
-                    config.text("service.name"),
-                );
+                let namespace = config.text("service.namespace");
+                let name = config.text("service.name");
                 let address = self.services.get(&format!("{namespace}/{name}")).ok_or_else(|| {
                     format!("service {name:?} not found: say where it listens with --webhook-service {namespace}/{name}=HOST:PORT")
                 })?;
@@ -120,7 +119,7 @@ impl Client {
             ca_bundle,
             server_name,
         };
-        Ok((clean(&url)?, identity))
+        Ok((normalize_url(&url)?, identity))
     }
 
     async fn exchange(
@@ -164,10 +163,10 @@ impl Client {
             }
             Err(error) => return Err(CallError::refusal(describe(&*error))),
         };
-        match head.status.is_success() {
-            true => Ok(answer),
-            false => Err(CallError::of_status(head.status, &answer)),
+        if !head.status.is_success() {
+            return Err(CallError::of_status(head.status, &answer));
         }
+        Ok(answer)
     }
 
     fn pool(&self, identity: &Identity) -> Result<Pool, String> {
@@ -221,7 +220,7 @@ impl CallError {
 
 /// Drops the empty segments of the path, as Kubernetes does: envtest writes URLs with `//`, which a Go server
 /// would answer with a redirect.
-fn clean(url: &str) -> Result<String, String> {
+fn normalize_url(url: &str) -> Result<String, String> {
     let mut url = url::Url::parse(url).map_err(|error| format!("{url:?} is no URL: {error}"))?;
     let mut path = url.path().to_owned();
     while path.contains("//") {

@@ -2,7 +2,7 @@
 
 mod pass;
 
-use axum::extract::{RawQuery, State};
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, SET_COOKIE,
@@ -66,9 +66,9 @@ async fn link(
 async fn home(
     State(state): State<AppState>,
     Extension(login): Extension<Login>,
-    RawQuery(query): RawQuery,
+    query: Query<'static>,
 ) -> Result<Response, ApiError> {
-    if Query::parse(query.as_deref()).get("ticket").is_none() {
+    if query.get("ticket").is_none() {
         return Ok(file("text/html; charset=utf-8", include_str!("index.html")));
     }
     let passes = state.authenticator.passes();

@@ -89,7 +89,8 @@ impl Passes {
 
     /// The login in the pass that a request shows, if a pass is good for that request.
     pub(in crate::http) fn login_in(&self, head: &Parts) -> Option<Login> {
-        let (path, now) = (head.uri.path(), Timestamp::now());
+        let path = head.uri.path();
+        let now = Timestamp::now();
         if head.method != Method::GET
             || !(path.starts_with(HOME) || READ_BY_THE_PAGE.contains(&path))
         {
@@ -98,7 +99,8 @@ impl Passes {
         if let (HOME, Some(ticket)) = (path, Query::parse(head.uri.query()).get("ticket")) {
             return self.open(Purpose::Ticket, ticket, now);
         }
-        let (headers, name) = (head.headers.get_all(COOKIE), self.cookie_name());
+        let headers = head.headers.get_all(COOKIE);
+        let name = self.cookie_name();
         let mut cookies = headers
             .iter()
             .filter_map(|header| header.to_str().ok())

@@ -8,7 +8,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::escalation::Escalation;
 use super::priority::Priority;
-use super::webhooks::{Turns, Webhooks};
+use super::webhooks::{HookProgress, Webhooks};
 use super::{Converter, Review};
 use crate::access::Authorizer;
 use crate::meta::{ApiError, Object};
@@ -71,7 +71,7 @@ pub(crate) trait Plugin: Send + Sync {
 pub(crate) struct Reinvocation {
     /// Asks for the second round. A webhook's patch sets it, since the plugins before it have not seen that.
     pub is_wanted: bool,
-    pub(super) webhooks: Option<Turns>,
+    pub(super) webhooks: Option<HookProgress>,
 }
 
 /// The caller keeps it until the write has been committed or refused.

@@ -33,19 +33,13 @@ impl<'a> Review<'a> {
         }
     }
 
-    pub(crate) fn of_write(
-        Attempt {
-            endpoint,
-            part,
-            old,
-            request,
-        }: Attempt<'a>,
-    ) -> Self {
+    pub(crate) fn of_write(attempt: Attempt<'a>) -> Self {
+        let old = attempt.old;
         Self {
             operation: if old.is_some() { "UPDATE" } else { "CREATE" },
-            subresource: part.subresource(),
+            subresource: attempt.part.subresource(),
             old,
-            ..Self::of_create(endpoint, request)
+            ..Self::of_create(attempt.endpoint, attempt.request)
         }
     }
 

@@ -25,13 +25,11 @@ impl Registry {
         request: &Request,
         listed_holder: impl FnOnce(&str) -> Option<Arc<User>>,
     ) -> Result<Value, ApiError> {
-        let mut review = take_in_payload(
-            &format!("{}/{}", kind.group, kind.version),
-            &kind.kind,
-            body,
-            request,
-        )?;
-        let (caller, spec) = (&*request.user, &review["spec"]);
+        let api_version = format!("{}/{}", kind.group, kind.version);
+        let mut review = take_in_payload(&api_version, &kind.kind, body, request)?;
+        let caller = &*request.user;
+        let spec = &review["spec"];
+        let namespace = kind.namespaced.then_some(namespace);
         let status = match kind.kind.as_str() {
             "TokenReview" => {
                 self.review_token(spec, listed_holder(spec.text("token")))
@@ -47,16 +45,9 @@ impl Registry {
                 review.set_meta("creationTimestamp", format_time(self.clock.now()));
                 json!({ "userInfo": caller.info() })
             }
-            _ => {
-                self.review_access(
-                    &subject(spec),
-                    spec,
-                    Some(namespace).filter(|_| kind.namespaced),
-                )
-                .await?
-            }
+            _ => self.review_access(&subject(spec), spec, namespace).await?,
         };
-        review.set_meta("namespace", Some(namespace).filter(|_| kind.namespaced));
+        review.set_meta("namespace", namespace);
         review.put("status", status);
         Ok(review)
     }
@@ -124,19 +115,16 @@ fn question(spec: &Value) -> Attributes<'_> {
             name: asked.text("name"),
             path: None,
         },
-        None => Attributes {
-            verb: spec.text("nonResourceAttributes.verb"),
-            path: Some(spec.text("nonResourceAttributes.path")),
-            ..Attributes::default()
-        },
+        None => {
+            let asked = &spec["nonResourceAttributes"];
+            Attributes::on_path(asked.text("verb"), asked.text("path"))
+        }
     }
 }
 
 fn check_question(user: &User, spec: &Value, local: Option<&str>) -> Vec<FieldError> {
-    let (is_resource, is_path) = (
-        spec.has("resourceAttributes"),
-        spec.has("nonResourceAttributes"),
-    );
+    let is_resource = spec.has("resourceAttributes");
+    let is_path = spec.has("nonResourceAttributes");
     let is_elsewhere =
         local.is_some_and(|namespace| namespace != spec.text("resourceAttributes.namespace"));
     let faults = [

@@ -19,7 +19,7 @@ use crate::registry::{FieldValidation, ResourceType};
 use crate::schema::Condition;
 use crate::webhook::wire;
 
-/// What is left to do after a hook has let a request pass.
+/// The answer of a hook that has let a request pass.
 pub(super) struct Allowed<'a> {
     /// A JSON patch, or nothing.
     patch: Vec<u8>,
@@ -52,7 +52,8 @@ impl Webhooks {
         let Some(version) = hook.version_for(review) else {
             return Ok(None);
         };
-        let (key, old) = (review.key(object), review.old.unwrap_or(&Value::Null));
+        let key = review.key(object);
+        let old = review.old.unwrap_or(&Value::Null);
         let [new, old] = [object, old].map(|object| match &review.endpoint.scale {
             Some(paths) if review.subresource == "scale" => paths.scale_of(object),
             _ => object.clone(),
@@ -263,13 +264,7 @@ fn read_response(hook: &Hook, sent: &Value, answer: &Value) -> Result<Response, 
             response.uid
         ));
     }
-    let type_of = |review: &Value| {
-        format!(
-            "{}, Kind={}",
-            review.text("apiVersion"),
-            review.text("kind")
-        )
-    };
+    let type_of = |of: &Value| format!("{}, Kind={}", of.text("apiVersion"), of.text("kind"));
     if type_of(answer) != type_of(sent) {
         return Err(format!(
             "expected webhook response of {}, got {}",

@@ -24,7 +24,7 @@ pub(super) struct Hook {
     pub conditions: Vec<Condition>,
     objects: LabelSelector,
     rules: Vec<Rule>,
-    takes_other_versions: bool,
+    matches_equivalent_versions: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -60,7 +60,7 @@ impl Hook {
                 .collect(),
             objects: selector("objectSelector"),
             rules: Deserialize::deserialize(&hook["rules"]).unwrap_or_default(),
-            takes_other_versions: hook["matchPolicy"] == "Equivalent",
+            matches_equivalent_versions: hook["matchPolicy"] == "Equivalent",
         }
     }
 
@@ -71,7 +71,10 @@ impl Hook {
             return Some(own);
         }
         let versions = &review.endpoint.versions.all;
-        let mut rules = self.rules.iter().filter(|_| self.takes_other_versions);
+        let mut rules = self
+            .rules
+            .iter()
+            .filter(|_| self.matches_equivalent_versions);
         rules.find_map(|rule| {
             versions
                 .iter()
@@ -99,14 +102,13 @@ impl Rule {
             let (plural, subresource) = listed.split_once('/').unwrap_or((listed, ""));
             covers(plural, version.resource.plural()) && covers(subresource, review.subresource)
         };
-        covers(
-            &self.scope,
-            if version.namespaced {
-                "Namespaced"
-            } else {
-                "Cluster"
-            },
-        ) && lists(&self.operations, review.operation)
+        let scope = if version.namespaced {
+            "Namespaced"
+        } else {
+            "Cluster"
+        };
+        covers(&self.scope, scope)
+            && lists(&self.operations, review.operation)
             && lists(&self.api_groups, version.group())
             && lists(&self.api_versions, &version.version)
             && self.resources.iter().any(is_resource)

@@ -33,7 +33,7 @@ pub(super) struct Webhooks {
 }
 
 /// Which mutating hooks a request has yet to meet.
-pub(super) struct Turns {
+pub(super) struct HookProgress {
     hooks: Arc<Hooks>,
     is_due: Vec<bool>,
     /// The hooks that have run, and want to run again if the object changes.
@@ -42,7 +42,7 @@ pub(super) struct Turns {
     last_seen: Option<Value>,
 }
 
-impl Turns {
+impl HookProgress {
     fn note_change(&mut self) {
         for index in self.watching.drain(..) {
             self.is_due[index] = true;
@@ -119,11 +119,11 @@ impl Plugin for Webhooks {
         converter: &'a dyn Converter,
     ) -> Outcome<'a> {
         Box::pin(async move {
-            let mut turns = match reinvocation.webhooks.take() {
-                Some(turns) => turns,
+            let mut progress = match reinvocation.webhooks.take() {
+                Some(progress) => progress,
                 None => {
                     let hooks = self.hooks().await?;
-                    Turns {
+                    HookProgress {
                         is_due: vec![true; hooks.len()],
                         hooks,
                         watching: Vec::new(),
@@ -131,11 +131,15 @@ impl Plugin for Webhooks {
                     }
                 }
             };
-            if turns.last_seen.take().is_some_and(|seen| seen != *object) {
-                turns.note_change();
+            if progress
+                .last_seen
+                .take()
+                .is_some_and(|seen| seen != *object)
+            {
+                progress.note_change();
             }
-            for (index, hook) in turns.hooks.clone().iter().enumerate() {
-                if !std::mem::take(&mut turns.is_due[index]) {
+            for (index, hook) in progress.hooks.clone().iter().enumerate() {
+                if !std::mem::take(&mut progress.is_due[index]) {
                     continue;
                 }
                 let Some(allowed) = self.consult(hook, review, object, converter).await? else {
@@ -144,15 +148,15 @@ impl Plugin for Webhooks {
                 let patched = allowed.apply_patch(hook, review, object, converter).await?;
                 if let Some(patched) = patched.filter(|patched| patched != object) {
                     *object = patched;
-                    turns.note_change();
+                    progress.note_change();
                     reinvocation.is_wanted = true;
                 }
-                turns
+                progress
                     .watching
                     .extend(hook.wants_reinvocation.then_some(index));
             }
-            turns.last_seen = (!turns.watching.is_empty()).then(|| object.clone());
-            reinvocation.webhooks = Some(turns);
+            progress.last_seen = (!progress.watching.is_empty()).then(|| object.clone());
+            reinvocation.webhooks = Some(progress);
             Ok(())
         })
     }
