@@ -308,3 +308,31 @@ async fn a_patch_may_be_wrapped_base64_or_an_array_of_numbers() {
         assert_eq!(api.post(MAPS, named(name)).await.ok()["data"]["a"], "b");
     }
 }
+
+#[tokio::test]
+async fn a_conversion_answer_may_have_null_fields_too() {
+    let api = Api::start().await;
+    let hook = Hook::start(|review: Value| {
+        let mut object = review["request"]["objects"][0].clone();
+        object["apiVersion"] = review["request"]["desiredAPIVersion"].clone();
+        object["metadata"]["labels"] = Value::Null;
+        object["metadata"]["creationTimestamp"] = Value::Null;
+        let result = json!({"status": "Success", "message": null, "code": null, "details": null});
+        let response = json!({"uid": review["request"]["uid"], "result": result, "convertedObjects": [object]});
+        json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "request": null, "response": response})
+            .to_string()
+    })
+    .await;
+    let mut widgets = crd("Widget");
+    let mut v2 = widgets["spec"]["versions"][0].clone();
+    json_patch::merge(&mut v2, &json!({"name": "v2", "storage": false}));
+    widgets["spec"]["versions"].as_array_mut().unwrap().push(v2);
+    let webhook = json!({"clientConfig": hook.client_config(), "conversionReviewVersions": ["v1"]});
+    widgets["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
+    api.define(widgets).await;
+    let created = api.post(WIDGETS, widget("a")).await.ok();
+    let read = api.get("/apis/example.com/v2/namespaces/default/widgets/a");
+    let read = read.await.ok();
+    assert_eq!(read["apiVersion"], "example.com/v2");
+    assert_eq!(read["metadata"], created["metadata"]);
+}
