@@ -50,7 +50,7 @@ impl Import<'_> {
         }
         let draft = match may_stay {
             true => Draft::new(&object, endpoint.form),
-            false => registry.draft(&endpoint, &object).await?.0,
+            false => registry.converter().draft(&endpoint, &object).await?.0,
         };
         check_size(&draft)?;
         Ok(Adopted {

@@ -51,7 +51,7 @@ impl Registry {
                 .iter()
                 .flat_map(|index| objects[*index].clone())
                 .collect();
-            match self.convert_by_hook(hook, sent, to).await {
+            match self.converter().convert_by_hook(hook, sent, to).await {
                 Ok(converted) => {
                     for (index, object) in group.into_iter().zip(converted) {
                         objects[index] = Ok(object);

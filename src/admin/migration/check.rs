@@ -130,7 +130,7 @@ impl Registry {
             definition_faults: candidate.faults,
             ..Report::default()
         };
-        let Some(current) = self.storage_endpoint(resource).await? else {
+        let Some(current) = self.converter().storage_endpoint(resource).await? else {
             return Ok(report);
         };
         let total = self.count_objects(resource).await?;

@@ -57,7 +57,11 @@ impl Registry {
             return Ok(());
         }
         migration.requester = Some(User::clone(&request.user));
-        let planned = match self.storage_endpoint(&migration.resource).await? {
+        let planned = match self
+            .converter()
+            .storage_endpoint(&migration.resource)
+            .await?
+        {
             Some(endpoint) => plan(&migration, endpoint, request.dry_run),
             None => Err(format!("there is no CRD {:?}", migration.resource.as_str())),
         };

@@ -92,7 +92,7 @@ impl Registry {
         let resource = migration.resource.clone();
         let is_new_attempt = !migration.has_begun();
         migration.progress.attempt.clone_from(&migration.attempt);
-        let endpoint = self.storage_endpoint(&resource).await?;
+        let endpoint = self.converter().storage_endpoint(&resource).await?;
         let Some((definition, endpoint)) =
             endpoint.and_then(|own| own.definition.clone().map(|crd| (crd, own)))
         else {

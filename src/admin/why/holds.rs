@@ -58,7 +58,12 @@ impl Inquiry<'_> {
     async fn conversion_fault(&mut self, example: &Stored) -> Option<String> {
         let resource = &example.key.resource;
         if !self.conversion_faults.contains_key(resource) {
-            let fault = self.caller.registry.conversion_fault(example).await;
+            let fault = self
+                .caller
+                .registry
+                .converter()
+                .conversion_fault(example)
+                .await;
             self.conversion_faults.insert(resource.clone(), fault);
         }
         self.conversion_faults.get(resource)?.clone()

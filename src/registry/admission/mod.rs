@@ -42,7 +42,7 @@ impl Converter for Registry {
         to: &'a ResourceType,
     ) -> Outcome<'a, Value> {
         Box::pin(async move {
-            let mut converted = self.convert(endpoint, vec![object], to).await?;
+            let mut converted = self.converter().convert(endpoint, vec![object], to).await?;
             Ok(converted.pop().unwrap_or_default())
         })
     }
@@ -84,7 +84,7 @@ impl Registry {
         if !self.admission.handles(&review).await? {
             return Ok(());
         }
-        let old = self.read_value(endpoint, stored).await?;
+        let old = self.converter().read_value(endpoint, stored).await?;
         review.old = Some(&old);
         Box::pin(self.admit_wholly(&review, &mut Value::Null)).await
     }

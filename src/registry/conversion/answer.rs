@@ -3,8 +3,9 @@
 //! Invariant: a conversion that fails does so while nothing has changed, so a client that gets an error
 //! need not wonder whether its write took effect.
 
+use super::Converter;
 use crate::meta::ApiError;
-use crate::registry::{Endpoint, Part, Registry};
+use crate::registry::{Endpoint, Part};
 use crate::store::{Document, Stored, Transaction};
 
 /// An answer that lacks only the `resourceVersion`, which the commit assigns.
@@ -26,10 +27,10 @@ impl PreparedAnswer {
     }
 }
 
-impl Registry {
+impl Converter<'_> {
     /// Converts what a transaction of one write would store to the version and the part of the request.
     pub(crate) async fn prepare_answer(
-        &self,
+        self,
         endpoint: &Endpoint,
         part: Part,
         transaction: &Transaction,

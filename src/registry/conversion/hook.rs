@@ -5,12 +5,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::Converter;
 use crate::codec;
 use crate::load;
 use crate::meta::{
     ApiError, FieldPath, Lookup, NameRule, Object, Status, normalize_metadata, validate_metadata,
 };
-use crate::registry::{Endpoint, Registry, ResourceType};
+use crate::registry::{Endpoint, ResourceType};
 use crate::store::Stored;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -51,10 +52,10 @@ impl Endpoint {
     }
 }
 
-impl Registry {
+impl Converter<'_> {
     /// Converts objects in one call, and does not prune them. None of them may be in the wanted version already.
     pub(crate) async fn convert_by_hook(
-        &self,
+        self,
         hook: &Value,
         objects: Vec<Value>,
         to: &ResourceType,
@@ -63,7 +64,7 @@ impl Registry {
     }
 
     /// Why an object cannot be read in every served version of its type, if it cannot. This asks the hook.
-    pub(crate) async fn conversion_fault(&self, stored: &Stored) -> Option<String> {
+    pub(crate) async fn conversion_fault(self, stored: &Stored) -> Option<String> {
         let definition = self.catalog.definition(&stored.key.resource)?;
         let served = definition.versions.iter().filter(|version| version.served);
         for version in served {
@@ -82,7 +83,7 @@ impl Registry {
     }
 
     async fn review_conversion(
-        &self,
+        self,
         hook: &Value,
         objects: Vec<Value>,
         to: &ResourceType,

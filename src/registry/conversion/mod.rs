@@ -6,41 +6,46 @@ pub(crate) mod storage;
 
 use serde_json::Value;
 
-use super::write::strategy::Part;
-use super::{Endpoint, Registry, ResourceType};
-use crate::meta::{ApiError, ObjectKey};
-use crate::store::{Document, Stored};
+use super::{Catalog, Endpoint, Registry, ResourceType};
+use crate::meta::ApiError;
+use crate::store::{Document, Store, Stored};
+use crate::webhook;
+
+/// Reads objects in any version of their type, and brings writes to the storage version.
+#[derive(Clone, Copy)]
+pub(crate) struct Converter<'a> {
+    store: &'a Store,
+    catalog: &'a Catalog,
+    webhooks: &'a webhook::Client,
+}
 
 impl Registry {
-    pub(crate) async fn get(
-        &self,
-        endpoint: &Endpoint,
-        key: &ObjectKey,
-        part: Part,
-    ) -> Result<Document, ApiError> {
-        let stored = self
-            .store
-            .get(key)
-            .await?
-            .ok_or_else(|| ApiError::NotFound(key.clone()))?;
-        endpoint.view(part, self.serve_one(endpoint, &stored).await?)
+    pub(crate) fn converter(&self) -> Converter<'_> {
+        Converter {
+            store: &self.store,
+            catalog: &self.catalog,
+            webhooks: &self.webhooks,
+        }
     }
+}
 
+impl Converter<'_> {
+    /// A stored object as the endpoint serves it.
     pub(crate) async fn serve_one(
-        &self,
+        self,
         endpoint: &Endpoint,
         stored: &Stored,
     ) -> Result<Document, ApiError> {
-        match stored.form == endpoint.form {
-            true => Ok(stored.document.clone()),
-            false => Ok(Document::encode(&self.read_value(endpoint, stored).await?)),
+        if stored.form == endpoint.form {
+            return Ok(stored.document.clone());
         }
+        Ok(Document::encode(&self.read_value(endpoint, stored).await?))
     }
 
     /// Stored objects in the endpoint's version, in the same order. Those that were written under its schema
     /// are not even parsed; the others are converted in one batch.
     pub(crate) async fn serve(
-        &self,
+        self,
         endpoint: &Endpoint,
         stored: Vec<Stored>,
     ) -> Result<Vec<Document>, ApiError> {
@@ -48,15 +53,18 @@ impl Registry {
             .iter()
             .filter(|stored| stored.form != endpoint.form)
             .collect();
-        let mut converted = match outdated.is_empty() {
-            true => Vec::new().into_iter(),
-            false => Box::pin(self.read_values(endpoint, &outdated))
+        let mut converted = Vec::new().into_iter();
+        if !outdated.is_empty() {
+            converted = Box::pin(self.read_values(endpoint, &outdated))
                 .await?
-                .into_iter(),
-        };
-        let serve = |stored: Stored| match stored.form == endpoint.form {
-            true => Some(stored.document),
-            false => converted.next().map(|object| Document::encode(&object)),
+                .into_iter();
+        }
+        let serve = |stored: Stored| {
+            if stored.form == endpoint.form {
+                Some(stored.document)
+            } else {
+                converted.next().map(|object| Document::encode(&object))
+            }
         };
         stored
             .into_iter()
@@ -65,22 +73,21 @@ impl Registry {
             .ok_or_else(lost_in_conversion)
     }
 
+    /// As `serve_one`, but parsed.
     pub(crate) async fn read_value(
-        &self,
+        self,
         endpoint: &Endpoint,
         stored: &Stored,
     ) -> Result<Value, ApiError> {
-        match stored.form == endpoint.form {
-            true => Ok(stored.document.to_value()?),
-            false => Box::pin(self.read_values(endpoint, &[stored]))
-                .await?
-                .pop()
-                .ok_or_else(lost_in_conversion),
+        if stored.form == endpoint.form {
+            return Ok(stored.document.to_value()?);
         }
+        let mut converted = Box::pin(self.read_values(endpoint, &[stored])).await?;
+        converted.pop().ok_or_else(lost_in_conversion)
     }
 
     async fn read_values(
-        &self,
+        self,
         endpoint: &Endpoint,
         stored: &[&Stored],
     ) -> Result<Vec<Value>, ApiError> {
@@ -91,7 +98,7 @@ impl Registry {
 
     /// Brings objects of any of the type's versions to one, and prunes them by its schema.
     pub(crate) async fn convert(
-        &self,
+        self,
         endpoint: &Endpoint,
         mut objects: Vec<Value>,
         to: &ResourceType,
@@ -106,7 +113,7 @@ impl Registry {
                 let converted = Box::pin(self.convert_by_hook(hook, sent, to)).await?;
                 for (place, object) in places.into_iter().zip(converted) {
                     *place = object;
-                    to.reshape(place)?;
+                    to.prune(place)?;
                 }
             }
             return Ok(objects);
@@ -116,7 +123,7 @@ impl Registry {
                 *object = super::kinds::converted(object.take(), &to.api_version);
             }
             object["apiVersion"] = to.api_version.as_str().into();
-            to.reshape(object)?;
+            to.prune(object)?;
         }
         Ok(objects)
     }
@@ -128,7 +135,7 @@ impl Endpoint {
         let mut object = stored.document.to_value()?;
         let own = self.sibling(stored.document.api_version());
         if let Some(own) = own.filter(|own| own.form != stored.form) {
-            own.reshape(&mut object)?;
+            own.prune(&mut object)?;
             own.strategy.apply_defaults(&mut object);
         }
         Ok(object)
@@ -136,7 +143,8 @@ impl Endpoint {
 }
 
 impl ResourceType {
-    fn reshape(&self, object: &mut Value) -> Result<(), ApiError> {
+    /// Gives a converted object this version's kind, and drops the fields that its schema does not have.
+    fn prune(&self, object: &mut Value) -> Result<(), ApiError> {
         object["kind"] = self.kind.as_str().into();
         self.strategy
             .normalize(&self.schema, object)

@@ -60,6 +60,7 @@ impl Registry {
                 continue;
             }
             let answer = self
+                .converter()
                 .prepare_answer(endpoint, Part::Whole, &transaction)
                 .await?;
             if let Ok(written) = self.store.commit(transaction).await?
@@ -83,7 +84,7 @@ impl Registry {
         check_preconditions(endpoint, key, &metadata, options)?;
         let mut last = None;
         if endpoint.strategy.returns_deleted_object() {
-            last = Some(self.serve_one(endpoint, &removed).await?);
+            last = Some(self.converter().serve_one(endpoint, &removed).await?);
         }
         Ok(Deleted::Gone {
             uid: metadata.uid,
@@ -236,7 +237,7 @@ impl Registry {
         if !is_removed || self.grace_period(&stored, Some(0))?.is_some() {
             stored.document = Document::encode(&self.marked(&stored, decision)?);
         }
-        let document = self.serve_one(endpoint, &stored).await?;
+        let document = self.converter().serve_one(endpoint, &stored).await?;
         if !is_removed {
             return Ok(Deleted::Terminating(document));
         }

@@ -247,6 +247,7 @@ impl Listing {
         let candidates = self.take_candidates(page, batch_bytes, &mut ahead)?;
         let documents = self
             .registry
+            .converter()
             .serve(&self.endpoint, candidates.clone())
             .await?;
         let mut matches = Vec::with_capacity(documents.len());

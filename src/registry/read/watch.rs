@@ -223,7 +223,10 @@ impl Watch {
     async fn served_match(&self, stored: Option<&Stored>) -> Result<Option<Document>, ApiError> {
         let document = match stored {
             Some(stored) if self.filter.may_match(stored)? => {
-                self.registry.serve_one(&self.endpoint, stored).await?
+                self.registry
+                    .converter()
+                    .serve_one(&self.endpoint, stored)
+                    .await?
             }
             _ => return Ok(None),
         };

@@ -102,7 +102,10 @@ impl Registry {
             let provision = self.provide(attempt, &object).await?;
             let object = provision.object.as_ref().unwrap_or(&object);
             self.admit(attempt, object).await?;
-            let (key, (draft, storage)) = (key_of(object), self.draft(endpoint, object).await?);
+            let (key, (draft, storage)) = (
+                key_of(object),
+                self.converter().draft(endpoint, object).await?,
+            );
             check_size(&draft)?;
             let outcome = match request.dry_run {
                 true => match self.store.get(&key).await? {
@@ -121,6 +124,7 @@ impl Registry {
                     let guards = guards.iter().cloned().chain(provision.guard).chain(storage);
                     let transaction = Transaction::from(write).guard(guards);
                     let answer = self
+                        .converter()
                         .prepare_answer(endpoint, Part::Whole, &transaction)
                         .await?;
                     let outcome = self.store.commit(transaction).await?;

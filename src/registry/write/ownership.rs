@@ -75,6 +75,7 @@ impl Registry {
             let to = endpoint.sibling(&wanted.api_version).unwrap_or(endpoint);
             // Not pruned: an apply's result has to reach validation as it is.
             let converted = self
+                .converter()
                 .convert_by_hook(hook, vec![wanted.object.clone()], to)
                 .await?
                 .pop();

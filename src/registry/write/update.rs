@@ -129,7 +129,7 @@ impl Registry {
         // Each step that may wait, for a webhook or the database, returns to the async runtime.
         let cost = update.input.cost(stored.document.bytes().len());
         load::spend(cost).await;
-        let old = Arc::new(self.read_value(endpoint, &stored).await?);
+        let old = Arc::new(self.converter().read_value(endpoint, &stored).await?);
         load::spend(cost).await;
         let mut object = self.propose(update, Some(&old)).await?;
         check_preconditions(update, &object, &old)?;
@@ -171,7 +171,7 @@ impl Registry {
             }))
         };
         managed::keep_times_if_unchanged(&mut object, &old);
-        let (draft, storage) = self.draft(endpoint, &object).await?;
+        let (draft, storage) = self.converter().draft(endpoint, &object).await?;
         if !is_exempt {
             check_size(&draft)?;
         }
@@ -191,7 +191,10 @@ impl Registry {
             }
             _ => transaction,
         };
-        let prepared = self.prepare_answer(endpoint, part, &transaction).await?;
+        let prepared = self
+            .converter()
+            .prepare_answer(endpoint, part, &transaction)
+            .await?;
         let Ok(written) = self
             .store
             .commit(transaction.guard(provision.guard).guard(storage))
