@@ -43,8 +43,9 @@ impl Controller for EventExpiry {
     const NAME: &'static str = "event expiry";
 
     async fn step(&mut self) -> Result<Next, ApiError> {
-        let (store, clock) = (&self.registry.store, &self.registry.clock);
-        let (now, moment) = (clock.now(), clock.moment());
+        let store = &self.registry.store;
+        let now = self.registry.clock.now();
+        let moment = self.registry.clock.moment();
         let mut cursor = match (self.sweep.take(), self.due.take()) {
             (None, Some(due)) if moment < due => return Ok(Next::At(*self.due.insert(due))),
             (None, _) => Cursor::new(self.events.clone(), store.revision()),
@@ -76,7 +77,7 @@ impl Controller for EventExpiry {
                 due = Some(due.map_or(expiry, |due| due.min(expiry)));
             }
         }
-        // An Event that was written meanwhile is refused, and lives on.
+        // The DELETE of an Event that was written meanwhile fails its version check, so that Event stays.
         if !deletions.is_empty() {
             store.commit_each(deletions).await?;
         }

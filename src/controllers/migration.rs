@@ -14,10 +14,11 @@ use crate::store::{Cursor, Range, Stored, Subscription};
 pub(super) struct Migrations {
     registry: Registry,
     changes: Subscription,
-    /// By the migration's uid. Losing one loses no work.
+    /// By the migration's uid. They only set the speed; the progress is in each migration's status.
     paces: HashMap<String, Pace>,
 }
 
+/// How much one migration may do in its next step, and when.
 struct Pace {
     /// Halved when a concurrent write refuses a batch, so that a busy type is migrated too.
     limit: usize,
@@ -78,13 +79,12 @@ impl Controller for Migrations {
                 paused_until: now,
                 backoff: Backoff::default(),
             });
-            next = next.min(match migration.has_begun() && now < pace.paused_until {
-                true => Next::At(pace.paused_until),
-                false => pace
-                    .advance(&self.registry, &stored, migration)
-                    .await
-                    .map(|()| Next::Now)?,
-            });
+            if migration.has_begun() && now < pace.paused_until {
+                next = next.min(Next::At(pace.paused_until));
+            } else {
+                pace.advance(&self.registry, &stored, migration).await?;
+                next = Next::Now;
+            }
         }
         Ok(next)
     }
@@ -95,6 +95,7 @@ impl Controller for Migrations {
 }
 
 impl Pace {
+    /// Takes one step, and commits its writes together with the new status.
     async fn advance(
         &mut self,
         registry: &Registry,
@@ -139,15 +140,16 @@ impl Pace {
             .fold(record.guard(guard), |all, write| all.write(write));
         let is_committed = registry.store.commit(transaction).await?.is_ok();
         // A hook may also time out because it is sent too much at once.
-        self.limit = match is_committed && !is_waiting {
-            true => BATCH_OBJECTS.min(self.limit * 2),
-            false => self.limit.div_ceil(2),
+        self.limit = if is_committed && !is_waiting {
+            BATCH_OBJECTS.min(self.limit * 2)
+        } else {
+            self.limit.div_ceil(2)
         };
-        if is_committed {
-            match is_waiting {
-                true => self.paused_until = self.backoff.fail(registry.clock.moment()),
-                false => (self.paused_until, self.backoff) = Default::default(),
-            }
+        if is_committed && is_waiting {
+            self.paused_until = self.backoff.fail(registry.clock.moment());
+        } else if is_committed {
+            self.paused_until = Moment::ZERO;
+            self.backoff = Backoff::default();
         }
         Ok(())
     }
@@ -165,7 +167,7 @@ fn set_status(object: &mut Value, progress: &Progress, conditions: &[Condition],
     conditions
         .iter()
         .for_each(|condition| condition.set_on(object, now));
-    // The oldest version of the kind has this name for the time.
+    // v1alpha1 calls this field `lastUpdateTime`.
     for condition in object.list_mut("status.conditions") {
         condition["lastUpdateTime"] = condition["lastTransitionTime"].clone();
     }

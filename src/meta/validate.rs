@@ -173,7 +173,8 @@ struct Check<'a> {
 }
 
 impl Check<'_> {
-    fn has_enough(&self) -> bool {
+    /// A `Status` lists only so many causes, so further errors need not be built.
+    fn is_full(&self) -> bool {
         self.errors.len() > MAX_CAUSES
     }
 
@@ -183,7 +184,7 @@ impl Check<'_> {
         value: &str,
         complaints: impl IntoIterator<Item: Into<String>>,
     ) {
-        if self.has_enough() {
+        if self.is_full() {
             return;
         }
         for complaint in complaints {
@@ -291,7 +292,7 @@ impl Check<'_> {
 
     fn managed_fields(&mut self, entries: &[Value]) {
         for (index, entry) in entries.iter().enumerate() {
-            if self.has_enough() {
+            if self.is_full() {
                 return;
             }
             let at = |field| self.at.child("managedFields").index(index).child(field);

@@ -7,7 +7,7 @@ use crate::registry::conversion::hook::ConversionError;
 use crate::registry::{Endpoint, Registry, ResourceType};
 use crate::store::{Cursor, Range, Stored};
 
-/// An object, or why it cannot be had.
+/// An object, or why it could not be read or converted.
 pub(super) type Outcome = Result<Value, String>;
 
 impl Registry {
@@ -25,7 +25,8 @@ impl Registry {
         Ok(self.store.count(&Range::all(resource), i64::MAX).await?)
     }
 
-    /// Converts without pruning. Only an outage of the hook fails the whole.
+    /// Converts without pruning. A group that the hook refuses is halved until the faulty objects are found.
+    /// Only an outage of the hook fails all objects.
     pub(super) async fn convert_each(
         &self,
         endpoint: &Endpoint,

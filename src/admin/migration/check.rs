@@ -21,7 +21,7 @@ use crate::store::{Cursor, Range};
 const MAX_FINDINGS: usize = 1000;
 const MAX_NAMED_OBJECTS: usize = 1000;
 
-/// A CRD that could be written, but for the `faults` that a migration cures.
+/// A valid new CRD. `faults` are errors in `status.storedVersions`, which go away with a migration.
 pub(crate) struct Candidate {
     storage: Endpoint,
     faults: Vec<String>,
@@ -49,7 +49,7 @@ struct Finding {
     objects: Vec<String>,
 }
 
-/// What objects have in common: it names no index of a list and no value.
+/// A finding without list indexes and values, so that objects with the same fault are counted together.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 struct Cause {
     effect: Effect,
@@ -65,7 +65,7 @@ enum Effect {
     Pruned,
 }
 
-/// One object on trial.
+/// An object that is being checked, and what has been found wrong with it so far.
 type Trial = (Outcome, BTreeSet<Cause>);
 
 impl Registry {

@@ -51,10 +51,10 @@ pub(super) async fn run(client: &Client, options: Options, report: &Report) -> R
         .filter(|verdict| !is_safe(verdict))
         .map(|verdict| verdict.text("crd"))
         .collect();
-    match unsafe_ones.is_empty() {
-        true => Ok(()),
-        false => Err(format!("the stored objects do not fit {}", unsafe_ones.join(", ")).into()),
+    if !unsafe_ones.is_empty() {
+        return Err(format!("the stored objects do not fit {}", unsafe_ones.join(", ")).into());
     }
+    Ok(())
 }
 
 fn read(path: &Path) -> Result<Vec<Manifest>, Failure> {

@@ -85,19 +85,18 @@ pub(super) async fn run(client: &Client, options: Options, report: &Report) -> R
             .await?
         }
     };
-    let outcome = match options.dry_run {
-        true => {
-            lines::ask(
-                client,
-                "rehearsing",
-                "/crdlite/v1/migrate/rehearse",
-                Some(&started),
-            )
-            .await?
-        }
-        false => follow(client, name).await.map_err(|cause| {
+    let outcome = if options.dry_run {
+        lines::ask(
+            client,
+            "rehearsing",
+            "/crdlite/v1/migrate/rehearse",
+            Some(&started),
+        )
+        .await?
+    } else {
+        follow(client, name).await.map_err(|cause| {
             format!("{cause}; the migration is kept, and the same command follows it again")
-        })?,
+        })?
     };
     let summary = json!({
         "crd": crd.meta_str("name"),
@@ -112,10 +111,10 @@ pub(super) async fn run(client: &Client, options: Options, report: &Report) -> R
         "failures": outcome.list("progress.failures"),
     });
     report.print(&summary, &describe(&summary));
-    match outcome.flag("succeeded") {
-        true => Ok(()),
-        false => Err(printable(outcome.text("message")).into()),
+    if !outcome.flag("succeeded") {
+        return Err(printable(outcome.text("message")).into());
     }
+    Ok(())
 }
 
 /// The patch as JSON, so that its spelling does not make it another one.
