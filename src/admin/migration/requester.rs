@@ -38,6 +38,17 @@ impl Registry {
         request: &Request,
     ) -> Result<(), ApiError> {
         let mut migration = Migration::read(object);
+        let name = object.meta_str("name").to_owned();
+        let refusal = |why: String| {
+            let at = FieldPath::from("metadata.annotations").index(PATCH_ANNOTATION);
+            migrations.invalid(&name, vec![at.forbidden(why)])
+        };
+        // A write to the status may change annotations too, and skips the kind's checks of an update.
+        if old.is_some_and(|old| Migration::read(old).patch != migration.patch) {
+            return Err(refusal(
+                "the patch of a migration cannot be changed".to_owned(),
+            ));
+        }
         if migration.patch.is_none() {
             return Ok(());
         }
@@ -65,10 +76,7 @@ impl Registry {
             Some(endpoint) => plan(&migration, endpoint, request.dry_run),
             None => Err(format!("there is no CRD {:?}", migration.resource.as_str())),
         };
-        let plan = planned.map_err(|why| {
-            let at = FieldPath::from("metadata.annotations").index(PATCH_ANNOTATION);
-            migrations.invalid(object.meta_str("name"), vec![at.forbidden(why)])
-        })?;
+        let plan = planned.map_err(refusal)?;
         for part in plan.patched_parts() {
             self.authorize_patch(&request.user, &migration.resource, part)
                 .await?;

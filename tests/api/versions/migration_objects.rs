@@ -233,3 +233,19 @@ async fn a_rerun_patches_each_new_object_once_with_history_or_without() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_write_to_the_status_cannot_slip_a_patch_under_a_claimed_requester() {
+    let api = start(&["a"]).await;
+    let pat = pat_may(&api, "patch", &["widgets"]).await;
+    let spec = json!({"resource": {"group": "example.com", "resource": "widgets"}});
+    let metadata = json!({"name": "edit", "annotations": {REQUESTER: as_administrator()}});
+    pat.post(MIGRATIONS, json!({"metadata": metadata, "spec": spec}))
+        .await
+        .ok();
+    outcome(&api).await;
+    let patch = json!({"status": {"phase": "Approved"}}).to_string();
+    let edit = json!({"metadata": {"annotations": {"lifecycle.crdlite/patch": patch}}});
+    let answer = pat.patch(&format!("{MIGRATIONS}/edit/status"), edit).await;
+    assert_eq!(answer.code, 422, "{answer:?}");
+}
