@@ -65,9 +65,7 @@ impl From<sqlx::Error> for StoreError {
         if matches!(error, sqlx::Error::PoolClosed) {
             return Self::Closed;
         }
-        super::db::sqlite::classify(&error)
-            .or_else(|| super::db::postgres::classify(&error))
-            .unwrap_or_else(|| Self::Sql(Arc::new(error)))
+        super::db::postgres::classify(&error).unwrap_or_else(|| Self::Sql(Arc::new(error)))
     }
 }
 

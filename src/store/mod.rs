@@ -6,7 +6,6 @@
 mod cache;
 mod commit;
 mod compact;
-mod copy;
 mod db;
 pub(crate) mod derived;
 mod document;
@@ -14,7 +13,6 @@ mod error;
 mod feed;
 mod health;
 mod history;
-mod history_bytes;
 mod index;
 #[cfg(feature = "cli")]
 pub(crate) mod maintenance;
@@ -36,16 +34,16 @@ use tokio_util::task::TaskTracker;
 
 use self::cache::Cache;
 pub(crate) use self::commit::transaction::{Guard, Outcome, Refusal, Transaction, Write};
-use self::db::checkpoint::Checkpoints;
+use self::compact::bytes::HistoryBytes;
 pub(crate) use self::db::database::Database;
 use self::db::format::Upgrade;
 use self::db::sql::Pools;
+use self::db::sqlite::checkpoint::Checkpoints;
 pub(crate) use self::document::{Document, Draft, Form, Stored};
 pub(crate) use self::error::StoreError;
 use self::feed::Feed;
 pub(crate) use self::feed::{Event, Subscription};
 use self::health::Health;
-use self::history_bytes::HistoryBytes;
 pub(crate) use self::index::links::Links;
 pub(crate) use self::index::owners::{Dependents, KnownKind};
 pub(crate) use self::index::terminating::Terminating;

@@ -74,7 +74,7 @@ async fn write_log(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), St
     }
     let sql =
         "INSERT INTO log (resource, namespace, name, revision, previous, form, body) {values}";
-    db.execute_for(sql, 7, &rows).await.map(drop)
+    db.insert_for(sql, 7, &rows).await
 }
 
 async fn write_objects(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
@@ -96,7 +96,7 @@ async fn write_objects(db: &mut Connection, changes: &[Change<'_>]) -> Result<()
     let upsert = "INSERT INTO objects (resource, namespace, name, revision, uid, terminating, owners) {values}
         ON CONFLICT (resource, namespace, name) DO UPDATE SET revision = excluded.revision,
             uid = excluded.uid, terminating = excluded.terminating, owners = excluded.owners";
-    db.execute_for(upsert, 7, &written).await?;
+    db.insert_for(upsert, 7, &written).await?;
     delete_by_key(db, "objects", &removed).await
 }
 
@@ -135,7 +135,7 @@ async fn write_counts(db: &mut Connection, changes: &[Change<'_>]) -> Result<(),
     }
     let add = "INSERT INTO counts (resource, namespace, objects) {values}
         ON CONFLICT (resource, namespace) DO UPDATE SET objects = counts.objects + excluded.objects";
-    db.execute_for(add, 3, &changed).await?;
+    db.insert_for(add, 3, &changed).await?;
     let drop_empty = "WITH wanted (resource, namespace) AS ({values})
         DELETE FROM counts WHERE objects = 0 AND (resource, namespace) IN (SELECT resource, namespace FROM wanted)";
     db.execute_for(drop_empty, 2, &lowered).await.map(drop)
@@ -171,7 +171,7 @@ async fn write_terminating(
             (resource, namespace, name, uid, revision, since, grace, finalizers, waits, due) {values}
         ON CONFLICT (resource, namespace, name) DO UPDATE SET revision = excluded.revision,
             grace = excluded.grace, finalizers = excluded.finalizers, waits = excluded.waits, due = excluded.due";
-    db.execute_for(upsert, 10, &written).await?;
+    db.insert_for(upsert, 10, &written).await?;
     delete_by_key(db, "terminating", &removed).await
 }
 
@@ -218,7 +218,7 @@ async fn write_owners(
     db.execute_for(wake_owners, 3, &dropped).await?;
     delete_by_key(db, "owners", &dropped).await?;
     let insert = "INSERT INTO owners (resource, namespace, name, owner_uid, owner_group, owner_kind, blocks, written) {values}";
-    db.execute_for(insert, 8, &written).await.map(drop)
+    db.insert_for(insert, 8, &written).await
 }
 
 async fn note_changed_owners(

@@ -7,8 +7,9 @@
 
 use std::path::Path;
 
-use crate::store::db::checkpoint;
-use crate::store::db::direct::Direct;
+use crate::store::db::sql::Connection;
+use crate::store::db::sqlite::checkpoint::{self, PAGE_BYTES};
+use crate::store::db::sqlite::copy::beside;
 use crate::store::{Event, StoreError, Transaction, Write};
 
 /// The reserve is this, or a quarter of a disk that is small.
@@ -108,21 +109,21 @@ pub(super) struct RoomCheck<'a> {
 
 impl<'a> RoomCheck<'a> {
     /// Called before the transaction begins. Gives none if there is plenty of room.
-    pub(super) fn prepare(
-        writer: &Direct,
+    pub(super) async fn prepare(
+        writer: &mut Connection,
         file: &'a Path,
         transactions: &'a [&'a Transaction],
     ) -> Result<Option<Self>, StoreError> {
         let size = estimated_size(transactions);
         // Once in the log, and once in the file.
-        let needed = checkpoint::uncopied_bytes(writer)? + 2 * size;
+        let needed = checkpoint::uncopied_bytes(writer).await? + 2 * size;
         if Disk::of(file).is_none_or(|disk| disk.available >= disk.reserve + needed) {
             return Ok(None);
         }
-        checkpoint::empty_log(writer);
+        checkpoint::empty_log(writer).await;
         // A long read can keep the log from being emptied. A large transaction reaches the log before it is
         // checked, and must not take the room that the earlier commits need in the file.
-        let uncopied = checkpoint::uncopied_bytes(writer)?;
+        let uncopied = checkpoint::uncopied_bytes(writer).await?;
         if uncopied > 0
             && size > PAGE_CACHE
             && Disk::of(file).is_some_and(|disk| disk.available < uncopied + size)
@@ -133,7 +134,11 @@ impl<'a> RoomCheck<'a> {
     }
 
     /// Called just before the commit, with the changes that it makes.
-    pub(super) fn verify(&self, writer: &Direct, events: &[Event]) -> Result<(), StoreError> {
+    pub(super) async fn verify(
+        &self,
+        writer: &mut Connection,
+        events: &[Event],
+    ) -> Result<(), StoreError> {
         let claims = self.transactions.iter().filter_map(|transaction| {
             if transaction.is_trial {
                 return Some(Claim::Ordinary);
@@ -145,12 +150,13 @@ impl<'a> RoomCheck<'a> {
             return Ok(());
         };
         let length = |file: &Path| file.metadata().map_or(0, |file| file.len());
-        let page = writer.pragma("page_size")?;
+        let pages = writer.int("PRAGMA page_count", &[]).await? as u64;
+        let free_pages = writer.int("PRAGMA freelist_count", &[]).await? as u64;
         let balance = Balance {
             disk,
-            growth: (writer.pragma("page_count")? * page).saturating_sub(length(self.file)),
-            reusable: writer.pragma("freelist_count")? * page,
-            log: length(&crate::store::copy::beside(self.file, "-wal")),
+            growth: (pages * PAGE_BYTES).saturating_sub(length(self.file)),
+            reusable: free_pages * PAGE_BYTES,
+            log: length(&beside(self.file, "-wal")),
             unwritten: estimated_size(self.transactions).min(PAGE_CACHE),
         };
         if balance.allows(claim) {

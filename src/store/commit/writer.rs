@@ -11,9 +11,8 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::batch::{Batch, Effects};
 use super::room::RoomCheck;
-use crate::store::db::checkpoint;
-use crate::store::db::direct::Direct;
 use crate::store::db::sql::Connection;
+use crate::store::db::sqlite::checkpoint;
 use crate::store::{Outcome, Revision, Shared, Store, StoreError, Transaction, read};
 
 pub(crate) const QUEUE_LENGTH: usize = 1024;
@@ -121,11 +120,11 @@ async fn run(shared: Arc<Shared>, file: Option<PathBuf>, mut queue: mpsc::Receiv
             size += job.transactions.len();
             jobs.push(job);
         }
-        // Asked first: whoever is answered may defer the next one at once.
+        // Read before the jobs are answered: compaction defers checkpoints again as soon as it has its answer.
         let threshold = shared.checkpoints.threshold();
         writer.serve(jobs).await;
-        if let Some(Connection::Direct(direct)) = &writer.connection
-            && let Err(error) = checkpoint::run_if_due(direct, threshold)
+        if let Some(connection @ Connection::Sqlite(_)) = &mut writer.connection
+            && let Err(error) = checkpoint::run_if_due(connection, threshold).await
         {
             // The commits are safe in the log, and the next one tries again.
             tracing::debug!(%error, "a checkpoint failed");
@@ -206,12 +205,18 @@ impl Writer<'_> {
     }
 
     async fn commit(&mut self, transactions: &[&Transaction]) -> Result<Vec<Outcome>, Failure> {
-        let connection = match (self.connection.take(), self.file) {
-            (Some(connection), _) => Ok(connection),
-            (None, Some(file)) => Direct::open(file).map(Box::new).map(Connection::Direct),
-            (None, None) => self.shared.pools.writer().await,
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => self
+                .shared
+                .pools
+                .writer()
+                .await
+                .map_err(Failure::RolledBack)?,
         };
-        let mut connection = connection.map_err(Failure::RolledBack)?;
+        if let Connection::Sqlite(session) = &mut connection {
+            session.may_block = self.file.is_some();
+        }
         // Until the commit nothing outside the transaction has changed, so a panic is a failure like another.
         let staged = AssertUnwindSafe(self.stage(&mut connection, transactions)).catch_unwind();
         let result = match staged.await.unwrap_or(Err(StoreError::Panicked)) {
@@ -226,11 +231,9 @@ impl Writer<'_> {
             // Some errors end the transaction by themselves, and then this fails harmlessly.
             let _ = connection.execute("ROLLBACK", &[]).await;
         }
-        if let (Err(Failure::RolledBack(StoreError::Full)), Connection::Direct(direct)) =
-            (&result, &connection)
-        {
+        if matches!(result, Err(Failure::RolledBack(StoreError::Full))) && self.file.is_some() {
             // What was rolled back still takes room in the log.
-            checkpoint::empty_log(direct);
+            checkpoint::empty_log(&mut connection).await;
         }
         let (outcomes, effects) = result?;
         match &self.shared.replica {
@@ -249,19 +252,17 @@ impl Writer<'_> {
         connection: &mut Connection,
         transactions: &[&Transaction],
     ) -> Result<(Vec<Outcome>, Effects), StoreError> {
-        let room = match (&*connection, self.file) {
-            (Connection::Direct(direct), Some(file)) => {
-                RoomCheck::prepare(direct, file, transactions)?
-            }
-            _ => None,
+        let room = match self.file {
+            Some(file) => RoomCheck::prepare(connection, file, transactions).await?,
+            None => None,
         };
         let published = self.shared.feed.head();
         let (outcomes, effects) = Batch::run(connection, transactions).await?;
         if effects.base() < published {
             return Err(StoreError::Unavailable("it has lost commits".to_owned()));
         }
-        if let (Some(room), Connection::Direct(direct)) = (room, &*connection) {
-            room.verify(direct, &effects.events)?;
+        if let Some(room) = room {
+            room.verify(connection, &effects.events).await?;
         }
         Ok((outcomes, effects))
     }

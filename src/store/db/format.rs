@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use sqlx::migrate::{Migrate, MigrateError, Migration, MigrationType, Migrator};
+use sqlx::migrate::{AppliedMigration, Migrate, MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AssertSqlSafe, SqlSafeStr};
 
 use super::postgres;
 use super::sql::Connection;
-use crate::store::{Database, StoreError, copy};
+use super::sqlite::{copy, journal};
+use crate::store::{Database, StoreError};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Step {
@@ -108,24 +109,24 @@ pub(crate) async fn read(
         return Err(StoreError::Foreign(database.to_string()));
     }
     let latest = format!("SELECT max(version) FROM {JOURNAL}");
-    let found = match has(JOURNAL) {
-        true => connection.int(&latest, &[]).await?,
-        false => 0,
-    };
-    match found > known {
-        true => Err(StoreError::Newer {
+    if !has(JOURNAL) {
+        return Ok(Some(0));
+    }
+    let found = connection.int(&latest, &[]).await?;
+    if found > known {
+        return Err(StoreError::Newer {
             database: database.to_string(),
             found,
             known,
-        }),
-        false => Ok(Some(found)),
+        });
     }
+    Ok(Some(found))
 }
 
 /// The tables of a database, but for those of the system and its extensions.
 pub(crate) async fn tables(connection: &mut Connection) -> Result<Vec<String>, StoreError> {
     let sql = match connection {
-        Connection::Sqlite(_) | Connection::Direct(_) => {
+        Connection::Sqlite(_) => {
             "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
         }
         Connection::Postgres(_) => {
@@ -143,58 +144,53 @@ async fn migrate(
     steps: &[Step],
     has_journal: bool,
 ) -> Result<(), StoreError> {
-    let migrated = match connection {
-        Connection::Sqlite(connection) => {
-            let scripts = steps.iter().map(|step| (step.name, step.sqlite)).collect();
-            apply(&mut **connection, scripts, has_journal).await
+    match connection {
+        Connection::Sqlite(session) => {
+            let applied = journal::applied(session).await?;
+            let migrations = migrations(steps, |step| step.sqlite, &applied);
+            journal::apply(session, &migrations, &applied).await
         }
         Connection::Postgres(session) => {
-            let scripts = steps
-                .iter()
-                .map(|step| (step.name, step.postgres))
-                .collect();
-            apply(session.raw(), scripts, has_journal).await
+            let mut applied = Vec::new();
+            if has_journal {
+                applied = session.raw().list_applied_migrations(JOURNAL).await?;
+            }
+            let migrations = migrations(steps, |step| step.postgres, &applied);
+            let migrator = Migrator::with_migrations(migrations);
+            Ok(migrator.run_direct(None, session.raw(), false).await?)
         }
-        // The writer starts only on a database that is up to date.
-        Connection::Direct(_) => return Err(StoreError::Closed),
-    };
-    migrated.map_err(|error| match error {
-        MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => error.into(),
-        other => StoreError::Damaged(other.to_string()),
-    })
+    }
 }
 
 /// A script's checksum is that of its text with LF. A database that was set up by a build whose checkout had
 /// CRLF recorded another one, which is accepted too.
-async fn apply(
-    connection: &mut impl Migrate,
-    scripts: Vec<(&'static str, &'static str)>,
-    has_journal: bool,
-) -> Result<(), MigrateError> {
-    let mut applied = Vec::new();
-    if has_journal {
-        applied = connection.list_applied_migrations(JOURNAL).await?;
-    }
-    let mut migrations = Vec::new();
-    for (version, (name, script)) in (1..).zip(scripts) {
+fn migrations(
+    steps: &[Step],
+    script: fn(&Step) -> &'static str,
+    applied: &[AppliedMigration],
+) -> Vec<Migration> {
+    let migration = |(version, step): (i64, &Step)| {
         let with_line_ending = |ending| {
-            let sql = AssertSqlSafe(script.replace("\r\n", "\n").replace('\n', ending));
-            Migration::new(
-                version,
-                name.into(),
-                MigrationType::Simple,
-                sql.into_sql_str(),
-                false,
-            )
+            let sql = script(step).replace("\r\n", "\n").replace('\n', ending);
+            let sql = AssertSqlSafe(sql).into_sql_str();
+            Migration::new(version, step.name.into(), MigrationType::Simple, sql, false)
         };
         let crlf = with_line_ending("\r\n");
         let had_crlf = applied.iter().any(|step| step.checksum == crlf.checksum);
-        migrations.push(if had_crlf {
+        if had_crlf {
             crlf
         } else {
             with_line_ending("\n")
-        });
+        }
+    };
+    (1..).zip(steps).map(migration).collect()
+}
+
+impl From<MigrateError> for StoreError {
+    fn from(error: MigrateError) -> Self {
+        match error {
+            MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => error.into(),
+            other => Self::Damaged(other.to_string()),
+        }
     }
-    let migrator = Migrator::with_migrations(migrations);
-    migrator.run_direct(None, connection, false).await
 }

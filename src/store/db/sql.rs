@@ -5,18 +5,14 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::TryStreamExt;
 use parking_lot::Mutex;
-use sqlx::pool::PoolConnection;
+use sqlx::Row as _;
 use sqlx::postgres::PgRow;
-use sqlx::query::Query;
-use sqlx::sqlite::{SqliteArguments, SqliteRow};
-use sqlx::{AssertSqlSafe, Row as _, Sqlite, SqlitePool};
 
-use super::direct::{self, Direct};
-use super::postgres::{self, Session};
+use super::{postgres, sqlite};
 use crate::meta::{GroupResource, ObjectKey};
 use crate::store::{Revision, StoreError};
 
@@ -24,6 +20,15 @@ use crate::store::{Revision, StoreError};
 pub(crate) enum Param<'a> {
     Int(i64),
     Text(Option<Cow<'a, str>>),
+}
+
+impl Param<'_> {
+    pub(super) fn to_static(&self) -> Param<'static> {
+        match self {
+            Self::Int(number) => Param::Int(*number),
+            Self::Text(text) => Param::Text(text.as_deref().map(|text| text.to_owned().into())),
+        }
+    }
 }
 
 impl From<i64> for Param<'_> {
@@ -61,8 +66,8 @@ pub(crate) fn key_params(key: &ObjectKey) -> [Param<'_>; 3] {
 
 pub(crate) enum Pools {
     Sqlite {
-        writers: SqlitePool,
-        readers: SqlitePool,
+        readers: Arc<sqlite::Pool>,
+        writers: Arc<sqlite::Pool>,
         /// Keeps other servers off a database file. A database in memory has none.
         lock: Mutex<Option<File>>,
     },
@@ -73,29 +78,20 @@ pub(crate) enum Pools {
 }
 
 impl Pools {
-    pub(crate) fn sqlite(writers: SqlitePool, readers: SqlitePool, lock: Option<File>) -> Self {
-        let lock = Mutex::new(lock);
-        Self::Sqlite {
-            writers,
-            readers,
-            lock,
-        }
-    }
-
     pub(crate) fn postgres(writers: postgres::Pool, readers: postgres::Pool) -> Self {
         Self::Postgres { writers, readers }
     }
 
     pub(crate) async fn reader(&self) -> Result<Connection, StoreError> {
         match self {
-            Self::Sqlite { readers, .. } => Ok(Connection::Sqlite(readers.acquire().await?)),
+            Self::Sqlite { readers, .. } => readers.acquire().await,
             Self::Postgres { readers, .. } => Box::pin(postgres::acquire(readers)).await,
         }
     }
 
     pub(crate) async fn writer(&self) -> Result<Connection, StoreError> {
         match self {
-            Self::Sqlite { writers, .. } => Ok(Connection::Sqlite(writers.acquire().await?)),
+            Self::Sqlite { writers, .. } => writers.acquire().await,
             Self::Postgres { writers, .. } => Box::pin(postgres::acquire(writers)).await,
         }
     }
@@ -104,7 +100,7 @@ impl Pools {
     pub(crate) fn file(&self) -> Option<PathBuf> {
         match self {
             Self::Sqlite { writers, lock, .. } if lock.lock().is_some() => {
-                Some(writers.connect_options().get_filename().to_owned())
+                Some(writers.path.clone())
             }
             _ => None,
         }
@@ -140,19 +136,15 @@ impl Pools {
 
 /// PostgreSQL's futures are boxed, so that SQLite's callers do not pay for their size.
 pub(crate) enum Connection {
-    Sqlite(PoolConnection<Sqlite>),
-    Postgres(Session),
-    /// It blocks, so only the writer's own thread has one.
-    Direct(Box<Direct>),
+    Sqlite(sqlite::Session),
+    Postgres(postgres::Session),
 }
 
 impl Connection {
     /// Starts the one write transaction that the database allows at a time.
     pub(crate) async fn begin(&mut self) -> Result<(), StoreError> {
         match self {
-            Self::Sqlite(_) | Self::Direct(_) => {
-                self.execute("BEGIN IMMEDIATE", &[]).await.map(drop)
-            }
+            Self::Sqlite(_) => self.execute("BEGIN IMMEDIATE", &[]).await.map(drop),
             Self::Postgres(session) => Box::pin(session.script(postgres::BEGIN)).await,
         }
     }
@@ -177,21 +169,16 @@ impl Connection {
 
     pub(crate) async fn close(self) {
         match self {
-            Self::Sqlite(connection) => drop(connection.close().await),
+            Self::Sqlite(session) => session.close().await,
             Self::Postgres(session) => session.close().await,
-            Self::Direct(_) => {}
         }
     }
 
     /// Runs several statements that have no parameters.
     pub(crate) async fn script(&mut self, sql: &str) -> Result<(), StoreError> {
         match self {
-            Self::Sqlite(connection) => {
-                let script = sqlx::raw_sql(AssertSqlSafe(sql));
-                Ok(script.execute(&mut **connection).await.map(drop)?)
-            }
+            Self::Sqlite(session) => session.script(sql).await,
             Self::Postgres(session) => Box::pin(session.script(sql)).await,
-            Self::Direct(direct) => direct.script(sql),
         }
     }
 
@@ -202,12 +189,8 @@ impl Connection {
         params: &[Param<'_>],
     ) -> Result<u64, StoreError> {
         match self {
-            Self::Sqlite(connection) => {
-                let done = bind(sql, params).execute(&mut **connection).await?;
-                Ok(done.rows_affected())
-            }
+            Self::Sqlite(session) => session.execute(sql, params).await,
             Self::Postgres(session) => Box::pin(session.execute(sql, params)).await,
-            Self::Direct(direct) => direct.execute(sql, [params]),
         }
     }
 
@@ -217,15 +200,11 @@ impl Connection {
         params: &[Param<'_>],
     ) -> Result<Vec<Row>, StoreError> {
         match self {
-            Self::Sqlite(connection) => {
-                let rows = bind(sql, params).fetch(&mut **connection);
-                Ok(rows.map_ok(Row::Sqlite).try_collect().await?)
-            }
+            Self::Sqlite(session) => session.rows(sql, params).await,
             Self::Postgres(session) => {
                 let rows = Box::pin(session.rows(sql, params)).await?;
                 Ok(rows.into_iter().map(Row::Postgres).collect())
             }
-            Self::Direct(direct) => direct.rows(sql, params),
         }
     }
 
@@ -235,20 +214,12 @@ impl Connection {
         &mut self,
         sql: &str,
     ) -> futures_util::stream::BoxStream<'_, Result<Row, StoreError>> {
-        use futures_util::stream;
+        use futures_util::TryStreamExt;
         match self {
-            Self::Sqlite(connection) => {
-                let rows = bind(sql, &[]).fetch(&mut **connection);
-                Box::pin(rows.map_ok(Row::Sqlite).err_into())
-            }
+            Self::Sqlite(session) => session.stream(sql),
             Self::Postgres(session) => {
-                let rows = sqlx::query(AssertSqlSafe(sql)).fetch(session.raw());
+                let rows = sqlx::query(sqlx::AssertSqlSafe(sql)).fetch(session.raw());
                 Box::pin(rows.map_ok(Row::Postgres).err_into())
-            }
-            Self::Direct(direct) => {
-                let rows = std::future::ready(direct.rows(sql, &[]));
-                let each = |rows: Vec<Row>| stream::iter(rows.into_iter().map(Ok));
-                Box::pin(stream::once(rows).map_ok(each).try_flatten())
             }
         }
     }
@@ -273,18 +244,30 @@ impl Connection {
         width: usize,
         values: &[Param<'_>],
     ) -> Result<u64, StoreError> {
-        // Where a statement costs no round trip, inserts are quickest one by one: none needs an undo log.
-        if let Self::Direct(direct) = self
-            && sql.starts_with("INSERT")
-            && !values.is_empty()
-        {
-            return direct.execute(&with_rows(sql, width, 1), values.chunks(width));
-        }
         let mut changed = 0;
         for (sql, params) in chunks(sql, width, values) {
             changed += self.execute(&sql, params).await?;
         }
         Ok(changed)
+    }
+
+    /// As `execute_for`, for a plain `INSERT`.
+    pub(crate) async fn insert_for(
+        &mut self,
+        sql: &str,
+        width: usize,
+        values: &[Param<'_>],
+    ) -> Result<(), StoreError> {
+        match self {
+            _ if values.is_empty() => 0,
+            // A statement costs SQLite no round trip, and one that inserts a single row needs no undo log.
+            Self::Sqlite(session) => {
+                let one_row = with_rows(sql, width, 1);
+                session.execute_each(&one_row, width, values).await?
+            }
+            Self::Postgres(_) => self.execute_for(sql, width, values).await?,
+        };
+        Ok(())
     }
 
     /// As `execute_for`, for a query.
@@ -300,16 +283,6 @@ impl Connection {
         }
         Ok(rows)
     }
-}
-
-fn bind<'q>(sql: &str, params: &[Param<'_>]) -> Query<'q, Sqlite, SqliteArguments> {
-    params.iter().fold(
-        sqlx::query(AssertSqlSafe(sql)),
-        |query, param| match param {
-            Param::Int(number) => query.bind(*number),
-            Param::Text(text) => query.bind(text.as_deref()),
-        },
-    )
 }
 
 /// Cuts rows into few statements of few distinct lengths, so that each stays prepared.
@@ -341,8 +314,7 @@ fn with_rows(sql: &str, width: usize, rows: usize) -> String {
 }
 
 pub(crate) enum Row {
-    Direct(Vec<rusqlite::types::Value>),
-    Sqlite(SqliteRow),
+    Sqlite(sqlite::Cells),
     Postgres(PgRow),
 }
 
@@ -350,9 +322,8 @@ impl Row {
     /// NULL reads as 0. A `sum` must be cast to BIGINT, because PostgreSQL makes it a decimal.
     pub(crate) fn int(&self, column: usize) -> Result<i64, StoreError> {
         let number = match self {
-            Self::Sqlite(row) => row.try_get(column)?,
+            Self::Sqlite(row) => row.int(column)?,
             Self::Postgres(row) => postgres::int(row, column)?,
-            Self::Direct(row) => direct::int(row, column)?,
         };
         Ok(number.unwrap_or(0))
     }
@@ -364,9 +335,8 @@ impl Row {
 
     pub(crate) fn nullable_text(&self, column: usize) -> Result<Option<&str>, StoreError> {
         Ok(match self {
-            Self::Sqlite(row) => row.try_get(column)?,
+            Self::Sqlite(row) => row.text(column)?,
             Self::Postgres(row) => row.try_get(column)?,
-            Self::Direct(row) => direct::text(row, column)?,
         })
     }
 

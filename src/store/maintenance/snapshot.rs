@@ -24,7 +24,7 @@ impl Snapshot {
     pub(crate) async fn open(database: &Database) -> Result<Self, MaintenanceError> {
         let mut connection = attach(database).await?;
         let begin = match connection {
-            Connection::Sqlite(_) | Connection::Direct(_) => "PRAGMA query_only = ON; BEGIN",
+            Connection::Sqlite(_) => "PRAGMA query_only = ON; BEGIN",
             Connection::Postgres(_) => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
         };
         connection.script(begin).await?;

@@ -8,9 +8,9 @@ use super::snapshot::contents;
 use super::transfer::transfer;
 use super::{Contents, MaintenanceError, Progress, Snapshot, attach};
 use crate::store::compact::leap;
-use crate::store::copy::{Partial, vacuum_into};
 use crate::store::db::format::{self, STEPS, Upgrade};
 use crate::store::db::sql::Connection;
+use crate::store::db::sqlite::copy::{Partial, vacuum_into};
 use crate::store::db::{postgres, sqlite};
 use crate::store::{Database, Revision, StoreError};
 

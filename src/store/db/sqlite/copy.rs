@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::db::sql::{Connection, params};
-use super::db::sqlite::{self, private_file};
-use super::{Store, StoreError};
+use crate::store::db::sql::{Connection, params};
+use crate::store::db::sqlite::{self, file_uri, private_file};
+use crate::store::{Store, StoreError};
 
 impl Store {
     /// The file must not exist, or be empty.
@@ -15,7 +15,7 @@ impl Store {
     }
 }
 
-pub(super) async fn vacuum_into(source: &mut Connection, file: &Path) -> Result<(), StoreError> {
+pub(crate) async fn vacuum_into(source: &mut Connection, file: &Path) -> Result<(), StoreError> {
     if matches!(source, Connection::Postgres(_)) {
         return Err(StoreError::file(
             file,
@@ -23,21 +23,19 @@ pub(super) async fn vacuum_into(source: &mut Connection, file: &Path) -> Result<
         ));
     }
     // As a URI with a mode, because the copy of a database in memory would stay in memory too.
-    let absolute = std::path::absolute(file).map_err(|error| StoreError::file(file, error))?;
-    let uri = url::Url::from_file_path(absolute);
-    let uri = uri.map_err(|()| StoreError::file(file, "not a file path"))?;
+    let uri = file_uri(file)?;
     let was_read_only = source.int("PRAGMA query_only", &[]).await? != 0;
-    source.execute("PRAGMA query_only = OFF", &[]).await?;
+    source.script("PRAGMA query_only = OFF").await?;
     let copied = source
         .execute("VACUUM INTO ?", &params![format!("{uri}?mode=rwc")])
         .await;
     if was_read_only {
-        source.execute("PRAGMA query_only = ON", &[]).await?;
+        source.script("PRAGMA query_only = ON").await?;
     }
     copied.map(drop)
 }
 
-pub(super) async fn replace_with_copy(
+pub(crate) async fn replace_with_copy(
     source: &mut Connection,
     file: &Path,
 ) -> Result<(), StoreError> {
@@ -47,7 +45,7 @@ pub(super) async fn replace_with_copy(
 }
 
 /// A database file in the making. Its name is fixed, so the next attempt clears what a killed one left.
-pub(super) struct Partial {
+pub(crate) struct Partial {
     pub path: PathBuf,
     file: File,
     target: PathBuf,
@@ -55,7 +53,7 @@ pub(super) struct Partial {
 }
 
 impl Partial {
-    pub(super) fn beside(target: &Path) -> Result<Self, StoreError> {
+    pub(crate) fn beside(target: &Path) -> Result<Self, StoreError> {
         let path = beside(target, ".partial");
         let _lock = sqlite::lock(target, &path)?;
         remove(&path, &["", "-journal", "-wal", "-shm"])?;
@@ -72,7 +70,7 @@ impl Partial {
 
     /// Takes the owner and the mode of the file that it is to replace, so that the same users can open it.
     #[cfg(feature = "cli")]
-    pub(super) fn keep_access(&self) -> Result<(), StoreError> {
+    pub(crate) fn keep_access(&self) -> Result<(), StoreError> {
         let Ok(replaced) = self.target.metadata() else {
             return Ok(());
         };
@@ -85,7 +83,7 @@ impl Partial {
     }
 
     /// Makes the file durable and gives it its name. Nothing may have either file open.
-    pub(super) fn install(self) -> Result<(), StoreError> {
+    pub(crate) fn install(self) -> Result<(), StoreError> {
         let failed = |error| StoreError::file(&self.target, error);
         self.file.sync_all().map_err(failed)?;
         // SQLite would play the journal of the old file on the new one.
@@ -104,7 +102,7 @@ impl Drop for Partial {
     }
 }
 
-pub(super) fn beside(file: &Path, suffix: &str) -> PathBuf {
+pub(crate) fn beside(file: &Path, suffix: &str) -> PathBuf {
     let mut path = file.as_os_str().to_owned();
     path.push(suffix);
     path.into()

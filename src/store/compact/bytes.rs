@@ -8,15 +8,15 @@ use std::collections::VecDeque;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::db::sql::params;
-use super::{Event, Revision, Shared, StoreError, read};
+use crate::store::db::sql::params;
+use crate::store::{Event, Revision, Shared, StoreError, read};
 
 /// History is dropped in about this many parts of its limit.
 const MARKS_PER_LIMIT: i64 = 64;
 /// How many revisions one query measures.
 const MEASURED_AT_ONCE: Revision = 8192;
 
-pub(super) struct HistoryBytes {
+pub(crate) struct HistoryBytes {
     limit: i64,
     state: Mutex<State>,
     /// Notified when more of history has fallen outside the limit.
@@ -47,7 +47,7 @@ impl State {
 }
 
 impl HistoryBytes {
-    pub(super) fn new(limit: u64, head: Revision) -> Self {
+    pub(crate) fn new(limit: u64, head: Revision) -> Self {
         let first = Mark {
             revision: head,
             written: 0,
@@ -63,12 +63,12 @@ impl HistoryBytes {
     }
 
     /// History up to this revision is outside the limit.
-    pub(super) fn expired(&self) -> Revision {
+    pub(crate) fn expired(&self) -> Revision {
         self.state.lock().revision_before(self.limit)
     }
 
     /// History up to this revision is outside the limit by half, and must go before more is written.
-    pub(super) fn overdue(&self) -> Revision {
+    pub(crate) fn overdue(&self) -> Revision {
         self.state.lock().revision_before(self.overdue_bytes())
     }
 
@@ -76,7 +76,7 @@ impl HistoryBytes {
         self.limit + self.limit / 2
     }
 
-    pub(super) fn record(&self, events: &[Event]) {
+    pub(crate) fn record(&self, events: &[Event]) {
         let mut state = self.state.lock();
         for new in events.iter().filter_map(|event| event.new.as_ref()) {
             state.written += new.document.bytes().len() as i64;
@@ -97,7 +97,7 @@ impl HistoryBytes {
 
 impl Shared {
     /// Adds the history from before the store was opened, newest first and only as far as it matters.
-    pub(super) async fn measure_earlier_history(&self) -> Result<(), StoreError> {
+    pub(crate) async fn measure_earlier_history(&self) -> Result<(), StoreError> {
         let sql = "SELECT min(revision) - 1, CAST(sum(octet_length(body)) AS BIGINT) FROM log
             WHERE revision > ? AND revision <= ? GROUP BY revision / 16 ORDER BY 1 DESC";
         let history = &self.history_bytes;

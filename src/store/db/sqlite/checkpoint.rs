@@ -4,23 +4,21 @@
 //! those takes tens of milliseconds. So it copies its own pages, while the writer goes on committing.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
 
-use super::direct::Direct;
+use crate::store::db::sql::Connection;
 use crate::store::{Shared, StoreError, Transaction};
 
 /// The length of the log, in pages, at which the writer copies it: as a rule, and during compaction.
 const USUAL_PAGES: i64 = 1000;
 const DEFERRED_PAGES: i64 = 4000;
+/// SQLite's default, which crdlite never changes.
+pub(crate) const PAGE_BYTES: u64 = 4096;
 
 /// Gives whether it was kept out, the pages in the log, and how many of them have been copied.
 const MEASURE: &str = "PRAGMA wal_checkpoint(NOOP)";
 const COPY: &str = "PRAGMA wal_checkpoint(PASSIVE)";
-const COPY_AND_TRUNCATE: &str = "PRAGMA wal_checkpoint(TRUNCATE)";
-/// Longer than a server's own reads take. A backup's is not waited for.
-const WAIT_FOR_READERS: Duration = Duration::from_millis(20);
-/// SQLite's default, which crdlite never changes.
-const PAGE_BYTES: u64 = 4096;
+/// Waits for a server's own reads, which are short, and not for a backup's.
+const COPY_AND_TRUNCATE: &str = "PRAGMA busy_timeout = 20; PRAGMA wal_checkpoint(TRUNCATE)";
 
 #[derive(Default)]
 pub(crate) struct Checkpoints {
@@ -49,27 +47,25 @@ impl Drop for Deferral<'_> {
     }
 }
 
-pub(crate) fn run_if_due(writer: &Direct, threshold: i64) -> Result<(), StoreError> {
-    match writer.rows(MEASURE, &[])?.first() {
-        Some(log) if log.int(1)? >= threshold => writer.rows(COPY, &[]).map(drop),
+pub(crate) async fn run_if_due(writer: &mut Connection, threshold: i64) -> Result<(), StoreError> {
+    match writer.row(MEASURE, &[]).await? {
+        Some(log) if log.int(1)? >= threshold => writer.script(COPY).await,
         _ => Ok(()),
     }
 }
 
 /// How much of the log is not in the file yet.
-pub(crate) fn uncopied_bytes(writer: &Direct) -> Result<u64, StoreError> {
-    match writer.rows(MEASURE, &[])?.first() {
+pub(crate) async fn uncopied_bytes(writer: &mut Connection) -> Result<u64, StoreError> {
+    match writer.row(MEASURE, &[]).await? {
         Some(log) => Ok((log.int(1)? - log.int(2)?).max(0) as u64 * PAGE_BYTES),
         None => Ok(0),
     }
 }
 
 /// Copies the log and gives its room back to the disk, as far as readers and the disk allow.
-pub(crate) fn empty_log(writer: &Direct) {
-    let emptied = writer
-        .set_busy_timeout(WAIT_FOR_READERS)
-        .and_then(|()| writer.rows(COPY_AND_TRUNCATE, &[]));
-    if let Err(error) = emptied.and(writer.set_busy_timeout(super::sqlite::BUSY_TIMEOUT)) {
+pub(crate) async fn empty_log(writer: &mut Connection) {
+    let emptied = writer.script(COPY_AND_TRUNCATE).await;
+    if let Err(error) = emptied.and(writer.script(super::USUAL_PATIENCE).await) {
         tracing::debug!(%error, "the write-ahead log was not emptied");
     }
 }
@@ -85,7 +81,7 @@ impl Shared {
         }
         let deferral = self.checkpoints.defer();
         self.submit(vec![transaction]).await?;
-        self.pools.writer().await?.rows(COPY, &[]).await?;
+        self.pools.writer().await?.script(COPY).await?;
         drop(deferral);
         // The log starts over only once all of it is copied, which only the writer can bring about.
         self.submit(vec![Transaction::default()]).await.map(drop)

@@ -1,44 +1,47 @@
 //! Opening a SQLite database: recognising it and locking it.
 
+pub(crate) mod checkpoint;
+pub(crate) mod copy;
+mod handle;
+pub(super) mod journal;
+mod pool;
+
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
-use sqlx::{ConnectOptions, Connection as _, SqlitePool};
+use rusqlite::{ErrorCode, OpenFlags};
 
+use self::copy::beside;
+pub(crate) use self::handle::Cells;
+pub(crate) use self::pool::{Pool, Session};
 use super::format::Upgrade;
 use super::sql::{Connection, Pools};
-use crate::store::copy::beside;
 use crate::store::{Database, StoreError};
 
 /// "crdl", in the file's header.
 const APPLICATION_ID: i64 = 0x6372_646c;
 const READERS: u32 = 4;
-pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
-pub(crate) const PRAGMAS: [(&str, &str); 3] = [
-    ("journal_size_limit", "16777216"),
-    ("temp_store", "MEMORY"),
-    // On macOS a plain sync leaves the data in the drive's cache. This covers checkpoints too.
-    ("fullfsync", "ON"),
-];
-
-const IO_ERROR: i32 = 10;
-const WRITE_ERROR: i32 = IO_ERROR | 3 << 8;
-const CORRUPT: i32 = 11;
-const FULL: i32 = 13;
-const NOT_A_DATABASE: i32 = 26;
+const USUAL_PATIENCE: &str = "PRAGMA busy_timeout = 30000";
+/// For every connection. Without `fullfsync`, a sync on macOS leaves the data in the drive's cache.
+const PRAGMAS: &str =
+    "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY; PRAGMA fullfsync = ON";
+const WRITER_PRAGMAS: &str = "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 0";
+/// The system's page cache serves all readers, and the object cache comes before both.
+const READER_PRAGMAS: &str = "PRAGMA query_only = ON; PRAGMA cache_size = -512";
 
 pub(crate) async fn open_memory(upgrade: Upgrade) -> Result<Pools, StoreError> {
     // The data lives as long as its one connection, which readers and the writer share.
-    let pool = pool(1, options().filename(":memory:"));
-    let mut connection = Connection::Sqlite(pool.acquire().await?);
+    let pool = Pool::new(":memory:", 1, "");
+    let mut connection = pool.acquire().await?;
     // A copy in a file must be recognised too.
     identify(&mut connection).await?;
     upgrade.run(&mut connection, &Database::Memory).await?;
-    drop(connection);
-    Ok(Pools::sqlite(pool.clone(), pool, None))
+    Ok(Pools::Sqlite {
+        readers: pool.clone(),
+        writers: pool,
+        lock: None.into(),
+    })
 }
 
 pub(crate) async fn open_file(path: &Path, upgrade: Upgrade) -> Result<Pools, StoreError> {
@@ -58,23 +61,20 @@ pub(crate) async fn open_file(path: &Path, upgrade: Upgrade) -> Result<Pools, St
     let is_new = recognise(path).await?;
     let mut lock = lock(path, &real)?;
 
-    let writers = pool(1, options().filename(&real).pragma("synchronous", "FULL"));
-    let prepared = prepare(&writers, is_new, path, upgrade).await;
+    // One connection commits, and one copies what compaction has written to the log.
+    let writers = Pool::new(&real, 2, WRITER_PRAGMAS);
+    let prepared = prepare(writers.acquire().await?, is_new, path, upgrade).await;
     if prepared.is_err() {
         writers.close().await;
     }
     prepared?;
     // Only a hint for `recognise`, so a full disk may refuse it.
     let _ = lock.write_all(b"The database beside this file has been set up.\n");
-    let readers = pool(
-        READERS,
-        // The system's page cache serves all of them, and the object cache comes before both.
-        options()
-            .filename(&real)
-            .pragma("query_only", "ON")
-            .pragma("cache_size", "-512"),
-    );
-    Ok(Pools::sqlite(writers, readers, Some(lock)))
+    Ok(Pools::Sqlite {
+        readers: Pool::new(&real, READERS, READER_PRAGMAS),
+        writers,
+        lock: Some(lock).into(),
+    })
 }
 
 /// A connection to a file that exists, beside its server if it has one.
@@ -85,8 +85,9 @@ pub(crate) async fn attach(path: &Path) -> Result<Connection, StoreError> {
     let real = path
         .canonicalize()
         .map_err(|error| StoreError::file(path, error))?;
-    let options = options().filename(real).pragma("temp_store", "FILE");
-    Ok(Connection::Sqlite(pool(1, options).acquire().await?))
+    Pool::new(real, 1, "PRAGMA temp_store = FILE")
+        .acquire()
+        .await
 }
 
 pub(crate) async fn identify(connection: &mut Connection) -> Result<(), StoreError> {
@@ -116,12 +117,11 @@ pub(crate) fn lock(path: &Path, real: &Path) -> Result<File, StoreError> {
 }
 
 async fn prepare(
-    writers: &SqlitePool,
+    mut connection: Connection,
     is_new: bool,
     path: &Path,
     upgrade: Upgrade,
 ) -> Result<(), StoreError> {
-    let connection = &mut Connection::Sqlite(writers.acquire().await?);
     if is_new {
         // The id goes into the main file before WAL mode does, so that `is_ours` sees it. Setting both up
         // without a journal is safe: there is nothing to lose yet.
@@ -134,7 +134,7 @@ async fn prepare(
     let relax = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL";
     connection.script(relax).await?;
     upgrade
-        .run(connection, &Database::File(path.into()))
+        .run(&mut connection, &Database::File(path.into()))
         .await?;
     connection.script("PRAGMA synchronous = FULL").await
 }
@@ -172,44 +172,24 @@ pub(crate) fn refuse_dash(path: &Path) -> Result<(), StoreError> {
 
 /// Reads the header without creating, locking or recovering anything.
 async fn is_ours(path: &Path) -> Result<bool, StoreError> {
-    let read_id = async {
-        // During a checkpoint the header counts more pages than the file has. The pragma lets that pass.
-        let mut connection = options()
-            .filename(path)
-            .read_only(true)
-            .immutable(true)
-            .pragma("writable_schema", "ON")
-            .connect()
-            .await?;
-        let id = sqlx::query_scalar::<_, i64>("PRAGMA application_id")
-            .fetch_one(&mut connection)
-            .await;
-        connection.close().await?;
-        id
+    // During a checkpoint the header counts more pages than the file has. `writable_schema` lets that pass.
+    let uri = format!("{}?immutable=1", file_uri(path)?);
+    let read_id = move || {
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+        let connection = rusqlite::Connection::open_with_flags(uri, flags)?;
+        connection.pragma_update(None, "writable_schema", "ON")?;
+        connection.pragma_query_value(None, "application_id", |row| row.get::<_, i64>(0))
     };
-    match read_id.await {
+    match pool::off_runtime(read_id).await? {
         Ok(id) => Ok(id == APPLICATION_ID),
-        Err(error) if extended_code(&error) == Some(NOT_A_DATABASE) => Ok(false),
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) => Ok(false),
         Err(error) => Err(error.into()),
     }
 }
 
-fn options() -> SqliteConnectOptions {
-    let options = SqliteConnectOptions::new().busy_timeout(BUSY_TIMEOUT);
-    let set = |options: SqliteConnectOptions, (name, value)| options.pragma(name, value);
-    PRAGMAS
-        .into_iter()
-        .fold(options, set)
-        .disable_statement_logging()
-}
-
-fn pool(connections: u32, options: SqliteConnectOptions) -> SqlitePool {
-    SqlitePoolOptions::new()
-        .max_connections(connections)
-        .test_before_acquire(false)
-        .idle_timeout(None)
-        .max_lifetime(None)
-        .connect_lazy_with(options)
+fn file_uri(file: &Path) -> Result<url::Url, StoreError> {
+    let absolute = std::path::absolute(file).map_err(|error| StoreError::file(file, error))?;
+    url::Url::from_file_path(absolute).map_err(|()| StoreError::file(file, "not a file path"))
 }
 
 /// The lock has a file of its own: closing any handle on the database would drop SQLite's POSIX locks.
@@ -236,26 +216,4 @@ pub(crate) fn private_file() -> OpenOptions {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options
-}
-
-fn extended_code(error: &sqlx::Error) -> Option<i32> {
-    let error = error.as_database_error()?;
-    error.try_downcast_ref::<sqlx::sqlite::SqliteError>()?;
-    error.code()?.parse().ok()
-}
-
-/// The errors of SQLite that an administrator can act on.
-pub(crate) fn classify(error: &sqlx::Error) -> Option<StoreError> {
-    classify_code(extended_code(error)?, error.as_database_error()?.message())
-}
-
-pub(crate) fn classify_code(code: i32, message: &str) -> Option<StoreError> {
-    match code & 0xff {
-        FULL => Some(StoreError::Full),
-        IO_ERROR if code == WRITE_ERROR => Some(StoreError::Disk),
-        // After a failed sync, for one, what was written may or may not be on the disk.
-        IO_ERROR => Some(StoreError::Unavailable(format!("{message} (code {code})"))),
-        CORRUPT | NOT_A_DATABASE => Some(StoreError::Damaged(message.to_owned())),
-        _ => None,
-    }
 }

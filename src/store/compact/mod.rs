@@ -1,5 +1,7 @@
 //! Dropping history by age, by changes and by bytes, so that the database does not grow under churn.
 
+pub(super) mod bytes;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -53,12 +55,13 @@ enum Pace {
 /// deletion is not slowed by dropping what it has removed.
 #[derive(Default)]
 struct Pacer {
-    /// Revisions dropped beyond those that new versions called for. A debt is kept whole, a lead up to one step.
+    /// How many revisions compaction is ahead of the writers, capped at one step. Negative while it is behind.
     lead: f64,
 }
 
 impl Pacer {
-    /// `written` counts from the end of the previous step: writers are fastest during a rest.
+    /// How long to rest after a step. `written` is the versions written since the previous step ended, so it
+    /// includes those of the last rest, when writers are fastest.
     fn rest_after(&mut self, step: Duration, dropped: Revision, written: u64) -> Duration {
         let called_for = DROPPED_PER_VERSION * written as f64;
         self.lead = (self.lead + dropped as f64 - called_for).min(dropped as f64);
@@ -85,7 +88,8 @@ impl Shared {
         let mut pacer = Pacer::default();
         let mut counted = self.versions_written.load(Ordering::Relaxed);
         while done < revision.min(head) {
-            let (started, head_before) = (Instant::now(), self.feed.head());
+            let started = Instant::now();
+            let head_before = self.feed.head();
             let length =
                 ((head_before - done) / BACKLOG_PER_REVISION).clamp(SHORTEST_STEP, LONGEST_STEP);
             // Large objects fill the disk in fewer revisions than a usual step has.
