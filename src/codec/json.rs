@@ -10,13 +10,8 @@ use super::{Decoded, MAX_DEPTH, MAX_DEPTH_WITH_OWNERS, Trail, check_depth, numbe
 
 pub(crate) fn json(bytes: &[u8]) -> Result<Decoded, String> {
     // Go reads what is no Unicode as U+FFFD, where `serde_json` refuses it.
-    match std::str::from_utf8(bytes)
-        .ok()
-        .and_then(|text| read(text).ok())
-    {
-        Some(decoded) => Ok(decoded),
-        None => read(&replace_lone_surrogates(&String::from_utf8_lossy(bytes))),
-    }
+    let (text, _) = encoding_rs::UTF_8.decode_without_bom_handling(bytes);
+    read(&text).or_else(|_| read(&replace_lone_surrogates(&text)))
 }
 
 fn read(text: &str) -> Result<Decoded, String> {

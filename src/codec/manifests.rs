@@ -67,44 +67,20 @@ fn objects(bytes: &[u8]) -> Result<Vec<(usize, Value)>, Problem> {
     Ok(found)
 }
 
-/// The text of a file, with `\n` line ends and without byte order marks.
+/// The text of a file, with `\n` line ends. It is UTF-8, unless a byte order mark says that it is UTF-16.
 pub(crate) fn decode_text(bytes: &[u8]) -> Result<String, Problem> {
-    let text = match bytes {
-        [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] => {
-            return Err((1, "the file is UTF-32; save it as UTF-8".to_owned()));
-        }
-        [0xFF, 0xFE, ..] | [1..=255, 0, ..] => decode_utf16(bytes, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] | [0, 1..=255, ..] => decode_utf16(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let before = bytes.iter().take(error.utf8_error().valid_up_to());
-            let line = 1 + before.filter(|byte| **byte == b'\n').count();
-            (
-                line,
-                "the text is not UTF-8; save the file as UTF-8".to_owned(),
-            )
-        })?,
-    };
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // Neither YAML nor JSON allows a NUL. UTF-32, and UTF-16 without its mark, are full of them.
+    if let Some(at) = text.find(|c| c == '\0' || is_malformed && c == '\u{FFFD}') {
+        let problem = format!(
+            "the text is not {}; save the file as UTF-8",
+            encoding.name()
+        );
+        return Err((1 + newlines(&text[..at]), problem));
+    }
     // Files that were joined with `cat` have a mark where each began.
-    let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
-    Ok(text.replace('\r', "\n").replace("\n\u{FEFF}", "\n"))
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Problem> {
-    let (pairs, rest) = bytes.as_chunks::<2>();
-    let mut text = String::with_capacity(pairs.len());
-    let broken = |text: &str| {
-        (
-            1 + newlines(text),
-            "the text is not valid UTF-16".to_owned(),
-        )
-    };
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| broken(&text))?);
-    }
-    match rest {
-        [] => Ok(text),
-        _ => Err(broken(&text)),
-    }
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    Ok(text.replace("\n\u{FEFF}", "\n"))
 }
 
 fn newlines(text: &str) -> usize {
@@ -313,12 +289,13 @@ mod tests {
     }
 
     #[test]
-    fn utf16_is_read_in_both_orders_with_or_without_a_mark() {
-        for mark in ["", "\u{FEFF}"] {
+    fn utf16_is_read_in_both_orders_if_it_has_its_mark() {
+        let unmarked = "f:1: the text is not UTF-8; save the file as UTF-8";
+        for (mark, want) in [("\u{FEFF}", "é😀@1"), ("", unmarked)] {
             let text = format!("{mark}{}", yaml("é😀"));
             for order in [u16::to_le_bytes, u16::to_be_bytes] {
                 let bytes: Vec<u8> = text.encode_utf16().flat_map(order).collect();
-                assert_eq!(summary(&bytes), "é😀@1");
+                assert_eq!(summary(&bytes), want);
             }
         }
     }
@@ -352,7 +329,7 @@ mod tests {
             (b"a: b\nc: caf\xE9\n".to_vec(), "f:2: the text is not UTF-8"),
             (
                 b"\xFF\xFEa\0\n\0b".to_vec(),
-                "f:2: the text is not valid UTF-16",
+                "f:2: the text is not UTF-16LE",
             ),
         ];
         for (bytes, want) in cases {

@@ -16,12 +16,23 @@ pub(super) fn read(path: &Path) -> Result<Vec<(String, User)>, Error> {
 
 /// A problem comes with its line, and never quotes it: the line holds a secret.
 fn parse(text: &str) -> Result<Vec<(String, User)>, (usize, String)> {
-    let (mut users, mut seen) = (Vec::new(), HashMap::new());
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
-        if line.is_empty() || line.starts_with('#') {
-            continue;
-        }
-        let (token, user) = parse_line(line).map_err(|problem| (number, problem.to_owned()))?;
+    let lines = (1..).zip(text.lines().map(str::trim));
+    let (numbers, lines): (Vec<usize>, Vec<&str>) = lines
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+        .unzip();
+    let table = lines.join("\n");
+    let mut format = csv::ReaderBuilder::new();
+    format
+        .has_headers(false)
+        .flexible(true)
+        .trim(csv::Trim::All);
+    let records = format.from_reader(table.as_bytes()).into_records();
+    let mut users = Vec::new();
+    let mut seen = HashMap::new();
+    for ((number, line), record) in numbers.into_iter().zip(lines).zip(records) {
+        let record = record.map_err(|problem| (number, problem.to_string()))?;
+        let (token, user) =
+            parse_record(&record, line).map_err(|problem| (number, problem.to_owned()))?;
         if let Some(first) = seen.insert(token.clone(), number) {
             return Err((number, format!("repeats the token of line {first}")));
         }
@@ -30,11 +41,17 @@ fn parse(text: &str) -> Result<Vec<(String, User)>, (usize, String)> {
     Ok(users)
 }
 
-fn parse_line(line: &str) -> Result<(String, User), &'static str> {
-    let fields = split(line).ok_or("a quote is not closed")?;
-    let (token, name, uid, groups) = match fields.as_slice() {
+fn parse_record(record: &csv::StringRecord, line: &str) -> Result<(String, User), &'static str> {
+    // `csv` accepts any use of quotes, which would give a user a wrong name or a wrong group.
+    if line.matches('"').count() % 2 == 1 {
+        return Err("a quote is not closed");
+    }
+    if record.as_slice().matches('"').count() > line.matches("\"\"").count() {
+        return Err("a quote must follow its comma directly, and one within a field be doubled");
+    }
+    let (token, name, uid, groups) = match Vec::from_iter(record)[..] {
         [token, name, uid] => (token, name, uid, ""),
-        [token, name, uid, groups] => (token, name, uid, groups.as_str()),
+        [token, name, uid, groups] => (token, name, uid, groups),
         [_, _, _, _, ..] => return Err("several groups must be quoted, as in \"one,two\""),
         _ => return Err("expected token,user,uid and optionally \"group1,group2\""),
     };
@@ -43,27 +60,12 @@ fn parse_line(line: &str) -> Result<(String, User), &'static str> {
     }
     let groups = groups.split(',').map(str::trim).filter(|g| !g.is_empty());
     let user = User {
-        name: name.clone(),
-        uid: uid.clone(),
+        name: name.to_owned(),
+        uid: uid.to_owned(),
         groups: groups.map(String::from).collect(),
         extra: Default::default(),
     };
-    Ok((token.clone(), user))
-}
-
-fn split(line: &str) -> Option<Vec<String>> {
-    let (mut fields, mut field, mut quoted) = (Vec::new(), String::new(), false);
-    let mut characters = line.chars().peekable();
-    while let Some(character) = characters.next() {
-        match character {
-            '"' if quoted && characters.next_if_eq(&'"').is_some() => field.push('"'),
-            '"' => quoted = !quoted,
-            ',' if !quoted => fields.push(std::mem::take(&mut field).trim().to_owned()),
-            other => field.push(other),
-        }
-    }
-    fields.push(field.trim().to_owned());
-    (!quoted).then_some(fields)
+    Ok((token.to_owned(), user))
 }
 
 #[cfg(test)]
@@ -79,6 +81,7 @@ mod tests {
             ("t,ann", "1: expected token,user,uid"),
             ("t,ann,1,dev,ops", "1: several groups must be quoted"),
             ("\nt,ann,1,\"dev", "2: a quote is not closed"),
+            (r#"t,ann,1, "dev""#, "1: a quote must follow its comma"),
             (",ann,1", "1: the token and the user must not be empty"),
             ("t,ann,1\nt,bob,2", "2: repeats the token of line 1"),
         ];
