@@ -1,13 +1,17 @@
-//! JSON and YAML, read as Kubernetes reads them and within fixed limits.
+//! JSON, YAML, and the syntax of formats, patterns and URIs, read as Kubernetes reads them and within fixed limits.
 
+pub(crate) mod format;
 mod json;
 pub(crate) mod manifests;
+pub(crate) mod pattern;
+pub(crate) mod uri;
 mod yaml;
 mod yaml_scalar;
 mod yaml_writer;
 
 use serde_json::Value;
 
+pub(crate) use crate::meta::json_type;
 pub(crate) use json::{json, replace_lone_surrogates};
 pub(crate) use yaml::{YamlDocuments, yaml};
 pub(crate) use yaml_writer::to_yaml;
@@ -27,18 +31,6 @@ pub(crate) struct Decoded {
     pub value: Value,
     /// The paths of fields that were given more than once. The last value counts.
     pub duplicates: Vec<String>,
-}
-
-/// The name of a value's type in a decoder's message.
-pub(crate) fn json_type(value: &Value) -> &'static str {
-    match value {
-        Value::Null => "null",
-        Value::Bool(_) => "bool",
-        Value::Number(_) => "number",
-        Value::String(_) => "string",
-        Value::Array(_) => "array",
-        Value::Object(_) => "object",
-    }
 }
 
 /// Refuses an object that nests deeper than [`MAX_DEPTH`].

@@ -27,7 +27,7 @@ pub(crate) use key::{GroupResource, ObjectKey, split_api_version};
 pub(crate) use lookup::Lookup;
 pub(crate) use metrics::{HookLabels, Metrics, RequestLabels};
 pub(crate) use names::NameRule;
-pub(crate) use normalize::{normalize_metadata, parse_time};
+pub(crate) use normalize::{json_type, normalize_metadata, parse_time};
 pub(crate) use object::{Metadata, Object, OwnerReference, same_except};
 pub(crate) use quantity::Quantity;
 pub(crate) use selector::{FieldSelector, LabelSelector};

@@ -4,7 +4,6 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use super::format_time;
-use crate::codec::json_type;
 
 /// The type of a field. The names are Go's, which the messages quote.
 #[derive(Clone, Copy)]
@@ -257,6 +256,18 @@ pub(crate) fn parse_time(text: &str) -> Result<Timestamp, String> {
             unit.unwrap_or("time")
         )
     })
+}
+
+/// The name of a value's type in a decoder's message.
+pub(crate) fn json_type(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "bool",
+        Value::Number(_) => "number",
+        Value::String(_) => "string",
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
+    }
 }
 
 #[cfg(test)]

@@ -4,9 +4,9 @@ use super::strings::text_list;
 use super::{Function, function, price, taking};
 use crate::cel::meter::{Error, Meter, Result};
 use crate::cel::value::Val::{self, Format, Str};
+use crate::codec::format;
+use crate::codec::uri::Uri;
 use crate::meta::{NameRule, names};
-use crate::schema::format;
-use crate::schema::uri::Uri;
 
 #[derive(Debug)]
 pub(crate) struct NamedFormat {

@@ -9,7 +9,7 @@ use super::strings::{limit, text_list};
 use super::{Function, function, price};
 use crate::cel::meter::{Error, Meter, Result, failure};
 use crate::cel::value::Val::{self, Bool, Str};
-use crate::schema::pattern;
+use crate::codec::pattern;
 
 /// Compiling a pattern that comes from the object takes as long as about this many steps.
 const COMPILATION_COST: u64 = 200;

@@ -10,7 +10,7 @@ use super::{Function, function, price, taking};
 use crate::cel::meter::{Meter, Result, failure};
 use crate::cel::value::Entries;
 use crate::cel::value::Val::{self, Bool, Str};
-use crate::schema::uri::Uri;
+use crate::codec::uri::Uri;
 
 const ESCAPED_IN_PATHS: &AsciiSet = &{
     let (mut set, mut plain) = (
