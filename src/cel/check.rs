@@ -10,14 +10,14 @@ use super::parse::{Issue, MAX_DEPTH};
 use super::tree::{Access, Literal, Node, Op, Select};
 use super::{Program, Type, library};
 
-/// Each `{x: x}` in a chain of loops doubles a type.
+/// Bounds the size of a type, which each `{x: x}` in a chain of loops would double.
 const MAX_TYPE_PARTS: usize = 256;
 
 pub(super) struct Checked<'s> {
     pub program: Program,
     pub result: Type<'s>,
-    /// Why a constant part can only fail.
-    pub doomed: Option<String>,
+    /// The error of a constant part that always fails, such as `int('a')`.
+    pub constant_error: Option<String>,
 }
 
 pub(super) fn check<'s>(
@@ -42,7 +42,7 @@ pub(super) fn check<'s>(
             used_variables: checker.scope.iter().map(|variable| variable.used).collect(),
         },
         result: ty,
-        doomed: checker.doomed,
+        constant_error: checker.constant_error,
     })
 }
 
@@ -91,12 +91,12 @@ impl<'s> Variable<'s> {
 pub(super) struct Checker<'s> {
     pub scope: Vec<Variable<'s>>,
     issues: Vec<Issue>,
-    /// Kubernetes looks at literals only once the types are right.
+    /// Kept apart from `issues`, because Kubernetes reports these only if there is no type error.
     pub literal_issues: Vec<Issue>,
-    pub doomed: Option<String>,
+    pub constant_error: Option<String>,
     /// The arguments of `format` may be of mixed types.
     pub inside_format: bool,
-    /// Those of the elements of the list literal that was checked last, for `format` to look at.
+    /// The element types of the latest list literal. `format` compares them with its template.
     pub last_list_types: Vec<Type<'s>>,
 }
 
@@ -165,7 +165,7 @@ impl<'s> Checker<'s> {
             .unwrap_or_else(|| self.undeclared(id, name))
     }
 
-    /// The innermost variable of this name, else the type.
+    /// Resolves a name to the innermost variable that has it, or else to a type such as `int`.
     fn look_up(&mut self, name: &str) -> Option<Typed<'s>> {
         let mut scope = self.scope.iter_mut().enumerate();
         let Some((slot, variable)) = scope.rfind(|(_, variable)| variable.name == name) else {
@@ -356,7 +356,8 @@ impl<'s> Checker<'s> {
         self.resolve(id, name, target.is_some(), call, arguments)
     }
 
-    /// Apart from `function`, so that its frame is not on the stack while the arguments are checked.
+    /// Picks the overloads of a call. It is not part of `function`, so that its large stack frame is not held
+    /// while the arguments are checked recursively.
     fn resolve(
         &mut self,
         id: u64,

@@ -93,7 +93,8 @@ impl<'s> Estimator<'s> {
         sum(nodes.into_iter().map(|node| self.estimate(node).cost))
     }
 
-    /// Kubernetes takes a part of a computed value to be as large as `self`.
+    /// Goes from a value to a field or an element of it. If the value was computed and so has no place in the
+    /// schema, Kubernetes starts from the rule's own `self`.
     fn step(
         &self,
         from: Place<'s>,

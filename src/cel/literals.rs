@@ -101,7 +101,7 @@ impl<'s> Checker<'s> {
                     Err(_) if name == "matches" && call.target.is_some() => {
                         self.literal_issues.extend(invalid())
                     }
-                    Err(why) => self.doomed = self.doomed.take().or(Some(why)),
+                    Err(why) => self.constant_error = self.constant_error.take().or(Some(why)),
                 }
             }
             ("format", Some(Expr::List(values)), [template, _]) => {
@@ -152,9 +152,9 @@ impl<'s> Checker<'s> {
                     ..
                 }]
             )
-            && self.doomed.is_none()
+            && self.constant_error.is_none()
         {
-            self.doomed = Machine::default()
+            self.constant_error = Machine::default()
                 .run_node(node)
                 .err()
                 .map(|error| error.to_string());

@@ -41,7 +41,7 @@ pub(crate) enum CompileError {
     Source(String),
     /// The expression has this type, which is not the wanted one.
     ResultType(String),
-    /// A constant part of it can only fail.
+    /// A constant part of it always fails, such as `int('a')`.
     Constant(String),
 }
 
@@ -57,7 +57,7 @@ impl Program {
         if !checked.result.is(result) {
             return Err(CompileError::ResultType(checked.result.to_string()));
         }
-        match checked.doomed {
+        match checked.constant_error {
             Some(why) => Err(CompileError::Constant(why)),
             None => Ok(checked.program),
         }

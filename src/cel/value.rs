@@ -153,7 +153,7 @@ impl<'a> Val<'a> {
         Self::Unfit(Rc::new(failure(why)))
     }
 
-    /// A part of the object, for use: decoding it is paid for, and an unfit one is an error.
+    /// Reads a part of the object and charges for decoding it. It fails if the part does not fit its schema.
     fn read(json: &'a Value, schema: Option<&'a Schema>, meter: &mut Meter) -> Result<Self> {
         let value = Self::of(json, schema);
         if let Value::String(text) = json
@@ -184,7 +184,7 @@ impl<'a> Val<'a> {
         Self::Map(Map::Made(Rc::new(entries)))
     }
 
-    /// New text, paid for by the byte.
+    /// Wraps text that a function has made, and charges for each byte.
     pub(super) fn text(text: impl Into<Rc<str>>, meter: &mut Meter) -> Result<Self> {
         let text = text.into();
         meter.tick(text.len())?;
@@ -282,7 +282,7 @@ impl<'a> List<'a> {
         item.unwrap_or_else(|| Err(failure(format!("index out of bounds: {index}"))))
     }
 
-    /// All items, at a unit each.
+    /// Reads all items, and charges one unit of cost for each.
     pub(super) fn to_vec(&self, meter: &mut Meter) -> Result<Vec<Val<'a>>> {
         meter.charge(self.len() as u64)?;
         (0..self.len()).map(|index| self.at(index, meter)).collect()

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::{Decoded, MAX_DEPTH, MAX_DEPTH_WITH_OWNERS, Trail, check_depth, number, too_deep};
 
 pub(crate) fn json(bytes: &[u8]) -> Result<Decoded, String> {
-    // Go reads what is no Unicode as U+FFFD, where `serde_json` refuses it.
+    // Go reads invalid UTF-8, and an escaped surrogate without its pair, as U+FFFD. `serde_json` refuses both.
     let (text, _) = encoding_rs::UTF_8.decode_without_bom_handling(bytes);
     read(&text).or_else(|_| read(&replace_lone_surrogates(&text)))
 }

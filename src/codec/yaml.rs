@@ -139,17 +139,19 @@ impl<'a> YamlDocuments<'a> {
         let value = self.anchors.get(&anchor).cloned();
         let value = value.ok_or_else(|| self.fail("anchor value contains itself"))?;
         self.charge(copy_cost(&value))?;
-        match nests_within(&value, MAX_DEPTH_WITH_OWNERS - depth) {
-            true => Ok(value),
-            false => Err(self.fail(&too_deep())),
+        if nests_within(&value, MAX_DEPTH_WITH_OWNERS - depth) {
+            Ok(value)
+        } else {
+            Err(self.fail(&too_deep()))
         }
     }
 
     fn charge(&mut self, bytes: usize) -> Result<(), String> {
         self.copied += bytes;
-        match self.copied > MAX_OBJECT_BYTES {
-            true => Err(self.fail("document contains excessive aliasing")),
-            false => Ok(()),
+        if self.copied > MAX_OBJECT_BYTES {
+            Err(self.fail("document contains excessive aliasing"))
+        } else {
+            Ok(())
         }
     }
 

@@ -289,7 +289,8 @@ impl Store {
         })
     }
 
-    /// Fails if history no longer reaches back to a revision. Passing after a read vouches for that read.
+    /// Fails if history no longer reaches back to a revision. Call it after a read at that revision: the horizon
+    /// moves before rows are dropped, so if it passes then, the read missed nothing.
     pub(crate) async fn check_history(&self, wanted: Revision) -> Result<(), StoreError> {
         // Another server may have dropped it.
         if self.shared.replica.is_some() {

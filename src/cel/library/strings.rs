@@ -145,12 +145,12 @@ fn position<'a>(arguments: &[Val<'a>], meter: &mut Meter, last: bool) -> Result<
         },
         _ => return Err(Error::NoOverload),
     };
-    let found = match last {
-        true => text
-            .split_at(text.floor_char_boundary(from + part.len()))
+    let found = if last {
+        text.split_at(text.floor_char_boundary(from + part.len()))
             .0
-            .rfind(part),
-        false => text.split_at(from).1.find(part).map(|found| from + found),
+            .rfind(part)
+    } else {
+        text.split_at(from).1.find(part).map(|found| from + found)
     };
     Ok(Int(found.map_or(-1, |found| {
         text.split_at(found).0.chars().count() as i64

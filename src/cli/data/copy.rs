@@ -12,7 +12,7 @@ use crate::store::Database;
 use crate::store::maintenance::{self, Contents, Overwrite};
 
 #[derive(Args)]
-struct Leave {
+struct OverwriteFlags {
     /// Overwrite a target that holds data
     #[arg(long)]
     force: bool,
@@ -28,7 +28,7 @@ pub(in crate::cli) struct Options {
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
-    leave: Leave,
+    flags: OverwriteFlags,
     #[command(flatten)]
     report: Report,
 }
@@ -40,7 +40,7 @@ pub(super) struct Copy {
     /// A SQLite file or a postgres:// URL that no server is using
     to: String,
     #[command(flatten)]
-    leave: Leave,
+    flags: OverwriteFlags,
 }
 
 impl Options {
@@ -53,30 +53,29 @@ impl Options {
 }
 
 pub(in crate::cli) async fn backup(options: Options) -> Result<(), Failure> {
-    let (from, to, bar) = (
-        options.source.database(),
-        options.file()?,
-        Bar::new("checking"),
-    );
+    let (from, to) = (options.source.database(), options.file()?);
+    let bar = Bar::new("checking");
     let progress = |stage, done, all| bar.show(stage, done, all);
-    let (file, overwrite) = (Path::new(&options.file), options.leave.overwrite());
+    let (file, overwrite) = (Path::new(&options.file), options.flags.overwrite());
     let copied = maintenance::backup(&from, file, overwrite, &progress).await?;
     drop(bar);
-    options.leave.tell(&options.report, &from, &to, copied);
+    options
+        .flags
+        .print_result(&options.report, &from, &to, copied);
     Ok(())
 }
 
 pub(in crate::cli) async fn restore(options: Options) -> Result<(), Failure> {
     let (from, to) = (options.file()?, options.source.database());
-    options.leave.copy(&options.report, &from, &to).await
+    options.flags.copy(&options.report, &from, &to).await
 }
 
 pub(super) async fn copy(options: Copy, report: &Report) -> Result<(), Failure> {
     let (from, to) = (Database::parse(&options.from), Database::parse(&options.to));
-    options.leave.copy(report, &from, &to).await
+    options.flags.copy(report, &from, &to).await
 }
 
-impl Leave {
+impl OverwriteFlags {
     fn overwrite(&self) -> Overwrite {
         Overwrite {
             force: self.force,
@@ -89,11 +88,11 @@ impl Leave {
         let progress = |stage, done, all| bar.show(stage, done, all);
         let copied = maintenance::copy(from, to, self.overwrite(), &progress).await?;
         drop(bar);
-        self.tell(report, from, to, copied);
+        self.print_result(report, from, to, copied);
         Ok(())
     }
 
-    fn tell(&self, report: &Report, from: &Database, to: &Database, copied: Contents) {
+    fn print_result(&self, report: &Report, from: &Database, to: &Database, copied: Contents) {
         let verb = if self.dry_run { "Would copy" } else { "Copied" };
         let text = format!("{verb} {} from {from} to {to}", objects(copied.objects));
         let json = json!({

@@ -101,14 +101,16 @@ async fn check(database: &Database, report: &Report) -> Result<(), Failure> {
         is_current?;
     }
     let lines: Vec<_> = problems.iter().map(ToString::to_string).collect();
-    let text = match problems.is_empty() {
-        true => format!("{database} is sound"),
-        false => lines.join("\n"),
+    let text = if problems.is_empty() {
+        format!("{database} is sound")
+    } else {
+        lines.join("\n")
     };
     let json = json!({"database": database.to_string(), "sound": problems.is_empty(), "problems": problems});
     report.print(&json, &text);
-    match problems.is_empty() {
-        true => Ok(()),
-        false => Err(format!("{database} is damaged; restore a backup").into()),
+    if problems.is_empty() {
+        Ok(())
+    } else {
+        Err(format!("{database} is damaged; restore a backup").into())
     }
 }

@@ -21,14 +21,14 @@ pub(in crate::cli) struct Options {
     /// Where to write; the file appears once it is whole [default: standard output]
     file: Option<PathBuf>,
     /// YAML documents, or one line of JSON for each object
-    #[arg(short, long, value_enum, default_value_t = Form::Yaml)]
-    output: Form,
+    #[arg(short, long, value_enum, default_value_t = Format::Yaml)]
+    output: Format,
     #[command(flatten)]
     source: ServerOrDatabase,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Form {
+enum Format {
     Yaml,
     Json,
 }
@@ -81,8 +81,8 @@ impl Options {
             let object: Value = serde_json::from_slice(document)
                 .map_err(|cause| format!("a stored object cannot be read: {cause}"))?;
             Ok(match self.output {
-                Form::Yaml => write!(out, "---\n{}", to_yaml(&object)),
-                Form::Json => writeln!(out, "{object}"),
+                Format::Yaml => write!(out, "---\n{}", to_yaml(&object)),
+                Format::Json => writeln!(out, "{object}"),
             }?)
         };
         match self.source.database() {

@@ -62,7 +62,7 @@ pub(in crate::cli) async fn run(options: Options) -> Result<(), Failure> {
         }
     };
     drop(bar);
-    options.tell(&report)
+    options.print_result(&report)
 }
 
 fn read(paths: &[PathBuf], bar: &Bar) -> Result<Vec<Manifest>, Failure> {
@@ -77,9 +77,10 @@ fn read(paths: &[PathBuf], bar: &Bar) -> Result<Vec<Manifest>, Failure> {
             found.extend(crate::server::manifests::read(std::slice::from_ref(path))?);
         }
     }
-    match found.is_empty() {
-        true => Err("standard input holds no object".into()),
-        false => Ok(found),
+    if found.is_empty() {
+        Err("standard input holds no object".into())
+    } else {
+        Ok(found)
     }
 }
 
@@ -134,10 +135,8 @@ async fn into_database(
             webhook_services: Default::default(),
             garbage_collector: true,
         };
-        let (registry, all) = (
-            Registry::open(store.clone(), options).await?,
-            request.manifests.len(),
-        );
+        let registry = Registry::open(store.clone(), options).await?;
+        let all = request.manifests.len();
         let progress = |done| bar.show("importing", done as u64, all as u64);
         registry
             .import(request.manifests, request.options, &progress)
@@ -149,7 +148,7 @@ async fn into_database(
 }
 
 impl Options {
-    fn tell(&self, report: &ImportReport) -> Result<(), Failure> {
+    fn print_result(&self, report: &ImportReport) -> Result<(), Failure> {
         let total: usize = report.imported.values().sum();
         let verb = if self.dry_run {
             "Would import"

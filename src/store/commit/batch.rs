@@ -12,12 +12,13 @@ use crate::store::{
     Event, Guard, Outcome, Refusal, Revision, StoreError, Stored, Transaction, Write, read,
 };
 
-/// An object's row, which is all that guards need of it.
+/// An object's row in the table `objects`, which is all that guards need to know of it.
 #[derive(Clone, Debug)]
-pub(crate) struct Head {
+pub(crate) struct ObjectRow {
     pub revision: Revision,
     pub uid: String,
     pub terminating: bool,
+    /// See `owners_digest`.
     pub owners: i64,
 }
 
@@ -40,7 +41,7 @@ impl Effects {
 pub(crate) struct Batch<'a> {
     connection: &'a mut Connection,
     /// The objects that the batch names, as the transactions so far have left them.
-    heads: HashMap<ObjectKey, Head>,
+    objects: HashMap<ObjectKey, ObjectRow>,
     /// Accepted changes that are not in the database yet: at most one for each object.
     pending: Vec<Change<'a>>,
     pending_keys: HashSet<&'a ObjectKey>,
@@ -56,7 +57,7 @@ impl<'a> Batch<'a> {
         connection.begin().await?;
         let (revision, _) = read::history_span(connection).await?;
         let mut batch = Self {
-            heads: load_heads(connection, transactions).await?,
+            objects: load_rows(connection, transactions).await?,
             connection,
             pending: Vec::new(),
             pending_keys: HashSet::new(),
@@ -83,27 +84,27 @@ impl<'a> Batch<'a> {
             }
         }
         Ok(transaction.writes.iter().find_map(|write| {
-            match (write.old(), self.heads.get(write.key())) {
+            match (write.old(), self.objects.get(write.key())) {
                 (None, None) => None,
-                (None, Some(head)) => Some(Refusal::Exists {
-                    terminating: head.terminating,
+                (None, Some(object)) => Some(Refusal::Exists {
+                    terminating: object.terminating,
                 }),
-                (Some(old), Some(head)) if old.revision == head.revision => None,
+                (Some(old), Some(object)) if old.revision == object.revision => None,
                 (Some(_), _) => Some(Refusal::Stale),
             }
         }))
     }
 
     async fn holds(&mut self, guard: &Guard) -> Result<bool, StoreError> {
-        let head = guard.key().and_then(|key| self.heads.get(key));
+        let object = guard.key().and_then(|key| self.objects.get(key));
         let (sql, params) = match guard {
             Guard::Open { uid, .. } => {
-                return Ok(head.is_some_and(|head| head.uid == *uid && !head.terminating));
+                return Ok(object.is_some_and(|object| object.uid == *uid && !object.terminating));
             }
             Guard::Unchanged(_, revision) => {
-                return Ok(head.is_some_and(|head| head.revision == *revision));
+                return Ok(object.is_some_and(|object| object.revision == *revision));
             }
-            Guard::Gone { uid, .. } => return Ok(head.is_none_or(|head| head.uid != *uid)),
+            Guard::Gone { uid, .. } => return Ok(object.is_none_or(|object| object.uid != *uid)),
             Guard::NoInstances(resource) => (
                 "SELECT 1 FROM counts WHERE resource = ? LIMIT 1".to_owned(),
                 params![resource.as_str()].to_vec(),
@@ -120,7 +121,8 @@ impl<'a> Batch<'a> {
                 params![*since, *since, resource.as_str()].to_vec(),
             ),
         };
-        // Many owners are freed in one commit, and pending changes rarely give one of them a dependent.
+        // A commit may remove many owners, and a flush for each would be slow. It is needed only if a pending
+        // change names this owner, or may have removed a dependent that the database still has.
         if let Guard::NoDependents(dependents) = guard
             && !self
                 .pending
@@ -153,15 +155,15 @@ impl<'a> Batch<'a> {
     fn stage(&mut self, write: &'a Write) -> Option<Stored> {
         self.effects.revision += 1;
         let (key, revision) = (write.key(), self.effects.revision);
-        let after = write.draft().map(|draft| Head {
+        let after = write.draft().map(|draft| ObjectRow {
             revision,
             uid: draft.uid.clone(),
             terminating: draft.termination.is_some(),
             owners: owners_digest(&draft.owners),
         });
         let before = match &after {
-            Some(head) => self.heads.insert(key.clone(), head.clone()),
-            None => self.heads.remove(key),
+            Some(object) => self.objects.insert(key.clone(), object.clone()),
+            None => self.objects.remove(key),
         };
         let new = write.draft().map(|draft| Stored {
             key: key.clone(),
@@ -194,10 +196,10 @@ impl<'a> Batch<'a> {
     }
 }
 
-async fn load_heads(
+async fn load_rows(
     connection: &mut Connection,
     transactions: &[&Transaction],
-) -> Result<HashMap<ObjectKey, Head>, StoreError> {
+) -> Result<HashMap<ObjectKey, ObjectRow>, StoreError> {
     let mut seen = HashSet::new();
     let keys = transactions.iter().flat_map(|transaction| {
         let guarded = transaction.guards.iter().filter_map(Guard::key);
@@ -214,13 +216,13 @@ async fn load_heads(
     let rows = connection.rows_for(sql, 3, &wanted).await?;
     rows.iter()
         .map(|row| {
-            let head = Head {
+            let object = ObjectRow {
                 revision: row.int(3)?,
                 uid: row.text(4)?.to_owned(),
                 terminating: row.int(5)? != 0,
                 owners: row.int(6)?,
             };
-            Ok((row.key()?, head))
+            Ok((row.key()?, object))
         })
         .collect()
 }

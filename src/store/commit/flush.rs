@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::batch::{Effects, Head};
+use super::batch::{Effects, ObjectRow};
 use crate::lifecycle::{Propagation, awaited_dependents};
 use crate::meta::{OwnerReference, digest, split_api_version};
 use crate::store::db::sql::{Connection, Param, key_params, params};
@@ -12,8 +12,8 @@ use crate::store::{Document, Revision, StoreError, Stored, Write};
 pub(crate) struct Change<'a> {
     pub write: &'a Write,
     pub revision: Revision,
-    pub before: Option<Head>,
-    pub after: Option<Head>,
+    pub before: Option<ObjectRow>,
+    pub after: Option<ObjectRow>,
     pub document: Option<Document>,
 }
 
@@ -22,7 +22,7 @@ impl Change<'_> {
         key_params(self.write.key())
     }
 
-    /// Later changes to an owner that waits in the foreground mean nothing to its dependents.
+    /// Whether this change starts a foreground deletion. Only then must the dependents be looked at again.
     fn begins_to_wait(&self) -> bool {
         let foreground = Some(Propagation::Foreground);
         let waited = |old: &Stored| {
@@ -39,7 +39,7 @@ impl Change<'_> {
     }
 
     fn owners_changed(&self) -> bool {
-        let digest = |head: &Option<Head>| head.as_ref().map_or(0, |head| head.owners);
+        let digest = |object: &Option<ObjectRow>| object.as_ref().map_or(0, |object| object.owners);
         digest(&self.before) != digest(&self.after)
     }
 }
@@ -61,7 +61,7 @@ pub(crate) async fn write(
 async fn write_log(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
     let mut rows = Vec::with_capacity(changes.len() * 7);
     for change in changes {
-        let previous = change.before.as_ref().map_or(0, |head| head.revision);
+        let previous = change.before.as_ref().map_or(0, |object| object.revision);
         let form = change.write.draft().map_or(0, |draft| draft.form);
         let body = change.document.as_ref().map(Document::as_str).transpose()?;
         rows.extend(change.key());
@@ -81,13 +81,13 @@ async fn write_objects(db: &mut Connection, changes: &[Change<'_>]) -> Result<()
     let (mut written, mut removed) = (Vec::new(), Vec::new());
     for change in changes {
         match &change.after {
-            Some(head) => {
+            Some(object) => {
                 written.extend(change.key());
                 written.extend(params![
-                    head.revision,
-                    head.uid.as_str(),
-                    head.terminating,
-                    head.owners
+                    object.revision,
+                    object.uid.as_str(),
+                    object.terminating,
+                    object.owners
                 ]);
             }
             None => removed.extend(change.key()),
@@ -162,7 +162,11 @@ async fn write_terminating(
             ]);
             written.extend(params![termination.finalizers.as_str(), waits, due]);
             effects.ownership_changed |= due > 0;
-        } else if change.before.as_ref().is_some_and(|head| head.terminating) {
+        } else if change
+            .before
+            .as_ref()
+            .is_some_and(|object| object.terminating)
+        {
             removed.extend(change.key());
         }
     }
@@ -183,7 +187,11 @@ async fn write_owners(
     let (mut written, mut dropped) = (Vec::new(), Vec::new());
     for change in changes.iter().filter(|change| change.owners_changed()) {
         effects.ownership_changed = true;
-        if change.before.as_ref().is_some_and(|head| head.owners != 0) {
+        if change
+            .before
+            .as_ref()
+            .is_some_and(|object| object.owners != 0)
+        {
             dropped.extend(change.key());
         }
         let mut by_uid: BTreeMap<String, (&OwnerReference, bool)> = BTreeMap::new();

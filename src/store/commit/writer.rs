@@ -95,10 +95,8 @@ pub(crate) fn start(shared: &Arc<Shared>, queue: mpsc::Receiver<Job>) -> Result<
     };
     let writing = run(shared.clone(), Some(file.clone()), queue);
     let writing = shared.tasks.track_future(shared.clone().supervise(writing));
-    let (runtime, thread) = (
-        Handle::current(),
-        std::thread::Builder::new().name("crdlite-writer".to_owned()),
-    );
+    let runtime = Handle::current();
+    let thread = std::thread::Builder::new().name("crdlite-writer".to_owned());
     let spawned = thread.spawn(move || runtime.block_on(writing));
     spawned
         .map(drop)

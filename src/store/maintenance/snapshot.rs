@@ -51,14 +51,14 @@ impl Snapshot {
     }
 
     pub(crate) fn require_current(&self) -> Result<(), StoreError> {
-        match self.is_current() {
-            true => Ok(()),
-            false => Err(StoreError::Older {
-                database: self.database.to_string(),
-                found: self.format,
-                known: STEPS.len() as i64,
-            }),
+        if self.is_current() {
+            return Ok(());
         }
+        Err(StoreError::Older {
+            database: self.database.to_string(),
+            found: self.format,
+            known: STEPS.len() as i64,
+        })
     }
 
     pub(crate) async fn contents(&mut self) -> Result<Contents, StoreError> {

@@ -182,9 +182,10 @@ async fn check_postgres(
         return Err(StoreError::InUse(target.to_string()).into());
     }
     let has_data = "SELECT EXISTS (SELECT 1 FROM objects) OR EXISTS (SELECT 1 FROM settings)";
-    match format.is_some() && !overwrite.force && connection.int(has_data, &[]).await? != 0 {
-        true => Err(MaintenanceError::Occupied(target.to_string())),
-        false => Ok(()),
+    if format.is_some() && !overwrite.force && connection.int(has_data, &[]).await? != 0 {
+        Err(MaintenanceError::Occupied(target.to_string()))
+    } else {
+        Ok(())
     }
 }
 
