@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::meter::{Error, Meter, Result, failure};
 use super::value::{Key, List, Map, Val};
-use crate::schema::{ListType, Schema};
+use crate::codec::schema::{ListType, Schema};
 
 pub(super) fn equal(left: &Val, right: &Val, meter: &mut Meter) -> Result<bool> {
     use Val::*;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 use super::Type;
-use crate::schema::{Schema, SchemaType};
+use crate::codec::schema::{Schema, SchemaType};
 
 /// Where a schema sets no limit, the size of a request does.
 const MAX_REQUEST_BYTES: u64 = 3 << 20;

@@ -13,8 +13,8 @@ use serde_json::Value;
 use super::library::{NamedFormat, Pattern, Question, Url, time};
 use super::meter::{Error, Meter, Result, failure};
 use super::types;
+use crate::codec::schema::{Schema, SchemaType};
 use crate::meta::Quantity;
-use crate::schema::{Schema, SchemaType};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Val<'a> {

@@ -4,6 +4,7 @@ pub(crate) mod format;
 mod json;
 pub(crate) mod manifests;
 pub(crate) mod pattern;
+pub(crate) mod schema;
 pub(crate) mod uri;
 mod yaml;
 mod yaml_scalar;

@@ -14,7 +14,8 @@ use crate::schema::Schema;
 /// and binary data canonical. The root's `metadata` is left alone. Returns the paths of the unknown
 /// fields, or the decoder's message for a value of the wrong type.
 pub(crate) fn normalize(schema: &Schema, object: &mut Value) -> Result<Vec<String>, String> {
-    let (Some(record), Value::Object(fields)) = (schema.record, object) else {
+    let record = schema.record.and_then(|any| any.downcast_ref::<Record>());
+    let (Some(record), Value::Object(fields)) = (record, object) else {
         return Err("expected an object of a built-in kind".to_owned());
     };
     let mut walk = Walk::default();

@@ -1,5 +1,6 @@
 //! The structure of a schema: what pruning, defaulting, merging and rules walk.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -44,9 +45,9 @@ pub(crate) struct Schema {
     pub patch_merge_key: Option<String>,
     #[serde(rename = "x-kubernetes-validations")]
     pub rules: Vec<Rule>,
-    /// The built-in type that this node was made from.
+    /// The `schema::builtin::Record` that this node was made from. Only that module looks inside.
     #[serde(skip)]
-    pub record: Option<&'static super::builtin::Record>,
+    pub record: Option<&'static (dyn Any + Send + Sync)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
