@@ -344,13 +344,20 @@ async fn history_is_bounded_by_bytes_across_a_restart(database: &Database) {
         ..StoreOptions::default()
     };
     let store = Store::open(database, options).await.unwrap();
-    store.leading().wait_for(|leads| *leads).await.unwrap();
+    // Only the leader compacts, and a store leads only while someone holds this.
+    let mut leading = store.leading();
+    leading.wait_for(|leads| *leads).await.unwrap();
     store.shared.history_bytes.exceeded.notify_one();
     // Earlier history is measured in groups of 16 revisions.
     let has_settled = async |most: i64| {
-        while store.int("SELECT count(*) FROM log", &[]).await.unwrap() > most {
-            tokio::task::yield_now().await;
-        }
+        let compacted = async {
+            while store.int("SELECT count(*) FROM log", &[]).await.unwrap() > most {
+                tokio::task::yield_now().await;
+            }
+        };
+        // The limit only keeps a broken test from hanging.
+        let compacted = tokio::time::timeout(Duration::from_secs(60), compacted);
+        compacted.await.expect("history was not compacted");
         store.check_history(store.revision() - 20).await.unwrap();
     };
     has_settled(21 + 16).await;
