@@ -20,6 +20,7 @@ Json = dict[str, Any]
 
 GROUP_VERSIONS = [
     "v1",
+    "apiregistration.k8s.io/v1",
     "apps/v1",
     "events.k8s.io/v1",
     "authentication.k8s.io/v1",
@@ -27,6 +28,7 @@ GROUP_VERSIONS = [
     "autoscaling/v2",
     "autoscaling/v1",
     "batch/v1",
+    "certificates.k8s.io/v1",
     "networking.k8s.io/v1",
     "policy/v1",
     "rbac.authorization.k8s.io/v1",
@@ -35,14 +37,20 @@ GROUP_VERSIONS = [
     "apiextensions.k8s.io/v1",
     "scheduling.k8s.io/v1",
     "coordination.k8s.io/v1",
+    "node.k8s.io/v1",
     "discovery.k8s.io/v1",
+    "resource.k8s.io/v1",
+    "flowcontrol.apiserver.k8s.io/v1",
 ]
-SUBRESOURCES = {"status", "scale", "finalize", "eviction", "token"}
+SUBRESOURCES = {"status", "scale", "finalize", "eviction", "token", "approval"}
 META = "k8s.io/apimachinery/pkg/apis/meta/v1"
 EXTENSIONS = "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+AGGREGATOR = "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 # Types that travel in requests and answers without being a resource's own.
 PAYLOADS = [
     "k8s.io/api/autoscaling/v1.Scale",
+    "k8s.io/api/core/v1.Binding",
+    "k8s.io/api/core/v1.ComponentStatus",
     "k8s.io/api/policy/v1.Eviction",
     "k8s.io/api/authentication/v1.TokenRequest",
     f"{META}.DeleteOptions",
@@ -84,6 +92,8 @@ def root_path(group_version: str) -> str:
 def import_path(group: str, version: str) -> str:
     if group == "apiextensions.k8s.io":
         return EXTENSIONS
+    if group == "apiregistration.k8s.io":
+        return AGGREGATOR
     return f"k8s.io/api/{group.partition('.')[0] or 'core'}/{version}"
 
 

@@ -45,6 +45,7 @@ const ROLES: &[Role] = &[
         [WRITE, "networking.k8s.io", "ingresses networkpolicies"],
         [WRITE, "policy", "poddisruptionbudgets"],
         [ALL, "coordination.k8s.io", "leases"],
+        [WRITE, "resource.k8s.io", "resourceclaims resourceclaimtemplates"],
     ]),
     ("system:aggregate-to-view", Some("view"), &[
         [READ, "", "bindings configmaps endpoints events limitranges namespaces namespaces/status persistentvolumeclaims
@@ -59,6 +60,7 @@ const ROLES: &[Role] = &[
             ingresses/status networkpolicies replicasets replicasets/scale replicasets/status"],
         [READ, "networking.k8s.io", "ingresses ingresses/status networkpolicies"],
         [READ, "policy", "poddisruptionbudgets poddisruptionbudgets/status"],
+        [READ, "resource.k8s.io", "resourceclaims resourceclaims/status resourceclaimtemplates"],
     ]),
     ("system:auth-delegator", None, &[
         ["create", "authentication.k8s.io", "tokenreviews"],

@@ -240,8 +240,9 @@ async fn a_pods_status_may_change_its_labels_but_not_its_owners() {
 async fn an_admission_policy_is_stored_with_a_warning() {
     let api = Api::start().await;
     let path = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
-    let policy =
-        json!({"metadata": {"name": "a"}, "spec": {"validations": [{"expression": "false"}]}});
+    let rule = json!({"operations": ["*"], "apiGroups": ["a.b"], "apiVersions": ["*"], "resources": ["*"]});
+    let spec = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]});
+    let policy = json!({"metadata": {"name": "a"}, "spec": spec});
     let answer = api.post(path, policy).await;
     assert!(
         answer.headers["warning"]
@@ -307,5 +308,50 @@ async fn a_job_orphans_its_pods_only_when_a_client_names_no_policy() {
     assert_eq!(
         (names(&api, jobs).await, names(&api, PODS).await),
         (vec![], vec![json!("plain")])
+    );
+}
+
+#[tokio::test]
+async fn a_signing_request_names_its_sender_and_is_decided_through_approval_alone() {
+    const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+    let api = Api::start().await;
+    let key = rcgen::KeyPair::generate().unwrap();
+    let pem = rcgen::CertificateParams::default()
+        .serialize_request(&key)
+        .unwrap()
+        .pem()
+        .unwrap();
+    let spec = json!({"request": pem.as_bytes(), "signerName": "example.com/a", "usages": ["client auth"], "username": "another"});
+    let created = api
+        .post(REQUESTS, json!({"metadata": {"name": "a"}, "spec": spec}))
+        .await
+        .ok();
+    assert_ne!(created["spec"]["username"], "another");
+    assert!(
+        created["spec"]["groups"]
+            .as_array()
+            .unwrap()
+            .contains(&json!("system:masters"))
+    );
+
+    let approval = json!({"spec": {"usages": ["any"]}, "status": {"conditions": [{"type": "Approved", "status": "True"}]}});
+    assert_eq!(
+        api.patch(&format!("{REQUESTS}/a/status"), approval.clone())
+            .await
+            .code,
+        422
+    );
+    let approved = api
+        .patch(&format!("{REQUESTS}/a/approval"), approval)
+        .await
+        .ok();
+    assert_eq!(approved["spec"], created["spec"]);
+    assert!(approved["status"]["conditions"][0]["lastUpdateTime"].is_string());
+    let withdrawal = json!({"status": {"conditions": null}});
+    assert_eq!(
+        api.patch(&format!("{REQUESTS}/a/approval"), withdrawal)
+            .await
+            .code,
+        422
     );
 }

@@ -36,6 +36,7 @@ pub(super) fn record_name(record: &Record) -> String {
     let prefix = match record.package {
         "meta.v1" => "apimachinery.pkg.apis",
         "apiextensions.v1" => "apiextensions-apiserver.pkg.apis",
+        "apiregistration.v1" => "kube-aggregator.pkg.apis",
         _ => "api",
     };
     format!("io.k8s.{prefix}.{}.{}", record.package, record.name)

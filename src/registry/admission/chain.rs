@@ -13,6 +13,7 @@ use super::{Converter, Review};
 use crate::access::Authorizer;
 use crate::meta::{ApiError, Object};
 use crate::registry::kinds::addresses::ServiceAllocator;
+use crate::registry::kinds::certificate::Requester;
 use crate::registry::write::seed::Seeder;
 use crate::store::{Guard, Store};
 use crate::webhook::Client;
@@ -97,6 +98,7 @@ impl Chain {
         Self(vec![
             Box::new(Priority(store.clone(), seeder.clone())),
             Box::new(ServiceAllocator::new(store.clone(), seeder.clone())),
+            Box::new(Requester),
             Box::new(Escalation(authorizer.clone())),
             Box::new(Webhooks::new(Phase::Mutate, store, authorizer, client)),
             Box::new(Webhooks::new(Phase::Validate, store, authorizer, client)),

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::meta::{ApiError, FieldError, GroupResource, ObjectKey, digest};
 use crate::registry::Definition;
+use crate::registry::kinds::certificate::SIGNING_REQUESTS;
 use crate::registry::read::table::Printer;
 use crate::registry::write::scale::ScalePaths;
 use crate::registry::write::strategy::{Part, Strategy};
@@ -84,6 +85,7 @@ impl ResourceType {
             "status" if self.has_status => Some(Part::Status),
             "scale" if self.scale.is_some() => Some(Part::Scale),
             "finalize" if self.resource.is_namespaces() => Some(Part::Finalize),
+            "approval" if self.resource.as_str() == SIGNING_REQUESTS => Some(Part::Approval),
             _ => None,
         }
     }
@@ -117,7 +119,7 @@ pub(crate) fn builtin_strategy(kind: &BuiltinKind) -> Arc<dyn Strategy> {
     match (kind.group.as_str(), kind.kind.as_str()) {
         ("", "Namespace") => Arc::new(crate::registry::kinds::namespace::NamespaceStrategy),
         ("apiextensions.k8s.io", _) => Arc::new(super::definition::DefinitionStrategy),
-        (group, kind) => crate::registry::kinds::strategy_for(group, kind),
+        _ => crate::registry::kinds::strategy_for(kind),
     }
 }
 

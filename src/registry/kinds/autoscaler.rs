@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::check::Field;
-use super::defaults::Fill::Int;
-use super::defaults::default_to;
+use super::default_to;
 use super::kind::{Kind, PLAIN};
-use crate::meta::{Lookup, Object, names};
+use crate::meta::{Lookup, Object};
+use crate::schema::builtin::{Record, constraints};
 
 const V1: &str = "autoscaling/v1";
 const V2: &str = "autoscaling/v2";
+const V2_TYPE: &str = "autoscaling.v2.HorizontalPodAutoscaler";
 
 /// Holds in v1 what only v2 has fields for, so that a write through v1 loses nothing.
 const KEPT_ANNOTATION: &str = "autoscaling.crdlite/v2-fields";
@@ -34,17 +34,13 @@ const CPU_FIELDS: [(&str, &str, &str); 2] = [
     ),
 ];
 
-pub(super) const AUTOSCALER: Kind = Kind {
-    defaults: &[("spec.minReplicas", Int(1))],
-    derive,
-    on_create: |autoscaler, _| {
-        let status = match autoscaler.text("apiVersion") {
-            V1 => json!({ "currentReplicas": 0, "desiredReplicas": 0 }),
-            _ => json!({ "currentMetrics": null, "desiredReplicas": 0 }),
-        };
-        autoscaler.put("status", status);
+pub(super) const AUTOSCALER_V1: Kind = Kind {
+    derive: |autoscaler| {
+        if autoscaler["metadata"]["annotations"][KEPT_ANNOTATION].is_null() {
+            default_to(autoscaler, "spec.targetCPUUtilizationPercentage", 80);
+        }
     },
-    check: |autoscaler| check_spec(&autoscaler.get("spec")),
+    checked_as: Some((V2_TYPE, autoscaler_as_v2)),
     ..PLAIN
 };
 
@@ -59,48 +55,6 @@ fn cpu_metric(part: &str, percent: &Value) -> Value {
 fn cpu_percent<'a>(metric: &'a Value, part: &str) -> Option<&'a Value> {
     let resource = Some(&metric["resource"]).filter(|resource| resource["name"] == "cpu");
     resource?[part].get("averageUtilization")
-}
-
-fn derive(autoscaler: &mut Value) {
-    if autoscaler["apiVersion"] == V1 {
-        if autoscaler["metadata"]["annotations"][KEPT_ANNOTATION].is_null() {
-            default_to(autoscaler, "spec.targetCPUUtilizationPercentage", 80);
-        }
-        return;
-    }
-    default_to(
-        autoscaler,
-        "spec.metrics",
-        json!([cpu_metric("target", &json!(80))]),
-    );
-    if let Some(behavior) = autoscaler.at_mut("spec.behavior") {
-        let double = json!({"type": "Percent", "value": 100, "periodSeconds": 15});
-        let add_four = json!({"type": "Pods", "value": 4, "periodSeconds": 15});
-        default_to(behavior, "scaleUp.stabilizationWindowSeconds", 0);
-        default_to(behavior, "scaleUp.selectPolicy", "Max");
-        default_to(behavior, "scaleUp.policies", json!([add_four, double]));
-        default_to(behavior, "scaleDown.selectPolicy", "Max");
-        default_to(behavior, "scaleDown.policies", json!([double]));
-    }
-}
-
-fn check_spec(spec: &Field) {
-    if spec.value.int("minReplicas") < 1 {
-        spec.get("minReplicas")
-            .invalid("must be greater than or equal to 1");
-    }
-    let most = spec.get("maxReplicas");
-    most.positive();
-    if spec.value.int("maxReplicas") < spec.value.int("minReplicas") {
-        most.invalid("must be greater than or equal to `minReplicas`");
-    }
-    let target = spec.get("scaleTargetRef");
-    target.get("kind").required().named(names::path_segment);
-    target.get("name").required().named(names::path_segment);
-    let version = target.get("apiVersion");
-    if !version.text().contains('/') && target.value["kind"] != "ReplicationController" {
-        version.invalid_as(version.text(), "apiVersion must specify API group");
-    }
 }
 
 /// An object in any other version is returned as it is.
@@ -164,7 +118,7 @@ pub(crate) fn autoscaler_as_v2(mut autoscaler: Value) -> Value {
         autoscaler.unset("status.currentReplicas");
     }
     autoscaler.put("apiVersion", V2);
-    derive(&mut autoscaler);
+    constraints::apply_defaults(Record::known(V2_TYPE), &mut autoscaler);
     autoscaler
 }
 

@@ -1,15 +1,19 @@
-//! A built-in kind as data, and the one `Strategy` that reads it.
+//! The one `Strategy` of the built-in kinds. It runs the rules of `schemas/constraints/`, and around them the
+//! few steps that a `Kind` supplies because rules cannot say them.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::check::{Field, Findings};
-use super::defaults::{Defaults, fill};
-use crate::meta::{FieldError, Lookup, NameRule, Object};
+use crate::codec::approximate_size;
+use crate::meta::{FieldError, Lookup, NameRule, Object, same_except};
 use crate::registry::write::strategy::{Change, Generation, Part, Strategy};
+use crate::schema::builtin::{Record, constraints};
 
-/// A name in a field selector, the path it reads, and its text when that is absent.
-pub(super) type Selectable = (&'static str, &'static str, &'static str);
+/// A type, and the function that makes an object into one of it.
+type View = (&'static str, fn(Value) -> Value);
 
 pub(super) struct Kind {
     pub name_rule: NameRule,
@@ -20,20 +24,18 @@ pub(super) struct Kind {
     pub keeps_status_on_create: bool,
     /// The fields of the metadata that a write to the status cannot change.
     pub status_spares: &'static [&'static str],
-    pub defaults: Defaults,
-    /// The defaults that depend on other fields. They follow those of the table.
+    /// Further defaults, after those of the rules.
     pub derive: fn(&mut Value),
-    pub initial_status: Option<fn() -> Value>,
     pub on_create: fn(&mut Value, Timestamp),
     /// Gets the stored object too. Writes to the status skip it.
     pub on_update: fn(&mut Value, &Value),
-    pub check: fn(&Field),
-    pub check_create: fn(&Field),
-    pub check_update: fn(&Field, &Value),
-    pub immutable: &'static [&'static str],
-    pub check_status: fn(&Field),
-    pub warnings: fn(&Value) -> Vec<String>,
-    pub selectable: &'static [Selectable],
+    pub on_status: fn(&mut Value, &Value, Change<'_>),
+    /// What the rules see in place of the object.
+    pub checked_as: Option<View>,
+    /// Further checks, after those of the rules.
+    pub check: fn(&Value, Change<'_>) -> Vec<FieldError>,
+    /// Names in field selectors: `name=path` if it reads another path, `name?text` if absent is not empty.
+    pub selectable: &'static [&'static str],
     pub grace_period: fn(&Value, Option<i64>) -> Option<i64>,
 }
 
@@ -45,17 +47,12 @@ pub(super) const PLAIN: Kind = Kind {
     returns_deleted: false,
     keeps_status_on_create: false,
     status_spares: &[],
-    defaults: &[],
     derive: |_| {},
-    initial_status: None,
     on_create: |_, _| {},
     on_update: |_, _| {},
-    check: |_| {},
-    check_create: |_| {},
-    check_update: |_, _| {},
-    immutable: &[],
-    check_status: |_| {},
-    warnings: |_| Vec::new(),
+    on_status: |_, _, _| {},
+    checked_as: None,
+    check: |_, _| Vec::new(),
     selectable: &[],
     grace_period: |_, _| None,
 };
@@ -69,103 +66,154 @@ pub(super) const GENERATIONAL: Kind = Kind {
 pub(super) const USER_METADATA: &[&str] =
     &["labels", "annotations", "finalizers", "ownerReferences"];
 
-pub(super) const EMPTY_STATUS: Option<fn() -> Value> = Some(|| serde_json::json!({}));
+pub(super) struct BuiltinStrategy {
+    pub kind: Kind,
+    pub record: &'static Record,
+}
 
-impl Strategy for Kind {
+impl BuiltinStrategy {
+    fn view<'a>(&self, object: &'a Value) -> (&'static Record, Cow<'a, Value>) {
+        match self.kind.checked_as {
+            Some((name, convert)) => (Record::known(name), Cow::Owned(convert(object.clone()))),
+            None => (self.record, Cow::Borrowed(object)),
+        }
+    }
+
+    fn causes(&self, object: &Value, change: Change<'_>) -> Vec<FieldError> {
+        let (record, new) = self.view(object);
+        let old = change.old.map(|old| self.view(old).1);
+        let mut causes =
+            constraints::validate(record, change.part.subresource(), &new, old.as_deref());
+        causes.extend((self.kind.check)(object, change));
+        causes
+    }
+
+    /// The paths that a name in a field selector reads, each with its text when it is absent.
+    fn selected_paths(&self, field: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
+        self.kind.selectable.iter().filter_map(move |&entry| {
+            let (entry, absent) = entry.split_once('?').unwrap_or((entry, ""));
+            let (name, path) = entry.split_once('=').unwrap_or((entry, entry));
+            (name == field).then_some((path, absent))
+        })
+    }
+}
+
+impl Strategy for BuiltinStrategy {
     fn name_rule(&self) -> NameRule {
-        self.name_rule
+        self.kind.name_rule
     }
 
     fn generation(&self) -> Generation {
-        self.generation
+        self.kind.generation
     }
 
     fn allows_unconditional_update(&self) -> bool {
-        !self.put_needs_version
+        !self.kind.put_needs_version
     }
 
     fn allows_create_on_update(&self) -> bool {
-        self.put_creates
+        self.kind.put_creates
     }
 
     fn returns_deleted_object(&self) -> bool {
-        self.returns_deleted
+        self.kind.returns_deleted
     }
 
     fn keeps_status_on_create(&self) -> bool {
-        self.keeps_status_on_create
+        self.kind.keeps_status_on_create
     }
 
     fn apply_defaults(&self, object: &mut Value) {
-        fill(object, self.defaults);
-        (self.derive)(object);
+        constraints::apply_defaults(self.record, object);
+        (self.kind.derive)(object);
     }
 
     fn prepare(&self, object: &mut Value, change: Change<'_>) {
+        // A change of the metadata alone leaves what an earlier release has stored.
+        if change
+            .old
+            .is_none_or(|old| !same_except(object, old, &["metadata"]))
+        {
+            constraints::drop_disabled_fields(self.record, object);
+        }
         match change.old {
             None => {
-                if let Some(status) = self.initial_status {
-                    object.put("status", status());
+                if !object.has("status")
+                    && let Some(status) = constraints::initial_status(self.record)
+                {
+                    object.put("status", status);
                 }
-                (self.on_create)(object, change.now);
+                (self.kind.on_create)(object, change.now);
             }
-            Some(old) if change.part != Part::Status => (self.on_update)(object, old),
-            Some(old) => {
-                for field in self.status_spares {
+            Some(old) if change.part.writes_status() => {
+                for field in self.kind.status_spares {
                     object.set_meta(field, old["metadata"][field].clone());
                 }
+                (self.kind.on_status)(object, old, change);
             }
+            Some(old) => (self.kind.on_update)(object, old),
         }
     }
 
+    /// An earlier release checked less and defaulted less. An update is not held to the faults that the stored
+    /// object has already, nor to the defaults that it lacks.
     fn validate(&self, object: &Value, change: Change<'_>) -> Vec<FieldError> {
-        let findings = Findings::default();
-        let root = Field::root(object, &findings);
-        if change.part == Part::Status {
-            (self.check_status)(&root);
-            return findings.into_inner();
+        let causes = self.causes(object, change);
+        let Some(old) = change.old.filter(|_| !causes.is_empty()) else {
+            return causes;
+        };
+        let mut old = old.clone();
+        self.apply_defaults(&mut old);
+        if !same_except(object, &old, &["metadata"]) {
+            constraints::drop_disabled_fields(self.record, &mut old);
         }
-        (self.check)(&root);
-        match change.old {
-            None => (self.check_create)(&root),
-            Some(old) => {
-                (self.check_update)(&root, old);
-                for path in self.immutable {
-                    root.get(path).immutable(old.at(path));
-                }
-            }
-        }
-        findings.into_inner()
+        let change = Change {
+            old: Some(&old),
+            ..change
+        };
+        let known: HashSet<_> = self.causes(&old, change).into_iter().collect();
+        let mut causes = self.causes(object, change);
+        causes.retain(|cause| !known.contains(cause));
+        causes
     }
 
+    /// Some rules compare each item of a list with those of another.
+    fn validation_cost(&self, object: &Value, _: Part) -> usize {
+        (approximate_size(object) / 32).saturating_pow(2)
+    }
+
+    /// Controllers write often, so an update is warned only if it changes the content.
     fn warnings(&self, object: &Value, change: Change<'_>) -> Vec<String> {
-        let mut warnings = (self.warnings)(object);
-        // An update is warned only of what it brings in.
-        if let Some(old) = change.old.filter(|_| !warnings.is_empty()) {
-            let known = (self.warnings)(old);
-            warnings.retain(|warning| !known.contains(warning));
+        let is_pod_update =
+            change.old.is_some() && change.part == Part::Whole && self.record.name == "Pod";
+        if is_pod_update
+            || change
+                .old
+                .is_some_and(|old| same_except(object, old, &["metadata"]))
+        {
+            return Vec::new();
         }
-        warnings
+        constraints::warnings(self.record, change.part.subresource(), object, change.old)
     }
 
     fn is_selectable(&self, field: &str) -> bool {
-        self.selectable.iter().any(|(name, ..)| *name == field)
+        self.selected_paths(field).next().is_some()
     }
 
     /// A name that is listed twice reads its first path that has a value.
     fn selected_value(&self, object: &Value, field: &str) -> String {
-        let mut text = String::new();
-        for (_, path, absent) in self.selectable.iter().filter(|(name, ..)| *name == field) {
+        let mut text = "";
+        for (path, absent) in self.selected_paths(field) {
             match object.at(path) {
-                Value::Null => text = (*absent).to_owned(),
+                Value::Null => text = absent,
                 Value::String(found) => return found.clone(),
                 other => return other.to_string(),
             }
         }
-        text
+        text.to_owned()
     }
 
     fn grace_period(&self, object: &Value, requested: Option<i64>) -> Option<i64> {
-        (self.grace_period)(object, requested)
+        (self.kind.grace_period)(object, requested)
     }
 }

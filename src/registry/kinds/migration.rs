@@ -1,26 +1,24 @@
 //! StorageVersionMigration: a request to rewrite the objects of one type.
 
-use super::kind::{EMPTY_STATUS, Kind, PLAIN};
+use serde_json::Value;
+
+use super::kind::{Kind, PLAIN};
 use crate::admin::migration::PATCH_ANNOTATION;
-use crate::meta::Lookup;
+use crate::meta::{FieldError, FieldPath, Lookup};
+use crate::registry::write::strategy::Change;
 
 pub(super) const MIGRATION: Kind = Kind {
     put_needs_version: true,
-    initial_status: EMPTY_STATUS,
-    check: |root| {
-        root.get("spec.resource.resource").required();
-    },
-    // Half of the objects would get one patch and half the other.
-    check_update: |root, old| {
-        let patch = root.get("metadata.annotations").key(PATCH_ANNOTATION);
-        if *patch.value != old["metadata"]["annotations"][PATCH_ANNOTATION] {
-            patch.forbidden("the patch of a migration cannot be changed");
-        }
-        let group = root.get("spec.resource.group");
-        if group.text() != old.text("spec.resource.group") {
-            group.invalid("field is immutable");
-        }
-    },
-    immutable: &["spec.resource.resource"],
+    check: check_patch_stays,
     ..PLAIN
 };
+
+/// Half of the objects would get one patch and half the other.
+fn check_patch_stays(migration: &Value, change: Change<'_>) -> Vec<FieldError> {
+    let patch = |migration: &Value| migration.at("metadata.annotations")[PATCH_ANNOTATION].clone();
+    let has_changed = change.old.is_some_and(|old| patch(old) != patch(migration));
+    let at = || FieldPath::from("metadata.annotations").index(PATCH_ANNOTATION);
+    Vec::from_iter(
+        has_changed.then(|| at().forbidden("the patch of a migration cannot be changed")),
+    )
+}

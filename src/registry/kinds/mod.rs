@@ -1,26 +1,22 @@
-//! The strategies of the built-in kinds: one `Kind` value each, which lists how it differs from a plain one.
+//! The built-in kinds: how each differs from a plain one. Their defaults and checks are data, in
+//! `schemas/constraints/`; the modules here hold what that data cannot say.
 
 pub(crate) mod addresses;
-mod apps;
 mod autoscaler;
-mod batch;
-mod check;
+pub(crate) mod certificate;
 mod cluster;
 mod config;
 pub(crate) mod custom;
-mod defaults;
 mod event;
-mod go_struct;
+mod job;
 mod kind;
 mod migration;
 pub(crate) mod namespace;
-mod network;
 mod pod;
-mod rbac;
-mod schedule;
+mod policy;
 mod service;
 mod storage;
-mod webhooks;
+mod workload;
 
 use std::sync::Arc;
 
@@ -28,8 +24,10 @@ pub(super) use autoscaler::autoscaler_as_v2;
 use serde_json::Value;
 pub(super) use service::{wants_health_port, wants_node_ports};
 
-use super::write::strategy::Strategy;
-use kind::{Kind, PLAIN};
+use super::write::strategy::{Generation, Strategy};
+use crate::meta::{Lookup, NameRule};
+use crate::schema::builtin::BuiltinKind;
+use kind::{BuiltinStrategy, GENERATIONAL, Kind, PLAIN, USER_METADATA};
 
 /// An object of one of the two kinds that have two versions, in the other version.
 pub(super) fn converted(object: Value, api_version: &str) -> Value {
@@ -42,61 +40,73 @@ pub(super) fn converted(object: Value, api_version: &str) -> Value {
     }
 }
 
-/// A kind without rules of its own gets the checks on metadata alone.
-pub(crate) fn strategy_for(group: &str, kind: &str) -> Arc<dyn Strategy> {
-    let kind: Kind = match (group, kind) {
-        ("", "ConfigMap") => config::CONFIG_MAP,
-        ("", "Endpoints") => network::ENDPOINTS,
-        ("", "Event") => event::CORE_EVENT,
-        ("", "LimitRange") => cluster::LIMIT_RANGE,
-        ("", "Node") => cluster::NODE,
-        ("", "PersistentVolume") => storage::VOLUME,
-        ("", "PersistentVolumeClaim") => storage::CLAIM,
-        ("", "Pod") => pod::POD,
-        ("", "PodTemplate") => pod::POD_TEMPLATE,
-        ("", "ReplicationController") => apps::REPLICATION_CONTROLLER,
-        ("", "ResourceQuota") => cluster::RESOURCE_QUOTA,
-        ("", "Secret") => config::SECRET,
-        ("", "Service") => service::SERVICE,
-        ("", "ServiceAccount") => config::SERVICE_ACCOUNT,
-        ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy") => cluster::POLICY,
-        ("admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding") => {
-            cluster::POLICY_BINDING
-        }
-        ("admissionregistration.k8s.io", "MutatingWebhookConfiguration") => webhooks::MUTATING,
-        ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration") => webhooks::VALIDATING,
-        ("apps", "ControllerRevision") => apps::CONTROLLER_REVISION,
-        ("apps", "DaemonSet") => apps::DAEMON_SET,
-        ("apps", "Deployment") => apps::DEPLOYMENT,
-        ("apps", "ReplicaSet") => apps::REPLICA_SET,
-        ("apps", "StatefulSet") => apps::STATEFUL_SET,
-        ("autoscaling", "HorizontalPodAutoscaler") => autoscaler::AUTOSCALER,
-        ("batch", "CronJob") => batch::CRON_JOB,
-        ("batch", "Job") => batch::JOB,
-        ("coordination.k8s.io", "Lease") => config::LEASE,
-        ("discovery.k8s.io", "EndpointSlice") => network::ENDPOINT_SLICE,
-        ("events.k8s.io", "Event") => event::NEW_EVENT,
-        ("networking.k8s.io", "IPAddress") => network::IP_ADDRESS,
-        ("networking.k8s.io", "Ingress") => network::INGRESS,
-        ("networking.k8s.io", "IngressClass") => network::INGRESS_CLASS,
-        ("networking.k8s.io", "NetworkPolicy") => network::NETWORK_POLICY,
-        ("networking.k8s.io", "ServiceCIDR") => network::SERVICE_CIDR,
-        ("policy", "PodDisruptionBudget") => cluster::DISRUPTION_BUDGET,
-        ("rbac.authorization.k8s.io", "ClusterRole") => rbac::CLUSTER_ROLE,
-        ("rbac.authorization.k8s.io", "ClusterRoleBinding") => rbac::CLUSTER_ROLE_BINDING,
-        ("rbac.authorization.k8s.io", "Role") => rbac::ROLE,
-        ("rbac.authorization.k8s.io", "RoleBinding") => rbac::ROLE_BINDING,
-        ("scheduling.k8s.io", "PriorityClass") => cluster::PRIORITY_CLASS,
-        ("storage.k8s.io", "CSIDriver") => storage::DRIVER,
-        ("storage.k8s.io", "CSINode") => storage::DRIVER_NODE,
-        ("storage.k8s.io", "CSIStorageCapacity") => storage::CAPACITY,
-        ("storage.k8s.io", "StorageClass") => storage::CLASS,
-        ("storage.k8s.io", "VolumeAttachment") => storage::ATTACHMENT,
-        ("storage.k8s.io", "VolumeAttributesClass") => storage::ATTRIBUTES_CLASS,
-        ("storagemigration.k8s.io", "StorageVersionMigration") => migration::MIGRATION,
+pub(crate) fn strategy_for(builtin: &BuiltinKind) -> Arc<dyn Strategy> {
+    Arc::new(BuiltinStrategy {
+        kind: kind_of(builtin),
+        record: builtin.record(),
+    })
+}
+
+#[rustfmt::skip]
+fn kind_of(builtin: &BuiltinKind) -> Kind {
+    const RETURNED: Kind = Kind { returns_deleted: true, ..PLAIN };
+    const VERSIONED: Kind = Kind { put_needs_version: true, ..GENERATIONAL };
+    const REPLICATED: Kind = Kind { selectable: &["status.replicas?0"], ..GENERATIONAL };
+    match builtin.kind.as_str() {
+        "APIService" => cluster::API_SERVICE,
+        "CertificateSigningRequest" => certificate::SIGNING_REQUEST,
+        "ConfigMap" => config::CONFIG_MAP,
+        "CSIDriver" => storage::DRIVER,
+        "CSINode" => Kind { put_needs_version: true, ..RETURNED },
+        "CSIStorageCapacity" => Kind { put_needs_version: true, ..PLAIN },
+        "DaemonSet" => workload::DAEMON_SET,
+        "Deployment" => Kind { status_spares: &["labels"], generation: Generation::ContentAndAnnotations, ..PLAIN },
+        "DeviceClass" => Kind { returns_deleted: true, ..GENERATIONAL },
+        "Endpoints" | "LimitRange" => Kind { put_creates: true, ..PLAIN },
+        "Event" if builtin.group.is_empty() => event::CORE_EVENT,
+        "Event" => event::NEW_EVENT,
+        "FlowSchema" => Kind { status_spares: USER_METADATA, ..GENERATIONAL },
+        "HorizontalPodAutoscaler" if builtin.version == "v1" => autoscaler::AUTOSCALER_V1,
+        "IPAddress" => Kind { name_rule: NameRule::PathSegment, ..PLAIN },
+        "Job" => job::JOB,
+        "Lease" => Kind { put_creates: true, put_needs_version: true, ..PLAIN },
+        "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => Kind { check: cluster::check_client_configs, ..VERSIONED },
+        "Node" => cluster::NODE,
+        "PersistentVolume" => storage::VOLUME,
+        "PersistentVolumeClaim" => storage::CLAIM,
+        "Pod" => pod::POD,
+        "PodDisruptionBudget" => Kind { name_rule: NameRule::PathSegment, ..VERSIONED },
+        "PodTemplate" => Kind { returns_deleted: true, ..GENERATIONAL },
+        // Its generation never rises.
+        "PriorityClass" => Kind { on_create: |class, _| class.put("metadata.generation", 1), ..PLAIN },
+        "PriorityLevelConfiguration" => cluster::PRIORITY_LEVEL,
+        "ReplicaSet" => REPLICATED,
+        "ReplicationController" => Kind { returns_deleted: true, ..REPLICATED },
+        "ResourceClaim" => Kind { status_spares: USER_METADATA, ..RETURNED },
+        "ResourceSlice" => Kind { returns_deleted: true, selectable: &["spec.nodeName", "spec.driver"], ..GENERATIONAL },
+        "Role" | "ClusterRole" | "RoleBinding" | "ClusterRoleBinding" => Kind { name_rule: NameRule::PathSegment, put_creates: true, ..PLAIN },
+        "RuntimeClass" => Kind { put_creates: true, put_needs_version: true, ..PLAIN },
+        "Secret" => config::SECRET,
+        "Service" => service::SERVICE,
+        "ServiceAccount" => config::SERVICE_ACCOUNT,
+        "ServiceCIDR" => Kind { status_spares: USER_METADATA, ..PLAIN },
+        "StatefulSet" => workload::STATEFUL_SET,
+        "StorageVersionMigration" => migration::MIGRATION,
+        "ValidatingAdmissionPolicy" => Kind { status_spares: USER_METADATA, check: policy::check_expressions, ..VERSIONED },
+        "ValidatingAdmissionPolicyBinding" => VERSIONED,
+        "VolumeAttachment" => Kind { status_spares: USER_METADATA, put_needs_version: true, ..RETURNED },
+        "ResourceClaimTemplate" | "ResourceQuota" | "StorageClass" | "VolumeAttributesClass" => RETURNED,
+        "CronJob" | "EndpointSlice" | "Ingress" | "IngressClass" | "NetworkPolicy" => GENERATIONAL,
         _ => PLAIN,
-    };
-    Arc::new(kind)
+    }
+}
+
+/// Sets a field that is absent or empty, with its parents.
+fn default_to(object: &mut Value, path: &str, value: impl Into<Value>) {
+    let value = value.into();
+    if !value.is_null() && (!object.has(path) || object.at(path) == "") {
+        object.put(path, value);
+    }
 }
 
 #[cfg(test)]

@@ -1,159 +1,71 @@
-//! Volumes, claims, storage classes and the CSI kinds.
+//! When a volume's phase changed, the two fields for a claim's source, and a driver's generation.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::check::{Field, equal_except};
-use super::defaults::Fill::{Flag, Text};
-use super::defaults::default_to;
-use super::kind::{Kind, PLAIN, USER_METADATA};
-use crate::meta::{Lookup, Quantity, format_time};
+use super::default_to;
+use super::kind::{Kind, PLAIN};
+use crate::meta::{Lookup, format_time};
 
-const ACCESS_MODES: &[&str] = &[
-    "ReadOnlyMany",
-    "ReadWriteMany",
-    "ReadWriteOnce",
-    "ReadWriteOncePod",
-];
+const PHASE_TIME: &str = "status.lastPhaseTransitionTime";
 
-const STORAGE: Kind = Kind {
+pub(super) const VOLUME: Kind = Kind {
     returns_deleted: true,
+    on_create: |volume, now| volume.put(PHASE_TIME, format_time(now)),
+    on_status: |volume, old, change| {
+        if volume.at("status.phase") == old.at("status.phase") {
+            default_to(volume, PHASE_TIME, old.at(PHASE_TIME).clone());
+        } else if !volume.has(PHASE_TIME) || volume.at(PHASE_TIME) == old.at(PHASE_TIME) {
+            volume.put(PHASE_TIME, format_time(change.now));
+        }
+    },
     ..PLAIN
 };
 
 pub(super) const CLAIM: Kind = Kind {
-    defaults: &[
-        ("spec.volumeMode", Text("Filesystem")),
-        ("status.phase", Text("Pending")),
-    ],
-    initial_status: Some(|| json!({ "phase": "Pending" })),
-    check: |claim| check_claim_spec(&claim.get("spec")),
-    check_update: check_claim_update,
-    ..STORAGE
-};
-
-pub(super) const VOLUME: Kind = Kind {
-    defaults: &[
-        ("spec.persistentVolumeReclaimPolicy", Text("Retain")),
-        ("spec.volumeMode", Text("Filesystem")),
-        ("spec.hostPath.type", Text("")),
-        ("spec.iscsi.iscsiInterface", Text("default")),
-        ("status.phase", Text("Pending")),
-    ],
-    on_create: |volume, now| {
-        volume.put(
-            "status",
-            json!({ "phase": "Pending", "lastPhaseTransitionTime": format_time(now) }),
-        );
+    returns_deleted: true,
+    on_create: |claim, _| align_sources(claim),
+    on_update: |claim, old| {
+        if claim["spec"] != old["spec"] {
+            align_sources(claim);
+        }
     },
-    check: |volume| {
-        let spec = volume.get("spec");
-        spec.get("accessModes").required();
-        spec.get("capacity").required();
-        spec.get("persistentVolumeReclaimPolicy")
-            .one_of(&["Delete", "Recycle", "Retain"]);
-        check_modes(&spec);
-    },
-    immutable: &["spec.volumeMode"],
-    ..STORAGE
-};
-
-pub(super) const CLASS: Kind = Kind {
-    defaults: &[
-        ("reclaimPolicy", Text("Delete")),
-        ("volumeBindingMode", Text("Immediate")),
-    ],
-    check: |class| {
-        class.get("provisioner").required();
-        class.get("reclaimPolicy").one_of(&["Delete", "Retain"]);
-        class
-            .get("volumeBindingMode")
-            .one_of(&["Immediate", "WaitForFirstConsumer"]);
-    },
-    check_update: |class, old| {
-        forbid_updates(class, old, &["parameters", "provisioner", "reclaimPolicy"])
-    },
-    immutable: &["volumeBindingMode"],
-    ..STORAGE
-};
-
-pub(super) const ATTRIBUTES_CLASS: Kind = Kind {
-    check: |class| {
-        class.get("driverName").required();
-    },
-    check_update: |class, old| forbid_updates(class, old, &["driverName", "parameters"]),
-    ..STORAGE
-};
-
-pub(super) const DRIVER: Kind = Kind {
-    put_needs_version: true,
-    defaults: &[
-        ("spec.attachRequired", Flag(true)),
-        ("spec.podInfoOnMount", Flag(false)),
-        ("spec.storageCapacity", Flag(false)),
-        ("spec.requiresRepublish", Flag(false)),
-        ("spec.seLinuxMount", Flag(false)),
-        ("spec.fsGroupPolicy", Text("ReadWriteOnceWithFSType")),
-    ],
-    derive: |driver| default_to(driver, "spec.volumeLifecycleModes", json!(["Persistent"])),
-    immutable: &["spec.attachRequired", "spec.volumeLifecycleModes"],
-    ..STORAGE
-};
-
-pub(super) const DRIVER_NODE: Kind = Kind {
-    put_needs_version: true,
-    ..STORAGE
-};
-
-pub(super) const CAPACITY: Kind = Kind {
-    put_needs_version: true,
-    immutable: &["storageClassName", "nodeTopology"],
     ..PLAIN
 };
 
-pub(super) const ATTACHMENT: Kind = Kind {
-    status_spares: USER_METADATA,
+/// It has no generation until its spec first changes.
+pub(super) const DRIVER: Kind = Kind {
+    returns_deleted: true,
     put_needs_version: true,
-    initial_status: Some(|| json!({ "attached": false })),
-    immutable: &["spec"],
-    ..STORAGE
+    on_update: |driver, old| {
+        if driver["spec"] != old["spec"] {
+            driver.put(
+                "metadata.generation",
+                old.int("metadata.generation").saturating_add(1),
+            );
+        }
+    },
+    ..PLAIN
 };
 
-fn forbid_updates(object: &Field, old: &Value, fields: &[&str]) {
-    for field in fields
-        .iter()
-        .filter(|field| object.value[field] != old[field])
-    {
-        object
-            .get(field)
-            .forbidden(format!("updates to {field} are forbidden."));
+/// `dataSource` is the older field. Alone, it counts only if it names a claim or a snapshot.
+fn align_sources(claim: &mut Value) {
+    let spec = &mut claim["spec"];
+    // Sources in other namespaces are behind a feature gate.
+    if !spec.text("dataSourceRef.namespace").is_empty() {
+        spec.unset("dataSourceRef");
     }
-}
-
-fn check_modes(spec: &Field) {
-    for mode in spec.value.list("accessModes") {
-        spec.showing(mode, spec.path.child("accessModes"))
-            .one_of(ACCESS_MODES);
+    let source = (
+        spec.text("dataSource.apiGroup"),
+        spec.text("dataSource.kind"),
+    );
+    let is_known = matches!(
+        source,
+        ("", "PersistentVolumeClaim") | ("snapshot.storage.k8s.io", "VolumeSnapshot")
+    );
+    if !is_known && !spec.has("dataSourceRef") {
+        spec.unset("dataSource");
     }
-    spec.get("volumeMode").one_of(&["Block", "Filesystem"]);
-}
-
-pub(super) fn check_claim_spec(spec: &Field) {
-    spec.get("accessModes")
-        .required_because("at least 1 access mode is required");
-    check_modes(spec);
-    let size = spec.get_as("resources.requests.storage", "resources[storage]");
-    if Quantity::parse(size.required().text()).is_ok_and(|size| size.sign() <= 0) {
-        size.invalid("must be greater than zero");
-    }
-}
-
-fn check_claim_update(claim: &Field, old: &Value) {
-    let set_once = ["volumeName", "storageClassName"].into_iter();
-    let mut free: Vec<_> = set_once.filter(|field| !old["spec"].has(field)).collect();
-    if old["status"]["phase"] == "Bound" {
-        free.extend(["resources.requests", "volumeAttributesClassName"]);
-    }
-    if !equal_except(&claim.value["spec"], &old["spec"], &free) {
-        claim.get("spec").forbidden("spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims");
-    }
+    default_to(spec, "dataSourceRef", spec["dataSource"].clone());
+    default_to(spec, "dataSource", spec["dataSourceRef"].clone());
+    spec.unset("dataSource.namespace");
 }

@@ -35,13 +35,15 @@ fn minimal(kind: &str) -> Value {
     object
 }
 
+fn named(kind: &str) -> &'static BuiltinKind {
+    let mut kinds = builtin::kinds().iter();
+    kinds.find(|known| known.kind == kind).unwrap()
+}
+
 /// Merges a patch and runs the strategy's part of the pipeline.
 fn write(kind: &str, patch: &str, old: Option<&Value>) -> (Value, Vec<String>) {
-    let builtin = builtin::kinds()
-        .iter()
-        .find(|known| known.kind == kind)
-        .unwrap();
-    let strategy = strategy_for(&builtin.group, kind);
+    let builtin = named(kind);
+    let strategy = strategy_for(builtin);
     let mut object = old.cloned().unwrap_or_else(|| minimal(kind));
     json_patch::merge(&mut object, &yaml(patch));
     assert_eq!(
@@ -54,6 +56,9 @@ fn write(kind: &str, patch: &str, old: Option<&Value>) -> (Value, Vec<String>) {
         now: Timestamp::UNIX_EPOCH,
     };
     strategy.apply_defaults(&mut object);
+    if old.is_none() {
+        object.unset("status");
+    }
     strategy.prepare(&mut object, change);
     let errors = strategy.validate(&object, change);
     (object, errors.iter().map(ToString::to_string).collect())
@@ -78,6 +83,10 @@ fn what_is_left_out_is_filled_in() {
         ("CronJob", "{}", "spec.concurrencyPolicy", "Allow"),
         ("Service", "{}", "spec.ports", "[{port: 80, targetPort: 80, protocol: TCP}]"),
         ("Service", "spec: {clusterIP: None}", "spec.ipFamilyPolicy", "RequireDualStack"),
+        ("Pod", "spec: {volumes: [{name: v, image: {reference: a}}]}", "spec.volumes", "null"),
+        ("Pod", "spec: {resources: {limits: {cpu: 2}}, containers: [{name: a, image: a, resources: {limits: {cpu: 1}}}]}", "spec.resources.requests", "{cpu: '1'}"),
+        ("PersistentVolumeClaim", "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1}}, dataSource: {kind: PersistentVolumeClaim, name: a}}", "spec.dataSourceRef.name", "a"),
+        ("PriorityLevelConfiguration", "spec: {type: Limited, limited: {limitResponse: {type: Queue, queuing: {}}}}", "spec.limited.limitResponse.queuing.queues", "64"),
         ("NetworkPolicy", "spec: {egress: [{}]}", "spec.policyTypes", "[Ingress, Egress]"),
     ];
     for (kind, patch, path, want) in cases {
@@ -125,6 +134,19 @@ fn a_create_with_one_fault_gets_one_cause() {
         ("Job", "spec: {parallelism: 2, completionMode: Indexed}", "spec.completions: Required value: when completion mode is Indexed"),
         ("Service", "spec: {ports: null}", "spec.ports: Required value"),
         ("Service", "spec: {type: NodePort, clusterIP: None}", r#"spec.clusterIPs[0]: Invalid value: "None": may not be set to 'None' for NodePort services"#),
+        ("Pod", "spec: {volumes: [{name: v, secret: {secretName: a, defaultMode: 512}}]}", "spec.volumes[0].secret.defaultMode: Invalid value: 512: must be a number between 0 and 0777 (octal), both inclusive"),
+        ("Pod", "spec: {volumes: [{name: v, emptyDir: {}, hostPath: {}}]}", "spec.volumes[0].hostPath: Forbidden: may not specify more than 1 volume type"),
+        ("Pod", "spec: {os: {name: windows}, hostPID: true}", "spec.hostPID: Forbidden: cannot be set for a windows pod"),
+        ("Pod", "spec: {containers: [{name: a, image: a, resources: {requests: {example.com/card: 1}}}]}", "spec.containers[0].resources.limits: Required value: Limit must be set for non overcommitable resources"),
+        ("Node", "spec: {taints: [{key: a}]}", "metadata.taints[0].effect: Required value"),
+        ("CronJob", "spec: {timeZone: Mars/Base}", r#"spec.timeZone: Invalid value: "Mars/Base": unknown time zone Mars/Base"#),
+        ("Job", "spec: {completionMode: Indexed, successPolicy: {rules: [{succeededIndexes: '9'}]}}", r#"spec.successPolicy.rules[0].succeededIndexes: Invalid value: "9": error parsing succeededIndexes: too large index: "9""#),
+        ("Endpoints", "subsets: [{addresses: [{ip: 127.0.0.1}]}]", r#"subsets[0].addresses[0].ip: Invalid value: "127.0.0.1": may not be in the loopback range (127.0.0.0/8, ::1/128)"#),
+        ("ValidatingAdmissionPolicy", "spec: {matchConstraints: {resourceRules: [{operations: ['*'], apiGroups: [a], apiVersions: [v1], resources: [a]}]}, \
+            variables: [{name: a, expression: '1'}], validations: [{expression: variables.a, messageExpression: '1'}], auditAnnotations: [{key: a, valueExpression: 'null'}]}",
+            r#"spec.validations[0].messageExpression: Invalid value: "1": must evaluate to string but got int"#),
+        ("RuntimeClass", "handler: a.b", r#"handler: Invalid value: "a.b": must not contain dots"#),
+        ("DeviceClass", "spec: {selectors: [{cel: {expression: '1'}}]}", r#"spec.selectors[0].cel.expression: Invalid value: "1": must evaluate to bool or the unknown type, not int"#),
         ("Role", "rules: [{verbs: [get], nonResourceURLs: [/a]}]", r#"rules[0].nonResourceURLs: Invalid value: ["/a"]: namespaced rules cannot apply to non-resource URLs"#),
     ];
     for (kind, patch, want) in cases {
@@ -158,6 +180,42 @@ fn an_update_changes_only_what_is_mutable() {
     }
 }
 
+/// The values are those that the first release stored.
+#[test]
+#[rustfmt::skip]
+fn what_an_earlier_release_let_pass_does_not_block_an_update() {
+    let volumes = "[{name: a, configMap: {name: a, defaultMode: 512}}, {name: b, rbd: {monitors: [m], image: i}}]";
+    let (mut old, _) = write("Pod", "{}", None);
+    old.put("spec.volumes", yaml(volumes));
+    old.put("spec.hostnameOverride", "kept");
+    let cases = [
+        ("metadata: {labels: {a: b}}", vec![]),
+        ("spec: {activeDeadlineSeconds: 5}", vec![]),
+        ("spec: {activeDeadlineSeconds: 0}", vec!["spec.activeDeadlineSeconds: Invalid value: 0: must be between 1 and 2147483647, inclusive"]),
+    ];
+    for (patch, want) in cases {
+        assert_eq!(write("Pod", patch, Some(&old)).1, want, "{patch}");
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_pods_subresources_have_rules_of_their_own() {
+    let sized = |resources: &str| format!("spec: {{containers: [{{name: a, image: 'a:1', resources: {resources}}}]}}");
+    let (old, _) = write("Pod", &sized("{limits: {cpu: 1}}"), None);
+    let cases = [
+        ("resize", sized("{limits: {cpu: 2}}"), None),
+        ("resize", sized("{limits: {cpu: 1, ephemeral-storage: 1}}"), Some("spec: Forbidden: only cpu and memory resources are mutable")),
+        ("ephemeralcontainers", "spec: {ephemeralContainers: [{name: b, image: b}]}".into(), None),
+        ("ephemeralcontainers", "spec: {ephemeralContainers: [{name: a, image: b}]}".into(), Some(r#"spec.ephemeralContainers[0].name: Duplicate value: "a""#)),
+    ];
+    for (subresource, patch, want) in cases {
+        let (new, _) = write("Pod", &patch, Some(&old));
+        let causes = builtin::constraints::validate(named("Pod").record(), subresource, &new, Some(&old));
+        assert_eq!(Vec::from_iter(causes.iter().map(ToString::to_string)), Vec::from_iter(want), "{patch}");
+    }
+}
+
 #[test]
 fn only_a_pod_with_something_to_stop_gets_time() {
     let cases = [
@@ -169,7 +227,7 @@ fn only_a_pod_with_something_to_stop_gets_time() {
     for (patch, requested, want) in cases {
         let (pod, _) = write("Pod", patch, None);
         assert_eq!(
-            strategy_for("", "Pod").grace_period(&pod, requested),
+            strategy_for(named("Pod")).grace_period(&pod, requested),
             Some(want),
             "{patch}"
         );

@@ -41,7 +41,7 @@ impl Registry {
             subresource: part.subresource().to_owned(),
             now: self.clock.now(),
             ignored: match part {
-                Part::Status => &["spec"],
+                Part::Status | Part::Approval => &["spec"],
                 _ if endpoint.has_status => &["status"],
                 _ => &[],
             },

@@ -14,6 +14,8 @@ pub(crate) enum Part {
     Scale,
     /// A namespace's `finalize`.
     Finalize,
+    /// A CertificateSigningRequest's `approval`.
+    Approval,
 }
 
 impl Part {
@@ -23,7 +25,13 @@ impl Part {
             Self::Status => "status",
             Self::Scale => "scale",
             Self::Finalize => "finalize",
+            Self::Approval => "approval",
         }
+    }
+
+    /// Whether it writes the status, and leaves the spec as it is.
+    pub(crate) fn writes_status(self) -> bool {
+        matches!(self, Self::Status | Self::Approval)
     }
 }
 

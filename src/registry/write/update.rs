@@ -296,7 +296,7 @@ fn confine(endpoint: &Endpoint, part: Part, object: &mut Value, old: &Value) {
             .and_then(|fields| fields.remove(field))
     };
     let status = match part {
-        Part::Status => {
+        Part::Status | Part::Approval => {
             let (status, mut metadata) = (take("status"), take("metadata").unwrap_or_default());
             *object = old.clone();
             match endpoint.strategy.status_writes_metadata() {
@@ -344,7 +344,7 @@ fn raise_generation(endpoint: &Endpoint, part: Part, object: &mut Value, old: &V
         &["metadata"]
     };
     let is_raised = match endpoint.strategy.generation() {
-        _ if part == Part::Status => false,
+        _ if part.writes_status() => false,
         Generation::Absent => false,
         Generation::Content => !same_except(object, old, ignored),
         Generation::ContentAndAnnotations => {

@@ -1,5 +1,6 @@
 //! The built-in kinds as data: the files of `schemas/`, embedded and parsed on first use.
 
+pub(crate) mod constraints;
 mod leaves;
 mod normalize;
 mod records;
@@ -31,7 +32,7 @@ pub(crate) struct BuiltinKind {
     pub stored: bool,
     pub short_names: Vec<String>,
     pub categories: Vec<String>,
-    /// Those of `status`, `scale`, `finalize`, `eviction` and `token` that the kind has.
+    /// Those of `status`, `scale`, `finalize`, `eviction`, `token` and `approval` that the kind has.
     pub subresources: Vec<String>,
     pub storage_version_hash: String,
 }

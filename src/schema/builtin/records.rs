@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::constraints::Section;
 use crate::schema::{Additional, ListType, Schema, SchemaType};
 
 struct Package {
@@ -29,20 +30,25 @@ macro_rules! packages {
 packages![
     "admissionregistration.v1",
     "apiextensions.v1",
+    "apiregistration.v1",
     "apps.v1",
     "authentication.v1",
     "authorization.v1",
     "autoscaling.v1",
     "autoscaling.v2",
     "batch.v1",
+    "certificates.v1",
     "coordination.v1",
     "core.v1",
     "discovery.v1",
     "events.v1",
+    "flowcontrol.v1",
     "meta.v1",
     "networking.v1",
+    "node.v1",
     "policy.v1",
     "rbac.v1",
+    "resource.v1",
     "scheduling.v1",
     "storage.v1",
     "storagemigration.v1",
@@ -61,6 +67,7 @@ impl Package {
                 source,
                 layout: OnceLock::new(),
                 schema: OnceLock::new(),
+                section: OnceLock::new(),
             };
             sources
                 .into_iter()
@@ -77,6 +84,7 @@ pub(crate) struct Record {
     source: &'static RawValue,
     layout: OnceLock<Layout>,
     schema: OnceLock<Arc<Schema>>,
+    section: OnceLock<Option<&'static Section>>,
 }
 
 #[derive(Deserialize)]
@@ -155,7 +163,7 @@ impl TryFrom<&str> for Type {
 }
 
 impl Record {
-    fn find(full_name: &str) -> Option<&'static Self> {
+    pub(super) fn find(full_name: &str) -> Option<&'static Self> {
         let (package, name) = full_name.rsplit_once('.')?;
         let package = PACKAGES.iter().find(|known| known.name == package)?;
         package.records().get(name)
@@ -185,6 +193,19 @@ impl Record {
 
     pub(crate) fn fields(&self) -> &BTreeMap<&'static str, Field> {
         &self.layout().fields
+    }
+
+    /// Its rules, if it has any.
+    pub(super) fn section(&self) -> Option<&'static Section> {
+        *self
+            .section
+            .get_or_init(|| Section::named(&format!("{self:?}")))
+    }
+
+    /// The type of a field that holds objects, and the type of those objects.
+    pub(super) fn nested(&self, field: &str) -> Option<(&Type, &'static Self)> {
+        let holds = &self.fields().get(field)?.holds;
+        Some((holds, holds.constrained_record()?))
     }
 
     pub(crate) fn map_type(&self) -> Option<&'static str> {
@@ -261,6 +282,15 @@ impl Field {
 }
 
 impl Type {
+    /// The type of the value, or of its items. Metadata is left out: it has checks of its own.
+    pub(super) fn constrained_record(&self) -> Option<&'static Record> {
+        match self {
+            Self::Record(record) if record.name != "ObjectMeta" => Some(record),
+            Self::List(item) | Self::Map(item) => item.constrained_record(),
+            _ => None,
+        }
+    }
+
     fn schema(&self) -> Arc<Schema> {
         // Most fields are strings, and share one node.
         static TEXT: OnceLock<Arc<Schema>> = OnceLock::new();

@@ -89,11 +89,7 @@ fn bundle_fault(config: &Value) -> Option<&'static str> {
     }
 }
 
-pub(crate) fn validate_review_versions(
-    versions: &[Value],
-    at: &FieldPath,
-    errors: &mut Vec<FieldError>,
-) {
+fn validate_review_versions(versions: &[Value], at: &FieldPath, errors: &mut Vec<FieldError>) {
     let mut seen = HashSet::new();
     for (index, version) in versions.iter().map(text).enumerate() {
         let faults = if seen.insert(version) {

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 use super::format;
 use crate::meta::{FieldError, FieldPath};
-pub(crate) use conversion::{validate_client_config, validate_review_versions};
+pub(crate) use conversion::validate_client_config;
 pub(crate) use names::{APPROVAL_ANNOTATION, Approval};
 pub(crate) use normalize::normalize;
 use walk::{list, text};

@@ -1,8 +1,8 @@
 //! The columns of each built-in kind. Those of workloads and of networking have files of their own.
 
-use super::column::Cell::{Computed, Count, Each, Flag, Text, TextOr, Timed};
+use super::column::Cell::{Computed, Count, Each, Flag, Number, NumberOrNone, Text, TextOr, Timed};
 use super::column::{AGE, Column, NAME, col, flag, int};
-use super::{network, summary, workload};
+use super::{extensions as cells, network, summary, workload};
 
 const CREATED: Column = col(
     "Created At",
@@ -15,6 +15,7 @@ pub(super) fn columns(group: &str, kind: &str) -> &'static [Column] {
     workload::columns(group, kind)
         .or_else(|| network::columns(group, kind))
         .or_else(|| storage(group, kind))
+        .or_else(|| extensions(group, kind))
         .or_else(|| general(group, kind))
         .unwrap_or(&[NAME, CREATED])
 }
@@ -151,6 +152,55 @@ fn storage(group: &str, kind: &str) -> Option<&'static [Column]> {
             AGE,
         ] },
         ("storage.k8s.io", "VolumeAttributesClass") => const { &[NAME, col("DriverName", Text("driverName"), "The driver."), AGE] },
+        _ => return None,
+    })
+}
+
+/// Runtimes, certificates, devices, API services and flow control.
+#[rustfmt::skip]
+fn extensions(group: &str, kind: &str) -> Option<&'static [Column]> {
+    Some(match (group, kind) {
+        ("node.k8s.io", "RuntimeClass") => const { &[NAME, col("Handler", Text("handler"), "The runtime that runs its Pods."), AGE] },
+        ("certificates.k8s.io", "CertificateSigningRequest") => const { &[
+            NAME,
+            AGE,
+            col("SignerName", TextOr("spec.signerName", "<none>"), "Who is asked to sign."),
+            col("Requestor", Text("spec.username"), "Who asks."),
+            col("RequestedDuration", Computed(cells::requested_duration), "How long the certificate should last."),
+            col("Condition", Computed(cells::request_state), "What has become of it."),
+        ] },
+        ("apiregistration.k8s.io", "APIService") => const { &[
+            NAME,
+            col("Service", Computed(cells::backing_service), "The Service that serves the API."),
+            col("Available", Computed(cells::availability), "Whether it answers."),
+            AGE,
+        ] },
+        ("resource.k8s.io", "DeviceClass" | "ResourceClaimTemplate") => const { &[NAME, AGE] },
+        ("resource.k8s.io", "ResourceClaim") => const { &[NAME, col("State", Computed(cells::claim_state), "Whether it has devices, and users."), AGE] },
+        ("resource.k8s.io", "ResourceSlice") => const { &[
+            NAME,
+            col("Node", Text("spec.nodeName"), "The node of its devices."),
+            col("Driver", Text("spec.driver"), "Their driver."),
+            col("Pool", Text("spec.pool.name"), "Their pool."),
+            AGE,
+        ] },
+        ("flowcontrol.apiserver.k8s.io", "FlowSchema") => const { &[
+            NAME,
+            col("PriorityLevel", Text("spec.priorityLevelConfiguration.name"), "The level of its requests."),
+            col("MatchingPrecedence", Number("spec.matchingPrecedence"), "The lowest that matches wins."),
+            col("DistinguisherMethod", TextOr("spec.distinguisherMethod.type", "<none>"), "What tells its flows apart."),
+            AGE,
+            col("MissingPL", Computed(cells::lacks_level), "Whether its level is missing."),
+        ] },
+        ("flowcontrol.apiserver.k8s.io", "PriorityLevelConfiguration") => const { &[
+            NAME,
+            col("Type", Text("spec.type"), "Limited or Exempt."),
+            col("NominalConcurrencyShares", NumberOrNone("spec.limited.nominalConcurrencyShares"), "Its share of the server."),
+            col("Queues", NumberOrNone("spec.limited.limitResponse.queuing.queues"), "How many queues it has."),
+            col("HandSize", NumberOrNone("spec.limited.limitResponse.queuing.handSize"), "How many of them a flow may use."),
+            col("QueueLengthLimit", NumberOrNone("spec.limited.limitResponse.queuing.queueLengthLimit"), "How long each may grow."),
+            AGE,
+        ] },
         _ => return None,
     })
 }

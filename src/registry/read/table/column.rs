@@ -13,6 +13,7 @@ pub(super) enum Cell {
     /// The field as text, or a placeholder if it is absent.
     TextOr(&'static str, &'static str),
     Number(&'static str),
+    NumberOrNone(&'static str),
     Flag(&'static str),
     /// The number of entries in these lists and maps.
     Count(&'static [&'static str]),
@@ -105,6 +106,10 @@ impl Column {
             Cell::Text(path) => text_or(path, ""),
             Cell::TextOr(path, placeholder) => text_or(path, placeholder),
             Cell::Number(path) => object.int(path).into(),
+            Cell::NumberOrNone(path) => object
+                .at(path)
+                .as_i64()
+                .map_or("<none>".into(), Value::from),
             Cell::Flag(path) => object.flag(path).into(),
             Cell::Count(paths) => {
                 let size = |path: &&str| object.list(path).len() + object.entries(path).count();

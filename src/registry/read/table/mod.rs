@@ -3,6 +3,7 @@
 mod builtin;
 mod column;
 mod custom;
+mod extensions;
 mod format;
 mod network;
 mod pod;

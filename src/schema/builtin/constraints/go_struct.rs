@@ -13,7 +13,12 @@ fn layout(go_type: &str) -> Option<&'static str> {
         "ObjectReference" => r#"Kind:"" Namespace:"" Name:"" UID:"" APIVersion:"" ResourceVersion:"" FieldPath:"""#,
         "UpdateStrategy" => r#"Type:"" RollingUpdate"#,
         "RollingUpdate" => "Partition:0 MaxUnavailable",
-        "ServicePort" => r#"Name:"" Protocol:"" AppProtocol Port:0 TargetPort:0 NodePort:0"#,
+        "PodResourceClaim" => r#"Name:"" ResourceClaimName ResourceClaimTemplateName"#,
+        "Taint" => r#"Key:"" Value:"" Effect:"" TimeAdded"#,
+        "Profile" => r#"Type:"" LocalhostProfile"#,
+        "EventSource" => r#"Component:"" Host:"""#,
+        "ParentReference" => r#"Group:"" Resource:"" Namespace:"" Name:"""#,
+        "UncountedTerminatedPods" => "Succeeded Failed",
         "BudgetSpec" => "MinAvailable Selector MaxUnavailable UnhealthyPodEvictionPolicy",
         "PodSpec" => r#"Volumes InitContainers:*Container Containers:*Container EphemeralContainers RestartPolicy:""
             TerminationGracePeriodSeconds ActiveDeadlineSeconds DNSPolicy:"" NodeSelector ServiceAccountName:""
@@ -38,10 +43,13 @@ fn layout(go_type: &str) -> Option<&'static str> {
     })
 }
 
-/// A value whose struct has no layout here is shown as the API has it.
+/// A value whose struct has no layout here is shown as the API has it, and `text` as it is.
 pub(super) fn show(value: &Value, go_type: &str) -> String {
-    if go_type == "PodTemplateSpec" {
-        return show_template(value);
+    match go_type {
+        "text" => return value.text("").to_owned(),
+        "PodTemplateSpec" => return show_template(value),
+        "ObjectReference" | "ParentReference" if value.is_null() => return value.to_string(),
+        _ => {}
     }
     let Some(fields) = layout(go_type) else {
         return value.to_string();
@@ -56,6 +64,7 @@ pub(super) fn show(value: &Value, go_type: &str) -> String {
             .entries("")
             .find(|(key, _)| key.eq_ignore_ascii_case(name));
         let shown = match found {
+            Some((_, Value::Null)) => "null".to_owned(),
             Some((_, value)) => show(value, holds.trim_start_matches('*')),
             None if holds.starts_with('*') => "null".to_owned(),
             None if layout(holds).is_some() => show(&Value::Null, holds),
