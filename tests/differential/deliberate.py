@@ -9,6 +9,19 @@ MISFIT = "failed to create typed patch object"
 LIST_FOR_TEXT = 'must be of type string: "array"'
 # The servers spell a key of the wrong type differently.
 KEY = re.compile(r"\[[^.]*=.*?\]+")
+# What only the reference refuses, by a pattern of its message.
+UNCHECKED = {
+    "disallowed by cluster policy": "privileged containers are allowed",
+    "admin access to devices requires": "admin access to devices needs no label on the namespace",
+}
+ALLOCATION = re.compile("failed to allocate|provided port is|duplicate nodePort")
+PLUGINS = re.compile("RuntimeClass|priority admission controller|no PriorityClass with name")
+DIFFERENT_CONTENT = {
+    **dict.fromkeys(["PersistentVolume", "PersistentVolumeClaim", "VolumeAttributesClass", "Node"], "not all admission plugins apply"),
+    "HorizontalPodAutoscaler": "autoscaling/v1 keeps the fields of v2 in an annotation of its own",
+    "FlowSchema": "nothing looks for a flow schema's priority level",
+    "ResourceSlice": "a write of hidden fields alone does not raise a slice's generation",
+}
 
 
 def excuse(request: Request, ours: Json, theirs: Json, had_other_versions: bool) -> str | None:
@@ -88,3 +101,39 @@ def differs_only_in_owners_of(part: str, ours: Json, theirs: Json) -> bool:
             if not entry["fieldsV1"]:
                 del entries(view)[owner]
     return bool(ours == theirs)
+
+
+def excuse_builtin(request: Request, ours: Json, theirs: Json) -> str | None:
+    """Takes the views of two answers about a built-in kind that differ in more than their wording."""
+    for phrase, reason in UNCHECKED.items():
+        fields = {message.partition(": ")[0] for message in theirs["wording"] if re.search(phrase, message)}
+        others = [cause for cause in theirs.get("causes", []) if cause.partition(": ")[0] not in fields]
+        if fields and others == [cause for cause in ours.get("causes", []) if cause.partition(": ")[0] not in fields]:
+            return reason
+    if "dryRun" in request.path and any("provided port is not in the valid range" in message for message in ours["wording"]):
+        return "a dry run checks that a node port is in range"
+    if "/services" in request.path and ours["code"] == 422 and any(ALLOCATION.search(message) for message in theirs["wording"]):
+        return "a Service is validated before it gets its address and ports"
+    if "/jobs" in request.path and [c for c in ours.get("causes", []) if not c.startswith("metadata.labels")] == theirs.get("causes"):
+        return "a Job's name that is no label value is refused in its own labels too"
+    if "/limitranges" in request.path and theirs["code"] == 201 and ours.get("causes") == ["metadata.name: FieldValueRequired"]:
+        return "a LimitRange needs a name"
+    if theirs["code"] == 403 and ours["code"] != 403 and PLUGINS.search(theirs["wording"][0]):
+        return "not all admission plugins apply"
+    if "body" not in ours or "body" not in theirs:
+        return None
+    ours, theirs = copy.deepcopy(ours["body"]), copy.deepcopy(theirs["body"])
+    for body in (ours, theirs):
+        match body["kind"]:
+            case "PersistentVolume" | "PersistentVolumeClaim" | "VolumeAttributesClass":
+                body["finalizers"] = [name for name in body["metadata"].pop("finalizers", []) if not name.endswith("-protection")]
+            case "Node":
+                body["taints"] = [taint for taint in body["spec"].pop("taints", []) if "not-ready" not in taint["key"]]
+            case "HorizontalPodAutoscaler":
+                annotations = body["metadata"].pop("annotations", {})
+                body["annotations"] = {key: value for key, value in annotations.items() if not key.startswith("autoscaling.")}
+            case "FlowSchema":
+                body["conditions"] = [each for each in body["status"].pop("conditions", []) if each.get("type") != "Dangling"]
+            case "ResourceSlice" if body is theirs and request.method != "POST" and ours["metadata"]["generation"] == 1:
+                body["metadata"]["generation"] = 1
+    return DIFFERENT_CONTENT.get(ours["kind"]) if ours == theirs else None

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compare crdlite with a real kube-apiserver, on a corpus's examples and on generated requests.
+"""Compare crdlite with a real kube-apiserver, on a corpus's examples, generated custom resources and built-in kinds.
 
 Both servers must be on loopback, disposable, and without a garbage collector, because the
 generated owner references name no real owners. It needs kubectl and openssl on the PATH.
@@ -7,14 +7,19 @@ Exits with 1 if any answer differs.
 """
 
 import argparse
+import itertools
+import json
 import secrets
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from random import Random
 
 import hook
 from compare import Pair, first_difference
+from deliberate import excuse_builtin
 from episodes import Episode
+from kinds import KindEpisode
 from servers import APPLY, DEFINITIONS, Json, Kind, Request, Server, documents, kinds_of
 
 
@@ -66,6 +71,34 @@ def send_examples(pair: Pair, corpus: Path, kinds: list[Kind], namespace: str) -
     print(f"kubectl applied {len(ours.stdout.split())} of {len(for_kubectl)} examples")
 
 
+def compare_builtins(pair: Pair, seed: str, numbers: Iterable[int], requests: int) -> None:
+    """A difference in wording alone is counted, and shown only for a single episode."""
+    misworded = 0
+    for number in numbers:
+        if pair.verdicts.total() >= requests:
+            break
+        episode = KindEpisode(seed, number)
+        writes = list(episode.writes())
+        for write, ours, theirs in zip(writes, episode.play(pair.ours, writes), episode.play(pair.reference, writes), strict=True):
+            request = write.request
+            pair.verdicts[theirs["code"]] += request.method != "GET"
+            context = f"built-in episode {number}, {write.damaged}: {request.method} {request.path} {json.dumps(request.body)[:2000]}"
+            if not (difference := first_difference(ours | {"wording": []}, theirs | {"wording": []})):
+                misworded += ours != theirs
+                if pair.verbose and ours != theirs:
+                    print(f"{context}\n  {first_difference(ours, theirs)}")
+                continue
+            if reason := excuse_builtin(request, ours, theirs):
+                pair.excused[reason] += 1
+            else:
+                pair.differ(context, difference)
+            # After a stored write that differs, all else would differ too.
+            if "dryRun" not in request.path and (not reason or ours["code"] != theirs["code"]):
+                break
+    report(pair, f"built-in kinds, seed {seed}")
+    print(f"  {misworded} more differ in wording or warnings alone")
+
+
 def report(pair: Pair, subject: str) -> None:
     verdicts = ", ".join(f"{count} x {code}" for code, count in sorted(pair.verdicts.items()))
     print(f"{subject}: {pair.verdicts.total()} writes ({verdicts}), {pair.differences} differences so far")
@@ -80,12 +113,22 @@ def main() -> int:
     parser.add_argument("crdlite", type=Path, help="crdlite's kubeconfig")
     parser.add_argument("reference", type=Path, help="kube-apiserver's kubeconfig")
     parser.add_argument("corpus", type=Path, help="a folder of PROJECT/{crds,examples,refused}/*.yaml")
-    parser.add_argument("--requests", type=int, default=20_000, help="how many generated writes to send")
+    parser.add_argument("--requests", type=int, default=20_000, help="how many writes of custom resources to send")
+    parser.add_argument("--builtins", type=int, default=20_000, help="how many writes of built-in kinds to send")
+    parser.add_argument("--builtin-episode", type=int, help="repeat only this episode of built-in kinds, and show its wording too")
     parser.add_argument("--seed", default="1")
     parser.add_argument("--episode", type=int, help="repeat only this episode of the seed, and show the reference's answers")
     options = parser.parse_args()
 
     pair = Pair(Server(options.crdlite), Server(options.reference), verbose=options.episode is not None)
+    if options.builtin_episode is not None:
+        pair.verbose = True
+        compare_builtins(pair, options.seed, [options.builtin_episode], sys.maxsize)
+    elif options.episode is None:
+        compare_builtins(pair, options.seed, itertools.count(), options.builtins)
+    if options.builtin_episode is not None or not options.requests:
+        return 1 if pair.differences else 0
+
     published = [document for path in sorted(options.corpus.glob("*/crds/*")) for document in documents(path)]
     if not published:
         raise SystemExit(f"{options.corpus} holds no CRDs")
