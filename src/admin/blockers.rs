@@ -1,14 +1,11 @@
-//! What terminating objects wait for. It is read from the indexes, so no schema or webhook is involved.
+//! The objects that terminating ones wait for, as the index of terminating objects describes them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use crate::lifecycle::{Container, Propagation};
+use crate::lifecycle::{self, Container, Hold, MOST_OBJECTS, Propagation};
 use crate::meta::{ApiError, ObjectKey};
-use crate::registry::Registry;
-use crate::store::{Cursor, Links, Range, Terminating};
-
-/// One question is answered from no more objects than this.
-pub(super) const MOST_OBJECTS: usize = 100_000;
+use crate::registry::{Registry, StoreGraph};
+use crate::store::{Cursor, Range, Terminating};
 
 #[derive(Default)]
 pub(super) struct Blockers {
@@ -18,12 +15,6 @@ pub(super) struct Blockers {
     pub total: usize,
     /// There are more than were read.
     pub is_cut: bool,
-}
-
-pub(super) fn awaits(object: &Terminating, policy: Propagation) -> bool {
-    policy
-        .finalizer()
-        .is_some_and(|name| object.finalizers().contains(name))
 }
 
 /// The objects in a CRD or a namespace.
@@ -48,36 +39,37 @@ pub(super) async fn contents(
     Ok(found)
 }
 
-/// The dependents that block any of some owners.
+/// The dependents that any of some objects waits for in the foreground.
 pub(super) async fn dependents(
     registry: &Registry,
-    owners: &[Terminating],
+    objects: &[Terminating],
 ) -> Result<Blockers, ApiError> {
-    let waiting = owners
+    let policy = Propagation::Foreground;
+    let owners: Vec<_> = objects
         .iter()
-        .filter(|owner| awaits(owner, Propagation::Foreground));
-    let waiting: Vec<_> = waiting
-        .map(|owner| (&owner.key, owner.uid.as_str()))
+        .filter(|owner| owner.holds().contains(&Hold::Dependents(policy)))
+        .map(Terminating::identity)
         .collect();
-    let links = registry
-        .store
-        .links_to(&waiting, Links::Blocking, MOST_OBJECTS)
-        .await?;
-    let mut found = Blockers {
-        is_cut: links.len() == MOST_OBJECTS,
-        ..Blockers::default()
-    };
-    let mut seen = HashSet::new();
-    for link in links
-        .into_iter()
-        .filter(|link| seen.insert(link.dependent.clone()))
+    let mut graph = StoreGraph::new(registry);
+    let mut found = Blockers::default();
+    let mut keys = BTreeSet::new();
+    for some in lifecycle::dependents(&mut graph, &owners, policy.waits_for(), MOST_OBJECTS).await?
     {
-        found.total += 1;
-        match link.terminating {
-            Some(dependent) => found.terminating.push(dependent),
-            None => found.untouched.push(link.dependent),
+        found.is_cut |= some.may_be_more;
+        for dependent in some.found {
+            if keys.insert(dependent.key.clone()) && !dependent.metadata.is_terminating() {
+                found.untouched.push(dependent.key.clone());
+            }
         }
     }
+    found.terminating = registry
+        .store
+        .terminating_among(&Vec::from_iter(keys))
+        .await?;
+    let terminating: HashSet<_> = found.terminating.iter().map(|object| &object.key).collect();
+    // One may have been marked between the two reads.
+    found.untouched.retain(|key| !terminating.contains(key));
+    found.total = found.terminating.len() + found.untouched.len();
     Ok(found)
 }
 
@@ -87,7 +79,9 @@ pub(super) async fn all(
     root: Terminating,
 ) -> Result<(Vec<Terminating>, bool), ApiError> {
     let mut seen = HashSet::from([root.uid.clone()]);
-    let (mut found, mut level, mut is_cut) = (Vec::new(), vec![root], false);
+    let mut found = Vec::new();
+    let mut level = vec![root];
+    let mut is_cut = false;
     while !level.is_empty() {
         if found.len() >= MOST_OBJECTS {
             return Ok((found, true));

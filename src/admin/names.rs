@@ -65,9 +65,17 @@ pub(super) struct Type {
     short_names: Vec<String>,
 }
 
+/// How well a spelling names a type. Lower is better, and the first field counts most.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_short_name: bool,
+    has_partial_group: bool,
+    is_custom: bool,
+}
+
 impl Type {
-    /// How well `WORD`, `WORD.GROUP` or `WORD.VERSION.GROUP` names it; lower is better.
-    fn rank(&self, spelling: &str) -> Option<(bool, bool, bool)> {
+    /// None unless `WORD`, `WORD.GROUP` or `WORD.VERSION.GROUP` names it.
+    fn rank(&self, spelling: &str) -> Option<Rank> {
         let (word, rest) = spelling.split_once('.').unwrap_or((spelling, ""));
         let is_full = [self.resource.plural(), &self.singular, &self.kind]
             .iter()
@@ -81,7 +89,11 @@ impl Type {
         });
         let is_exact = rest == group || is_versioned;
         // As in kubectl, the start of a group will do, and a built-in kind goes before a custom one.
-        (is_exact || group.starts_with(rest)).then_some((!is_full, !is_exact, self.is_custom))
+        (is_exact || group.starts_with(rest)).then_some(Rank {
+            is_short_name: !is_full,
+            has_partial_group: !is_exact,
+            is_custom: self.is_custom,
+        })
     }
 }
 
@@ -162,9 +174,9 @@ impl Caller {
         };
         let key = known.resource.key(namespace, &name.name);
         self.require("get", &key)?;
-        match namespace.contains('\0') || name.name.contains('\0') {
-            true => Err(ApiError::NotFound(key)),
-            false => Ok(key),
+        if namespace.contains('\0') || name.name.contains('\0') {
+            return Err(ApiError::NotFound(key));
         }
+        Ok(key)
     }
 }

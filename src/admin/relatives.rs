@@ -1,14 +1,15 @@
 //! An object's owners and dependents, for a drawing.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::{Caller, Name};
-use crate::lifecycle::{Container, Propagation, awaited_dependents};
-use crate::meta::{ApiError, Metadata, ObjectKey};
-use crate::registry::OwnerLookup;
-use crate::store::{Cursor, Links, Range};
+use crate::lifecycle::{self, Container, Graph, Links, Node, Propagation};
+use crate::meta::{ApiError, ObjectKey};
+use crate::registry::StoreGraph;
+use crate::store::{Cursor, Range};
 
 /// Generations of owners, and of dependents.
 const GENERATIONS: i32 = 3;
@@ -46,131 +47,119 @@ struct Relation {
     blocks: bool,
 }
 
-type Member = (ObjectKey, Metadata, i32);
-
 impl Caller {
     pub(crate) async fn relatives(&self, key: &ObjectKey) -> Result<Relatives, ApiError> {
-        let store = &self.registry.store;
-        let stored = store
-            .get(key)
-            .await?
-            .ok_or_else(|| ApiError::NotFound(key.clone()))?;
-        let mut family: Vec<Member> = vec![(key.clone(), stored.document.metadata()?, 0)];
-        let (mut seen, mut incomplete) = (HashSet::from([key.clone()]), false);
-        for (direction, distance) in [-1, 1]
-            .into_iter()
-            .flat_map(|way| (0..GENERATIONS).map(move |n| (way, n)))
-        {
-            let from: Vec<_> = family
-                .iter()
-                .filter(|member| member.2 == direction * distance)
-                .collect();
-            let mut keys = match direction {
-                -1 => self.owners_of(&from).await?,
-                _ => self.dependents_of(&from).await?,
-            };
-            keys.retain(|key| self.may_read(key) && seen.insert(key.clone()));
-            incomplete |= keys.len() > WIDTH;
-            for key in keys.into_iter().take(WIDTH) {
-                if let Some(stored) = store.get(&key).await? {
-                    family.push((key, stored.document.metadata()?, direction * (distance + 1)));
+        let mut graph = StoreGraph::new(&self.registry);
+        let root = graph.objects(std::slice::from_ref(key)).await?.pop();
+        let root = root.ok_or_else(|| ApiError::NotFound(key.clone()))?;
+        let mut family = vec![root.clone()];
+        let mut relatives = Relatives::default();
+        relatives.objects.push(describe(&root, 0));
+        let mut seen = HashSet::from([key.clone()]);
+        for direction in [-1, 1] {
+            let mut members = vec![root.clone()];
+            for distance in 1..=GENERATIONS {
+                let mut keys = match direction {
+                    -1 => self.owners_of(&mut graph, &members).await?,
+                    _ => self.dependents_of(&mut graph, &members).await?,
+                };
+                keys.retain(|key| self.may_read(key) && seen.insert(key.clone()));
+                relatives.incomplete |= keys.len() > WIDTH;
+                keys.truncate(WIDTH);
+                members = graph.objects(&keys).await?;
+                for member in &members {
+                    relatives
+                        .objects
+                        .push(describe(member, direction * distance));
+                    family.push(member.clone());
                 }
             }
         }
-        let links = relations(&family);
-        let describe = |(key, metadata, generation): Member| Relative {
-            object: Name::from(&key),
-            generation,
-            terminating: metadata.is_terminating(),
-            in_grace_period: metadata.deletion_grace_period_seconds > Some(0),
-            finalizers: metadata.finalizers,
-        };
-        let objects = family.into_iter().map(describe).collect();
-        Ok(Relatives {
-            objects,
-            links,
-            incomplete,
-        })
+        relatives.links = relations(&mut graph, &family).await?;
+        Ok(relatives)
     }
 
     /// A CRD or a namespace counts as an owner while it is terminating.
-    async fn owners_of(&self, members: &[&Member]) -> Result<Vec<ObjectKey>, ApiError> {
-        let (mut lookup, mut keys) = (OwnerLookup::new(&self.registry), Vec::new());
-        for (key, metadata, _) in members {
-            for reference in metadata.owner_references.iter().take(WIDTH + 1) {
-                keys.extend(lookup.locate(key, reference).await?);
+    async fn owners_of(
+        &self,
+        graph: &mut StoreGraph<'_>,
+        members: &[Arc<Node>],
+    ) -> Result<Vec<ObjectKey>, ApiError> {
+        let mut keys = Vec::new();
+        for member in members {
+            for reference in member.metadata.owner_references.iter().take(WIDTH + 1) {
+                keys.extend(lifecycle::locate(graph, &member.key, reference).await?.key);
             }
-            for container in Container::around(key) {
-                keys.extend(
-                    self.registry
-                        .store
-                        .terminating(&container)
-                        .await?
-                        .map(|found| found.key),
-                );
-            }
+            let containers = Vec::from_iter(Container::around(&member.key));
+            let terminating = self.registry.store.terminating_among(&containers).await?;
+            keys.extend(terminating.into_iter().map(|container| container.key));
         }
         Ok(keys)
     }
 
     /// Those that block come first.
-    async fn dependents_of(&self, members: &[&Member]) -> Result<Vec<ObjectKey>, ApiError> {
-        let (store, mut keys) = (&self.registry.store, Vec::new());
-        for (key, _, _) in members.iter().filter(|member| member.1.is_terminating()) {
-            let Some(container) = Container::of(&key.resource) else {
+    async fn dependents_of(
+        &self,
+        graph: &mut StoreGraph<'_>,
+        members: &[Arc<Node>],
+    ) -> Result<Vec<ObjectKey>, ApiError> {
+        let mut keys = Vec::new();
+        for member in members {
+            let Some(emptying) = lifecycle::Emptying::of(member) else {
                 continue;
             };
-            for (resource, _) in self.registry.contents(container, key).await? {
-                let mut cursor = Cursor::new(Range::within(&resource, container.namespace(key)), 0);
-                keys.extend(
-                    store
-                        .terminating_page(&mut cursor, WIDTH + 1)
-                        .await?
-                        .into_iter()
-                        .map(|held| held.key),
-                );
+            for (resource, _) in graph.contents(&member.key).await? {
+                let range = Range::within(&resource, emptying.container.namespace(&member.key));
+                let mut cursor = Cursor::new(range, 0);
+                let page = self
+                    .registry
+                    .store
+                    .terminating_page(&mut cursor, WIDTH + 1)
+                    .await?;
+                keys.extend(page.into_iter().map(|held| held.key));
             }
         }
-        let owners: Vec<_> = members
-            .iter()
-            .map(|(key, metadata, _)| (key, metadata.uid.as_str()))
-            .collect();
-        for which in [Links::Blocking, Links::All] {
-            keys.extend(
-                store
-                    .links_to(&owners, which, WIDTH * WIDTH)
-                    .await?
-                    .into_iter()
-                    .map(|link| link.dependent),
-            );
+        let owners: Vec<_> = members.iter().map(|member| member.identity()).collect();
+        for links in [Links::Blocking, Links::All] {
+            for some in lifecycle::dependents(graph, &owners, links, WIDTH * WIDTH).await? {
+                keys.extend(some.found.iter().map(|dependent| dependent.key.clone()));
+            }
         }
         Ok(keys)
     }
 }
 
-fn relations(family: &[Member]) -> Vec<Relation> {
-    let by_uid: HashMap<_, _> = family
-        .iter()
-        .enumerate()
-        .map(|(at, member)| (&member.1.uid, at))
-        .collect();
+fn describe(node: &Node, generation: i32) -> Relative {
+    Relative {
+        object: Name::from(&node.key),
+        generation,
+        terminating: node.metadata.is_terminating(),
+        finalizers: node.metadata.finalizers.clone(),
+        in_grace_period: node.holds().contains(&lifecycle::Hold::GracePeriod),
+    }
+}
+
+async fn relations(
+    graph: &mut impl Graph,
+    family: &[Arc<Node>],
+) -> Result<Vec<Relation>, ApiError> {
     let mut links = Vec::new();
-    for (dependent, (key, metadata, _)) in family.iter().enumerate() {
-        for reference in &metadata.owner_references {
-            if let Some(&owner) = by_uid.get(&reference.uid) {
-                let waits = awaited_dependents(&family[owner].1) == Some(Propagation::Foreground);
+    for (dependent, below) in family.iter().enumerate() {
+        for (owner, above) in family.iter().enumerate() {
+            let identity = above.identity();
+            if below.depends_on(graph, &identity, Links::All).await? {
+                let awaited = Propagation::Foreground.waits_for();
+                let blocks = above.waits_in_foreground()
+                    && below.depends_on(graph, &identity, awaited).await?;
                 links.push(Relation {
                     owner,
                     dependent,
                     contains: false,
-                    blocks: waits && reference.blocks(),
+                    blocks,
                 });
             }
-        }
-        for container in Container::around(key) {
-            if let Some(owner) = family
-                .iter()
-                .position(|member| member.0 == container && member.1.is_terminating())
+            if above.metadata.is_terminating()
+                && Container::around(&below.key).any(|key| key == above.key)
             {
                 links.push(Relation {
                     owner,
@@ -181,5 +170,5 @@ fn relations(family: &[Member]) -> Vec<Relation> {
             }
         }
     }
-    links
+    Ok(links)
 }

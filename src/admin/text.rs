@@ -26,9 +26,10 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
 pub(crate) fn printable(text: &str) -> String {
     let mut line = String::with_capacity(text.len());
     for c in text.chars() {
-        match is_printable(c) {
-            true => line.push(c),
-            false => line.extend(c.escape_default()),
+        if is_printable(c) {
+            line.push(c);
+        } else {
+            line.extend(c.escape_default());
         }
     }
     line
@@ -37,9 +38,10 @@ pub(crate) fn printable(text: &str) -> String {
 /// A word as a POSIX shell needs it, for commands that the user is meant to paste.
 pub(crate) fn shell_word(word: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "/._-:=@,+".contains(c);
-    match !word.is_empty() && word.chars().all(plain) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
+    if !word.is_empty() && word.chars().all(plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
     }
 }
 

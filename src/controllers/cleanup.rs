@@ -1,36 +1,42 @@
 //! Empties terminating CRDs and namespaces, and then lets them go.
 //!
-//! Nothing can be created in a terminating container, so one sweep marks or removes all that it holds. What is
-//! kept here only saves work: after a restart the sweep runs again.
+//! Nothing can be created in a terminating container, so one sweep marks or removes all that it holds. After
+//! that a container is looked at only when the log shows a change to it or in it. What is kept here only saves
+//! work: after a restart the sweep runs again.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
+use super::round::Round;
 use super::runner::{Backoff, Controller, Next};
-use crate::lifecycle::{Container, Progress};
+use crate::lifecycle::{Container, Contents, Emptying, Graph, Node, Progress};
 use crate::meta::{ApiError, Condition, GroupResource, Moment, ObjectKey};
 use crate::registry::Registry;
-use crate::store::{Cursor, Range, Revision, Stored, Terminating, Write};
+use crate::store::{Cursor, Range, Revision, Stored};
 
 /// How many objects one commit of a sweep changes, at most.
 const BATCH: usize = 256;
+/// No further type joins a batch of this size.
+const BATCH_BYTES: usize = 1 << 20;
 /// Containers that take a step side by side, and so share commits.
 const AT_ONCE: usize = 8;
+/// How many revisions of the log one step looks through.
+const LOG_SPAN: Revision = 8192;
 /// A message whose numbers change is rewritten no more often than this. Counting takes time, so it is
 /// once more as long for each `COUNTED_PER_INTERVAL` objects.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const COUNTED_PER_INTERVAL: i64 = 100_000;
 
-type Contents = Vec<(GroupResource, i64)>;
-
 pub(super) struct Cleanup {
     registry: Registry,
     changed: watch::Receiver<()>,
-    /// By the container's uid.
-    jobs: HashMap<String, Job>,
+    jobs: HashMap<ObjectKey, Job>,
+    /// The jobs have been woken for every change up to this revision. It starts below any.
+    seen: Revision,
 }
 
 impl Cleanup {
@@ -39,6 +45,52 @@ impl Cleanup {
             registry: registry.clone(),
             changed: registry.store.terminating_changed(),
             jobs: HashMap::new(),
+            seen: -1,
+        }
+    }
+
+    /// Wakes the jobs that the next changes concern. Gives when there may be more changes.
+    async fn wake_jobs(&mut self) -> Result<Next, ApiError> {
+        let store = self.registry.store.clone();
+        let head = store.sync().await?;
+        let up_to = head.min(self.seen + LOG_SPAN);
+        if !self.jobs.is_empty()
+            && let Some(places) = store.changed_places(self.seen, up_to).await?
+        {
+            for place in places {
+                for container in Container::around(&place) {
+                    self.jobs
+                        .entry(container)
+                        .and_modify(|job| job.next = Next::Now);
+                }
+                self.wake(place);
+            }
+            self.seen = up_to;
+            return Ok(if up_to < head {
+                Next::Now
+            } else {
+                Next::WhenWoken
+            });
+        }
+        for container in [Container::Definition, Container::Namespace] {
+            let resource = container.resource();
+            if store.last_change(&resource) > self.seen {
+                for found in store.terminating_of(&resource).await? {
+                    self.wake(found.key);
+                }
+            }
+        }
+        // Without the log there is no telling which of them a change concerned.
+        self.jobs.values_mut().for_each(|job| job.next = Next::Now);
+        self.seen = head;
+        Ok(Next::WhenWoken)
+    }
+
+    /// Has an object looked at, if it is a container.
+    fn wake(&mut self, key: ObjectKey) {
+        if let Some(container) = Container::of(&key.resource) {
+            let new = |key: &ObjectKey| Job::new(&self.registry, container, key);
+            self.jobs.entry(key).or_insert_with_key(new).next = Next::Now;
         }
     }
 }
@@ -47,34 +99,20 @@ impl Controller for Cleanup {
     const NAME: &'static str = "cleanup";
 
     async fn step(&mut self) -> Result<Next, ApiError> {
-        let mut seen = HashSet::new();
-        for container in [Container::Definition, Container::Namespace] {
-            for found in self
-                .registry
-                .store
-                .terminating_of(&container.resource())
-                .await?
-            {
-                let new = || Job::new(&self.registry, container, &found);
-                self.jobs
-                    .entry(found.uid.clone())
-                    .or_insert_with(new)
-                    .revision = found.revision;
-                seen.insert(found.uid);
-            }
-        }
-        self.jobs.retain(|uid, _| seen.contains(uid));
-        let mut busy: Vec<_> = self
+        let next = self.wake_jobs().await?;
+        let now = Next::At(self.registry.clock.moment());
+        let mut due: Vec<_> = self
             .jobs
             .values_mut()
-            .filter(|job| !job.is_waiting())
+            .filter(|job| job.next <= now)
             .collect();
-        let mut next = Next::WhenWoken;
-        for some in busy.chunks_mut(AT_ONCE) {
+        for some in due.chunks_mut(AT_ONCE) {
             let steps: Vec<_> = some.iter_mut().map(|job| job.step()).collect();
-            next = join_all(steps).await.into_iter().fold(next, Next::min);
+            join_all(steps).await;
         }
-        Ok(next)
+        self.jobs
+            .retain(|_, job| job.uid.is_some() || job.next != Next::WhenWoken);
+        Ok(self.jobs.values().map(|job| job.next).fold(next, Next::min))
     }
 
     async fn woken(&mut self) {
@@ -88,124 +126,114 @@ struct Job {
     registry: Registry,
     container: Container,
     key: ObjectKey,
-    uid: String,
-    /// The container's latest.
-    revision: Revision,
+    /// None unless the last step found a terminating container under the key.
+    uid: Option<String>,
+    next: Next,
     backoff: Backoff,
-    /// At which revision of the container it was last read whether cleanup's finalizer is there, and the answer.
-    awaits_cleanup: Option<(Revision, bool)>,
     sweep: Sweep,
     /// The conditions that were written last, and when their messages may next be.
     reported: Option<(Vec<Condition>, Moment)>,
-    /// There is nothing to do until the container or one of these types changes after this revision.
-    waiting: Option<(Revision, Vec<GroupResource>)>,
 }
 
 #[derive(Clone, Default)]
 struct Sweep {
     finished: HashSet<GroupResource>,
     cursor: Option<Cursor>,
+    /// Objects that changed between their read and the commit.
+    conflicts: Vec<ObjectKey>,
+}
+
+impl Sweep {
+    fn has_covered(&self, contents: &Contents) -> bool {
+        let is_finished = |(resource, _): &(_, i64)| self.finished.contains(resource);
+        self.conflicts.is_empty() && contents.iter().all(is_finished)
+    }
 }
 
 impl Job {
-    fn new(registry: &Registry, container: Container, found: &Terminating) -> Self {
+    fn new(registry: &Registry, container: Container, key: &ObjectKey) -> Self {
         Self {
             registry: registry.clone(),
             container,
-            key: found.key.clone(),
-            uid: found.uid.clone(),
-            revision: found.revision,
+            key: key.clone(),
+            uid: None,
+            next: Next::Now,
             backoff: Backoff::default(),
-            awaits_cleanup: None,
             sweep: Sweep::default(),
             reported: None,
-            waiting: None,
         }
-    }
-
-    fn is_waiting(&self) -> bool {
-        self.waiting.as_ref().is_some_and(|(since, resources)| {
-            let is_unchanged = |resource| self.registry.store.last_change(resource) <= *since;
-            self.revision <= *since && resources.iter().all(is_unchanged)
-        })
     }
 
     /// One container's failure holds no other up.
-    async fn step(&mut self) -> Next {
+    async fn step(&mut self) {
         let now = self.registry.clock.moment();
         if let Some(until) = self.backoff.paused_until(now) {
-            return Next::At(until);
+            self.next = Next::At(until);
+            return;
         }
+        self.registry.metrics.cleanup_steps.inc();
         let error = match self.advance().await {
             Ok(next) => {
                 self.backoff = Backoff::default();
-                return next;
+                self.next = next;
+                return;
             }
             Err(error) => error,
         };
         tracing::warn!(container = %self.key, %error, "cleanup failed and will be tried again");
         self.registry.metrics.cleanup_retries.inc();
         let report = async {
-            let remaining = self.contents().await?;
+            let remaining = self.registry.contents(self.container, &self.key).await?;
             self.report(remaining, Some(error.to_string())).await
         };
         if let Err(error) = report.await {
             tracing::warn!(container = %self.key, %error, "the failure of cleanup was not recorded");
         }
-        Next::At(self.backoff.fail(now))
+        self.next = Next::At(self.backoff.fail(now));
     }
 
     async fn advance(&mut self) -> Result<Next, ApiError> {
-        self.waiting = None;
-        // The index may be ahead of what readers are shown, and a sweep must see every create before the DELETE.
-        self.registry.store.reach(self.revision).await;
-        let seen = self.registry.catalog.refresh().await?;
-        let Some(stored) = self.read().await? else {
+        let registry = self.registry.clone();
+        let mut round = Round::begin(&registry).await?;
+        // This read shows only what has been published, so the sweep sees every create before the DELETE.
+        let stored = registry.store.get(&self.key).await?;
+        let node = stored.map(|stored| round.keep(stored)).transpose()?;
+        let (Some(node), Some(emptying)) = (&node, node.as_ref().and_then(Emptying::of)) else {
+            self.uid = None;
             return Ok(Next::WhenWoken);
         };
-        let mut remaining = self.contents().await?;
-        let mut has_more = false;
-        if !remaining.is_empty() {
-            let (has_changed, more) = match self.awaits_cleanup(&stored)? {
-                true => self.sweep(&remaining).await?,
-                false => self.purge(&remaining).await?,
-            };
-            has_more = more;
-            if has_changed {
-                remaining = self.contents().await?;
-            }
+        if self.uid.as_ref() != Some(&node.metadata.uid) {
+            *self = Self::new(&registry, self.container, &self.key);
+            self.uid = Some(node.metadata.uid.clone());
         }
-        let resources = remaining
-            .iter()
-            .map(|(resource, _)| resource.clone())
-            .collect();
-        let next = match remaining.is_empty() {
-            true => self.finish(&stored).await?,
-            false => self.report(remaining, None).await?.min(if has_more {
-                Next::Now
-            } else {
-                Next::WhenWoken
-            }),
-        };
-        self.waiting = (next == Next::WhenWoken).then_some((seen, resources));
-        Ok(next)
-    }
-
-    async fn read(&self) -> Result<Option<Stored>, ApiError> {
-        self.registry.current(&self.key, &self.uid).await
-    }
-
-    async fn contents(&self) -> Result<Contents, ApiError> {
-        self.registry.contents(self.container, &self.key).await
-    }
-
-    fn awaits_cleanup(&mut self, stored: &Stored) -> Result<bool, ApiError> {
-        let awaits = match self.awaits_cleanup {
-            Some((revision, awaits)) if revision == stored.revision => awaits,
-            _ => self.container.awaits_cleanup(&stored.document.to_value()?),
-        };
-        self.awaits_cleanup = Some((stored.revision, awaits));
-        Ok(awaits)
+        let mut remaining = emptying.first_of(round.graph.contents(&self.key).await?);
+        // A forced emptying starts from the beginning each time, since it leaves nothing behind.
+        let mut sweep = self.sweep.clone();
+        if emptying.is_forced {
+            sweep = Sweep::default();
+        }
+        if !sweep.has_covered(&remaining) {
+            let batch = self.batch(&mut round, &mut sweep, &remaining).await?;
+            let actions = batch
+                .iter()
+                .filter_map(|member| emptying.delete(member, round.now));
+            let actions = actions.collect();
+            let undone = round.commit(actions, Vec::new()).await?;
+            sweep
+                .conflicts
+                .extend(undone.conflicts.into_iter().chain(undone.unread));
+            // Only now, so that a batch that fails is read again.
+            self.sweep = sweep;
+            remaining = emptying.first_of(round.graph.contents(&self.key).await?);
+        }
+        if remaining.is_empty() {
+            let undone = round.commit(vec![emptying.finish()], Vec::new()).await?;
+            let is_done = undone.conflicts.is_empty();
+            return Ok(if is_done { Next::WhenWoken } else { Next::Now });
+        }
+        let has_more = emptying.is_forced || !self.sweep.has_covered(&remaining);
+        let next = self.report(remaining, None).await?;
+        Ok(if has_more { Next::Now } else { next })
     }
 
     fn range(&self, resource: &GroupResource) -> Range {
@@ -215,26 +243,35 @@ impl Job {
     /// The next objects of a sweep, of several types if each has few.
     async fn batch(
         &self,
+        round: &mut Round<'_>,
         sweep: &mut Sweep,
         remaining: &Contents,
-    ) -> Result<Vec<Stored>, ApiError> {
-        let (store, mut batch) = (&self.registry.store, Vec::new());
+    ) -> Result<Vec<Arc<Node>>, ApiError> {
+        if !sweep.conflicts.is_empty() {
+            return round
+                .graph
+                .objects(&std::mem::take(&mut sweep.conflicts))
+                .await;
+        }
+        let store = &self.registry.store;
+        let mut batch: Vec<Stored> = Vec::new();
         for (resource, count) in remaining {
             if sweep.finished.contains(resource) {
                 continue;
             }
             let revision = store.revision();
-            let (mut cursor, is_first) = match sweep.cursor.take() {
-                Some(cursor) if cursor.range.resource == *resource => {
-                    (Cursor { revision, ..cursor }, false)
-                }
-                _ => (Cursor::new(self.range(resource), revision), true),
-            };
+            let resumed = sweep
+                .cursor
+                .take()
+                .filter(|cursor| cursor.range.resource == *resource);
+            let is_first = resumed.is_none();
+            let mut cursor = resumed.unwrap_or_else(|| Cursor::new(self.range(resource), revision));
+            cursor.revision = revision;
             let page = store.page(&mut cursor, BATCH - batch.len()).await?;
             // The count only says when it is worth asking: it may be from a later revision than the page.
-            let is_whole =
-                is_first && page.len() as i64 >= *count && self.is_at_end(&cursor).await?;
-            let is_finished = page.is_empty() || is_whole;
+            let may_be_whole = is_first && page.len() as i64 >= *count;
+            let is_finished = page.is_empty()
+                || may_be_whole && store.page(&mut cursor.clone(), 1).await?.is_empty();
             batch.extend(page);
             if !is_finished {
                 sweep.cursor = Some(cursor);
@@ -245,61 +282,11 @@ impl Job {
                 .iter()
                 .map(|stored| stored.document.bytes().len())
                 .sum();
-            if batch.len() >= BATCH || bytes >= BATCH << 12 {
+            if batch.len() >= BATCH || bytes >= BATCH_BYTES {
                 break;
             }
         }
-        Ok(batch)
-    }
-
-    async fn is_at_end(&self, cursor: &Cursor) -> Result<bool, ApiError> {
-        Ok(self
-            .registry
-            .store
-            .page(&mut cursor.clone(), 1)
-            .await?
-            .is_empty())
-    }
-
-    /// Deletes the next batch, as a DELETE would. Gives whether there was one, and whether there may be more.
-    async fn sweep(&mut self, remaining: &Contents) -> Result<(bool, bool), ApiError> {
-        // A batch that fails is read again.
-        let mut sweep = self.sweep.clone();
-        let batch = self.batch(&mut sweep, remaining).await?;
-        self.registry
-            .delete_each(&batch, &self.container.sweep_options())
-            .await?;
-        let has_more = remaining
-            .iter()
-            .any(|(resource, _)| !sweep.finished.contains(resource));
-        self.sweep = sweep;
-        Ok((!batch.is_empty(), has_more))
-    }
-
-    /// Removes a batch whatever holds it, because someone took cleanup's finalizer off.
-    async fn purge(&self, remaining: &Contents) -> Result<(bool, bool), ApiError> {
-        let batch = self.batch(&mut Sweep::default(), remaining).await?;
-        let removals = batch.into_iter().map(|stored| Write::Remove(stored).into());
-        self.registry.store.commit_each(removals.collect()).await?;
-        Ok((true, true))
-    }
-
-    async fn finish(&mut self, stored: &Stored) -> Result<Next, ApiError> {
-        let (registry, container, now) =
-            (&self.registry, self.container, self.registry.clock.now());
-        let done = registry.revise(stored, |object| {
-            for condition in Progress::default().conditions(container) {
-                condition.set_on(object, now);
-            }
-            container.remove_cleanup_finalizer(object);
-        });
-        let done = done
-            .await?
-            .guard(registry.empty_guard(container, &self.key));
-        Ok(match registry.store.commit(done).await? {
-            Ok(_) => Next::WhenWoken,
-            Err(_) => Next::Now,
-        })
+        batch.into_iter().map(|stored| round.keep(stored)).collect()
     }
 
     /// Writes the conditions: at once if a reason changes, and at intervals if only a message does.
@@ -308,33 +295,32 @@ impl Job {
         remaining: Contents,
         failure: Option<String>,
     ) -> Result<Next, ApiError> {
-        let (store, moment) = (&self.registry.store, self.registry.clock.moment());
+        let registry = &self.registry;
+        let moment = registry.clock.moment();
         let mut progress = Progress {
             remaining,
             failure,
             ..Progress::default()
         };
         if let Some((written, due)) = self.reported.as_ref().filter(|(_, due)| moment < *due) {
+            // Only a namespace has a reason that depends on the holds, and one sample settles it.
             let mut sample = progress.clone();
-            for (resource, _) in progress
-                .remaining
-                .iter()
-                .filter(|_| self.container == Container::Namespace)
-            {
-                store
-                    .sample_holds(&self.range(resource), &mut sample.holds)
-                    .await?;
+            if self.container == Container::Namespace {
+                for (resource, _) in &progress.remaining {
+                    registry
+                        .store
+                        .sample_holds(&self.range(resource), &mut sample.holds)
+                        .await?;
+                }
             }
-            if written
-                .iter()
-                .zip(sample.conditions(self.container))
-                .all(|(old, new)| old.reason == new.reason)
-            {
+            let mut pairs = written.iter().zip(sample.conditions(self.container));
+            if pairs.all(|(old, new)| old.reason == new.reason) {
                 return Ok(Next::At(*due));
             }
         }
         for (resource, _) in &progress.remaining {
-            store
+            registry
+                .store
                 .tally_holds(&self.range(resource), &mut progress.holds)
                 .await?;
         }
@@ -344,13 +330,17 @@ impl Job {
             .as_ref()
             .is_none_or(|(written, _)| *written != conditions)
         {
-            let (Some(stored), now) = (self.read().await?, self.registry.clock.now()) else {
+            let Some(uid) = &self.uid else {
                 return Ok(Next::WhenWoken);
             };
-            let write = self.registry.revise(&stored, |object| {
+            let Some(stored) = registry.current(&self.key, uid).await? else {
+                return Ok(Next::Now);
+            };
+            let now = registry.clock.now();
+            let write = registry.revise(&stored, |object| {
                 conditions.iter().for_each(|new| new.set_on(object, now))
             });
-            if store.commit(write.await?).await?.is_err() {
+            if registry.store.commit(write.await?).await?.is_err() {
                 return Ok(Next::Now);
             }
         }

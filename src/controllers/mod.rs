@@ -13,7 +13,9 @@ mod migration;
 mod naming;
 mod recent_removals;
 mod restarting;
+mod round;
 mod runner;
+mod usage;
 mod warning;
 
 use tokio::sync::oneshot;
@@ -41,6 +43,7 @@ impl Controllers {
             runner.spawn(naming::Naming::new),
             runner.spawn(recent_removals::RemovalDating::new),
             runner.spawn_on_leader(cleanup::Cleanup::new),
+            runner.spawn_on_leader(usage::Usage::new),
             runner.spawn_on_leader(migration::Migrations::new),
             runner.spawn_on_leader(grace::Grace::new),
             runner.spawn_on_leader(events::EventExpiry::new),

@@ -1,32 +1,70 @@
 //! Telling users of a problem that no request can be answered with.
+//!
+//! The Events go straight to the store. Like the controllers' other writes they skip admission, so no webhook
+//! can hold a controller up.
 
 use serde_json::json;
 
-use crate::meta::{Object, format_time};
+use crate::meta::{ApiError, GroupResource, Object, digest, format_time};
 use crate::registry::Registry;
-use crate::store::Stored;
+use crate::registry::catalog::resource::builtin_form;
+use crate::registry::write::create::stamp_new;
+use crate::store::{Draft, Guard, Stored, Transaction, Write};
 
-/// Says it in the log and in an Event, of which an object has one for each reason.
+const MAX_MESSAGE_CHARS: usize = 1024;
+
+/// Says it in the log and in an Event.
 pub(super) async fn warn_about(registry: &Registry, about: &Stored, reason: &str, message: &str) {
-    tracing::warn!(object = ?about.key.to_string(), reason, "{}", message.escape_debug());
-    let (object, now) = (
-        about.document.to_value().unwrap_or_default(),
-        format_time(registry.clock.now()),
-    );
-    let (uid, namespace) = (object.meta_str("uid"), &*about.key.namespace);
-    let event = json!({
-        "apiVersion": "v1", "kind": "Event",
-        "metadata": {"name": format!("{}.{uid}", reason.to_lowercase()), "namespace": namespace},
-        "involvedObject": {
-            "apiVersion": object["apiVersion"], "kind": object["kind"],
-            "namespace": namespace, "name": about.key.name, "uid": uid,
-        },
-        "type": "Warning", "reason": reason, "message": message,
-        "source": {"component": "crdlite"},
-        "count": 1, "firstTimestamp": now, "lastTimestamp": now,
-    });
-    // A terminating namespace takes none.
-    if let Err(error) = Box::pin(registry.apply_manifest(event, "crdlite")).await {
+    let record = async {
+        let event = warning(registry, about, reason, message).await?;
+        Ok::<_, ApiError>(registry.store.commit_each(Vec::from_iter(event)).await?)
+    };
+    if let Err(error) = record.await {
         tracing::debug!(%error, "an Event was not recorded");
     }
+}
+
+/// Says it in the log, and gives the transaction that creates the Event. The store refuses a second Event for
+/// one object and reason, and any in a terminating namespace.
+pub(super) async fn warning(
+    registry: &Registry,
+    about: &Stored,
+    reason: &str,
+    message: &str,
+) -> Result<Option<Transaction>, ApiError> {
+    let message: String = message.chars().take(MAX_MESSAGE_CHARS).collect();
+    tracing::warn!(object = ?about.key.to_string(), reason, "{}", message.escape_debug());
+    let place = match &*about.key.namespace {
+        "" => "default",
+        namespace => namespace,
+    };
+    let namespace_key = GroupResource::namespaces().key("", place);
+    let Some(namespace) = registry.store.get(&namespace_key).await? else {
+        return Ok(None);
+    };
+    let object = about.document.to_value()?;
+    let uid = object.meta_str("uid");
+    let mut involved = json!({
+        "apiVersion": object["apiVersion"], "kind": object["kind"], "name": about.key.name, "uid": uid,
+    });
+    if !about.key.namespace.is_empty() {
+        involved["namespace"] = place.into();
+    }
+    // An imported uid may be any text.
+    let name = format!("{}.{:x}", reason.to_lowercase(), digest(uid.as_bytes()));
+    let now = registry.clock.now();
+    let mut event = json!({
+        "apiVersion": "v1", "kind": "Event", "metadata": {"name": name, "namespace": place},
+        "involvedObject": involved, "type": "Warning", "reason": reason, "message": message,
+        "source": {"component": "crdlite"}, "reportingComponent": "crdlite", "reportingInstance": "",
+        "count": 1, "firstTimestamp": format_time(now), "lastTimestamp": format_time(now), "eventTime": null,
+    });
+    stamp_new(&mut event, now);
+    let key = GroupResource::from("events").key(place, &name);
+    let create = Write::Create(key, Draft::new(&event, builtin_form("v1")));
+    let open = Guard::Open {
+        key: namespace_key,
+        uid: namespace.document.metadata()?.uid,
+    };
+    Ok(Some(Transaction::from(create).guard([open])))
 }

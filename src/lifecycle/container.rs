@@ -1,13 +1,19 @@
 //! CRDs and namespaces: objects that hold other objects, and go only when those have gone.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::deletion::{Marks, with_policy};
-use super::{DeleteOptions, Deletion, Propagation, remove_finalizer};
+use super::deletion::{Marks, decide, with_policy};
+use super::{
+    Action, Change, Contents, DeleteOptions, Deletion, Edit, Hold, Node, Premise, Propagation,
+};
 use crate::meta::{Condition, GroupResource, Metadata, Object, ObjectKey};
 
-pub(crate) const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
+/// These cannot be deleted.
+pub(crate) const PERMANENT_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];
+pub(super) const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 /// A namespace keeps this one in `spec.finalizers`.
 pub(crate) const NAMESPACE_FINALIZER: &str = "kubernetes";
 
@@ -19,10 +25,10 @@ pub(crate) enum Container {
 
 impl Container {
     pub(crate) fn of(resource: &GroupResource) -> Option<Self> {
-        match (resource.is_definitions(), resource.is_namespaces()) {
-            (true, _) => Some(Self::Definition),
-            (_, true) => Some(Self::Namespace),
-            _ => None,
+        if resource.is_definitions() {
+            Some(Self::Definition)
+        } else {
+            resource.is_namespaces().then_some(Self::Namespace)
         }
     }
 
@@ -47,16 +53,8 @@ impl Container {
         (self == Self::Namespace).then_some(&key.name)
     }
 
-    /// How the contents are deleted. As in Kubernetes, a namespace overrides the policy that finalizers preset.
-    pub(crate) fn sweep_options(self) -> DeleteOptions {
-        DeleteOptions {
-            propagation: (self == Self::Namespace).then_some(Propagation::Background),
-            ..DeleteOptions::default()
-        }
-    }
-
     /// A DELETE never removes a container: cleanup does, once it is empty.
-    pub(crate) fn decide(
+    pub(super) fn decide(
         self,
         metadata: &Metadata,
         options: &DeleteOptions,
@@ -99,23 +97,6 @@ impl Container {
         }
     }
 
-    /// Whether cleanup's own finalizer is there. Without it, contents are removed whatever holds them.
-    pub(crate) fn awaits_cleanup(self, object: &Value) -> bool {
-        let (list, name) = match self {
-            Self::Definition => (&object["metadata"]["finalizers"], CLEANUP_FINALIZER),
-            Self::Namespace => (&object["spec"]["finalizers"], NAMESPACE_FINALIZER),
-        };
-        list.as_array()
-            .is_some_and(|names| names.iter().any(|finalizer| finalizer == name))
-    }
-
-    pub(crate) fn remove_cleanup_finalizer(self, object: &mut Value) {
-        match self {
-            Self::Definition => remove_finalizer(object, CLEANUP_FINALIZER),
-            Self::Namespace => Self::remove_spec_finalizer(object, NAMESPACE_FINALIZER),
-        }
-    }
-
     pub(crate) fn remove_spec_finalizer(namespace: &mut Value, name: &str) {
         let spec = namespace.child_mut("spec");
         if let Some(Value::Array(mut names)) = spec.remove("finalizers") {
@@ -123,6 +104,67 @@ impl Container {
             if !names.is_empty() {
                 spec.insert("finalizers".to_owned(), names.into());
             }
+        }
+    }
+}
+
+/// How a terminating container is emptied.
+pub(crate) struct Emptying {
+    pub container: Container,
+    node: Arc<Node>,
+    /// Someone took cleanup's finalizer off, so the contents are removed whatever holds them.
+    pub is_forced: bool,
+}
+
+impl Emptying {
+    /// None unless the object is a terminating container.
+    pub(crate) fn of(node: &Arc<Node>) -> Option<Self> {
+        let container = Container::of(&node.key.resource)?;
+        node.metadata.is_terminating().then(|| Self {
+            container,
+            node: node.clone(),
+            is_forced: !node.holds().contains(&Hold::Contents(container)),
+        })
+    }
+
+    /// The part of the contents that is deleted now. A namespace loses its Pods first, so that none runs on
+    /// without its network policies or its configuration.
+    pub(crate) fn first_of(&self, mut contents: Contents) -> Contents {
+        let is_pods = |(resource, _): &(GroupResource, i64)| resource.as_str() == "pods";
+        if !self.is_forced && contents.iter().any(is_pods) {
+            contents.retain(is_pods);
+        }
+        contents
+    }
+
+    /// Deletes one object of the contents. None if that would change nothing.
+    pub(crate) fn delete(&self, member: &Arc<Node>, now: Timestamp) -> Option<Action> {
+        // As in Kubernetes, a namespace overrides the policy that finalizers preset.
+        let options = DeleteOptions {
+            propagation: (self.container == Container::Namespace)
+                .then_some(Propagation::Background),
+            ..DeleteOptions::default()
+        };
+        let change = match decide(&member.metadata, member.grace_period, &options, now) {
+            _ if self.is_forced => Change::Purge,
+            Deletion::Wait => return None,
+            deletion => Change::Delete(deletion),
+        };
+        Some(Action {
+            target: member.clone(),
+            change,
+            premises: Vec::new(),
+            cause: self.node.identity(),
+        })
+    }
+
+    /// Lets the container go once it holds nothing.
+    pub(crate) fn finish(&self) -> Action {
+        Action {
+            target: self.node.clone(),
+            change: Change::Edit(Edit::FinishCleanup(self.container)),
+            premises: vec![Premise::Empty(self.container)],
+            cause: self.node.identity(),
         }
     }
 }

@@ -5,8 +5,27 @@ use std::collections::HashSet;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Container, DeleteOptions, Propagation};
-use crate::meta::{Lookup, Metadata, Object, format_time};
+use super::{Container, DeleteOptions, Graph, Node, PERMANENT_NAMESPACES, Propagation, Protection};
+use crate::meta::{ApiError, Lookup, Metadata, Object, ObjectKey, format_time};
+
+pub(crate) enum Decision {
+    Allowed(Deletion),
+    /// With the reason, for the user.
+    Protected(String),
+}
+
+impl Decision {
+    /// For a client, who gets protection as a refusal.
+    pub(crate) fn or_forbidden(self, key: &ObjectKey) -> Result<Deletion, ApiError> {
+        match self {
+            Self::Allowed(deletion) => Ok(deletion),
+            Self::Protected(why) => Err(ApiError::Forbidden {
+                key: key.clone(),
+                why,
+            }),
+        }
+    }
+}
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Deletion {
@@ -41,8 +60,72 @@ impl Marks {
     }
 }
 
+/// What a DELETE of the object would do now, whoever asks for it.
+pub(crate) async fn delete(
+    graph: &mut impl Graph,
+    node: &Node,
+    options: &DeleteOptions,
+    now: Timestamp,
+) -> Result<Decision, ApiError> {
+    let metadata = &node.metadata;
+    let Some(container) = Container::of(&node.key.resource) else {
+        let mut options = options.clone();
+        if orphans_by_default(&node.key, metadata, &options) {
+            options.propagation = Some(Propagation::Orphan);
+        }
+        return Ok(Decision::Allowed(decide(
+            metadata,
+            node.grace_period,
+            &options,
+            now,
+        )));
+    };
+    if !metadata.is_terminating()
+        && let Some(why) = Box::pin(protection(graph, node)).await?
+    {
+        return Ok(Decision::Protected(why));
+    }
+    Ok(Decision::Allowed(container.decide(metadata, options, now)))
+}
+
+/// Why a CRD or a namespace may not be deleted, if it may not.
+async fn protection(graph: &mut impl Graph, node: &Node) -> Result<Option<String>, ApiError> {
+    if node.key.resource.is_namespaces() && PERMANENT_NAMESPACES.contains(&&*node.key.name) {
+        return Ok(Some("this namespace may not be deleted".to_owned()));
+    }
+    Ok(match node.protection {
+        None => None,
+        Some(Protection::Always) => Some(
+            "it is protected from deletion until its lifecycle.crdlite/protect annotation is removed".to_owned(),
+        ),
+        Some(Protection::WhileInstancesExist) => {
+            let instances = graph.contents(&node.key).await?.pop();
+            instances.map(|(_, count)| format!(
+                "lifecycle.crdlite/protect protects it from deletion while it has instances, and it has {count}"
+            ))
+        }
+    })
+}
+
+/// Kubernetes keeps this older default for two kinds, where neither request nor object names a policy.
+pub(crate) fn orphans_by_default(
+    key: &ObjectKey,
+    metadata: &Metadata,
+    options: &DeleteOptions,
+) -> bool {
+    matches!(
+        key.resource.as_str(),
+        "jobs.batch" | "replicationcontrollers"
+    ) && options.by_client
+        && options.propagation.is_none()
+        && !metadata.is_terminating()
+        && !Propagation::Foreground
+            .finalizer()
+            .is_some_and(|name| metadata.has_finalizer(name))
+}
+
 /// `period` is the effective grace period of a first DELETE, or none if the kind is not graceful.
-pub(crate) fn decide(
+pub(super) fn decide(
     metadata: &Metadata,
     period: Option<i64>,
     options: &DeleteOptions,
@@ -76,10 +159,12 @@ pub(crate) fn decide(
         grace: Some(grace),
         finalizers,
     };
-    match (grace == 0 && marks.finalizers.is_empty(), is_same) {
-        (true, _) => Deletion::Remove(marks),
-        (false, true) => Deletion::Wait,
-        (false, false) => Deletion::Mark(marks),
+    if grace == 0 && marks.finalizers.is_empty() {
+        Deletion::Remove(marks)
+    } else if is_same {
+        Deletion::Wait
+    } else {
+        Deletion::Mark(marks)
     }
 }
 
@@ -128,7 +213,7 @@ pub(crate) fn awaited_dependents(metadata: &Metadata) -> Option<Propagation> {
         .filter(|_| metadata.is_terminating())
 }
 
-/// Whether an object is terminating and nothing holds it any more, so that writing it removes it.
+/// Whether an object is terminating and has no [`Hold`](super::Hold) left, so that writing it removes it.
 pub(crate) fn is_released(object: &Value, container: Option<Container>) -> bool {
     let is_empty = |list: &Value| list.as_array().is_none_or(Vec::is_empty);
     let metadata = &object["metadata"];
@@ -156,7 +241,8 @@ pub(crate) fn only_removes_finalizers(new: &Value, old: &Value) -> bool {
 }
 
 pub(crate) fn remove_finalizer(object: &mut Value, name: &str) {
-    let mut finalizers = object.metadata().finalizers;
+    let finalizers = object["metadata"]["finalizers"].as_array();
+    let mut finalizers = finalizers.cloned().unwrap_or_default();
     finalizers.retain(|finalizer| finalizer != name);
     object.set_meta("finalizers", finalizers);
 }

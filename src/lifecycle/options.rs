@@ -1,7 +1,5 @@
 //! What a DELETE asks for.
 
-use super::ownership::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct DeleteOptions {
     pub grace_period: Option<i64>,
@@ -33,8 +31,8 @@ impl Propagation {
     pub(crate) fn finalizer(self) -> Option<&'static str> {
         match self {
             Self::Background => None,
-            Self::Foreground => Some(FOREGROUND_FINALIZER),
-            Self::Orphan => Some(ORPHAN_FINALIZER),
+            Self::Foreground => Some("foregroundDeletion"),
+            Self::Orphan => Some("orphan"),
         }
     }
 }

@@ -2,24 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use super::Container;
-use crate::meta::{Condition, GroupResource};
+use super::{Container, Contents, Hold};
+use crate::meta::Condition;
 
 /// A message names no more finalizers than this.
 const NAMED_FINALIZERS: usize = 20;
 
-/// What keeps terminating objects from going.
+/// The holds of many objects, counted.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Holds {
+pub(crate) struct Tally {
     /// How many objects have each finalizer.
-    pub finalizers: BTreeMap<String, i64>,
-    pub in_grace: i64,
+    finalizers: BTreeMap<String, i64>,
+    in_grace: i64,
+}
+
+impl Tally {
+    pub(crate) fn add(&mut self, hold: Hold<'_>, objects: i64) {
+        match hold.finalizer() {
+            Some(name) => *self.finalizers.entry(name.to_owned()).or_default() += objects,
+            None => self.in_grace += objects,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Progress {
-    pub remaining: Vec<(GroupResource, i64)>,
-    pub holds: Holds,
+    pub remaining: Contents,
+    pub holds: Tally,
     /// Why the last attempt failed.
     pub failure: Option<String>,
 }

@@ -25,6 +25,7 @@ pub(crate) struct Metrics {
     pub open_watches: Gauge,
     pub overload_refusals: Counter,
     pub collector_conflicts: Counter,
+    pub cleanup_steps: Counter,
     pub cleanup_retries: Counter,
     pub hook_seconds: Family<HookLabels, Histogram>,
 }
@@ -38,6 +39,7 @@ impl Default for Metrics {
             open_watches: Gauge::default(),
             overload_refusals: Counter::default(),
             collector_conflicts: Counter::default(),
+            cleanup_steps: Counter::default(),
             cleanup_retries: Counter::default(),
             hook_seconds: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(0.01, 3.0, 10))
@@ -68,6 +70,11 @@ impl Metrics {
             "collector_conflicts",
             "Writes of the garbage collector that met a concurrent change and were decided again",
             metrics.collector_conflicts,
+        );
+        registry.register(
+            "cleanup_steps",
+            "Times that cleanup looked at a CRD or a namespace",
+            metrics.cleanup_steps,
         );
         registry.register(
             "cleanup_retries",

@@ -19,7 +19,7 @@ pub(crate) use self::catalog::Catalog;
 pub(crate) use self::catalog::definition::Definition;
 pub(crate) use self::catalog::resource::{Endpoint, ResourceType};
 pub(crate) use self::deletion::delete::Deleted;
-pub(crate) use self::deletion::owners::OwnerLookup;
+pub(crate) use self::deletion::graph::StoreGraph;
 use self::deletion::recent::RecentRemovals;
 pub(crate) use self::read::filter::Selectors;
 pub(crate) use self::read::list::{ListOptions, Listing, Snapshot};

@@ -14,9 +14,9 @@ use serde_json::json;
 use self::adopt::Adopted;
 use self::types::Types;
 use crate::codec::manifests::{Manifest, Origin};
-use crate::lifecycle::OwnerState;
+use crate::lifecycle::{OwnerState, find_owners};
 use crate::meta::{ApiError, GroupResource, Object, ObjectKey, same_except, split_api_version};
-use crate::registry::{OwnerLookup, Registry};
+use crate::registry::{Registry, StoreGraph};
 use crate::store::{Draft, Guard, Stored, Write};
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
@@ -254,13 +254,24 @@ impl Import<'_> {
     }
 
     async fn warn_of_lost_owners(&mut self) -> Result<(), ApiError> {
-        let mut lookup = OwnerLookup::new(self.registry);
+        let mut references = Vec::new();
+        for key in &self.keys {
+            let owners = self.entries[key].owners.iter();
+            references.extend(
+                owners
+                    .filter(|o| !self.uids.contains(&o.uid))
+                    .map(|o| (key, o)),
+            );
+        }
+        let mut graph = StoreGraph::new(self.registry);
+        let mut found = find_owners(&mut graph, &references).await?.into_iter();
         for key in &self.keys {
             let entry = &self.entries[key];
             let mut lost = BTreeSet::new();
-            for owner in entry.owners.iter().filter(|o| !self.uids.contains(&o.uid)) {
+            let outside = entry.owners.iter().filter(|o| !self.uids.contains(&o.uid));
+            for (owner, found) in outside.zip(&mut found) {
                 let (group, _) = split_api_version(&owner.api_version);
-                let is_gone = match lookup.find(key, owner).await?.state {
+                let is_gone = match found.state {
                     OwnerState::UnknownKind => self.types.is_new(group, &owner.kind),
                     state => state == OwnerState::Gone,
                 };

@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use self::rehearsal::Rehearsal;
+use self::rehearsal::{Forecast, Rehearsal};
 use super::{Caller, Name};
 use crate::lifecycle::{DeleteOptions, Propagation};
 use crate::meta::{ApiError, ObjectKey};
+use crate::registry::StoreGraph;
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Preview {
@@ -69,9 +70,15 @@ impl Caller {
             by_client: true,
             ..DeleteOptions::default()
         };
-        let (mut fates, incomplete) = Rehearsal::run(&self.registry, key, &options).await?;
+        let registry = &self.registry;
+        let graph = StoreGraph::new(registry);
+        let rehearsal = Rehearsal::new(graph, registry.clock.now(), registry.garbage_collector);
+        let Forecast {
+            mut fates,
+            incomplete,
+        } = rehearsal.run(key, &options).await?;
         let all = fates.len();
-        fates.retain(|(key, _)| self.may_read(key));
+        fates.retain(|key, _| self.may_read(key));
         let hidden = all - fates.len();
         let mut alike: BTreeMap<_, Vec<ObjectKey>> = BTreeMap::new();
         for (key, fate) in fates {

@@ -1,57 +1,67 @@
-//! What holds a group of like objects by itself: finalizers, a grace period, hooks and failures.
+//! The lines for the holds that end with the object itself: finalizers and a grace period.
 
 use serde_json::Value;
 
-use super::tree::{Fact, Node};
+use super::tree::{Fact, Line};
 use super::{Inquiry, Scope};
 use crate::admin::Name;
 use crate::admin::text::duration;
-use crate::lifecycle::{CLEANUP_FINALIZER, Container, NAMESPACE_FINALIZER, Propagation};
+use crate::lifecycle::{self, Container, Hold, Node};
 use crate::meta::{ApiError, Lookup};
 use crate::store::{Stored, Terminating};
 
 impl Inquiry<'_> {
-    /// `example` is the first of `group`, whose members have the same finalizers.
+    /// `example` and `node` are the first of `group`, whose members have the same holds.
     pub(super) async fn own_holds(
         &mut self,
         group: &[Terminating],
         example: &Stored,
+        node: &Node,
         scope: &Scope,
-    ) -> Result<Vec<Node>, ApiError> {
-        let (object, mut causes) = (example.document.to_value()?, Vec::new());
-        let container = Container::of(&example.key.resource);
-        let policies = [Propagation::Foreground, Propagation::Orphan].map(Propagation::finalizer);
-        let in_metadata = group.iter().take(1).flat_map(Terminating::finalizers);
-        let in_spec = object
-            .texts("spec.finalizers")
-            .filter(|_| container == Some(Container::Namespace));
-        let in_spec = in_spec.filter(|name| *name != NAMESPACE_FINALIZER);
-        let mut needs_controller = false;
-        for finalizer in in_metadata.chain(in_spec) {
-            if policies.contains(&Some(finalizer)) {
-                if self.caller.registry.garbage_collector {
-                    continue;
-                }
-                let message = format!(
-                    "finalizer {finalizer} is the garbage collector's, and that is turned off"
-                );
-                causes.push(Node::new(Fact::CollectorOff, message));
-            } else if container == Some(Container::Definition) && finalizer == CLEANUP_FINALIZER {
+    ) -> Result<Vec<Line>, ApiError> {
+        let object = example.document.to_value()?;
+        let holds = node.holds();
+        let mut causes = Vec::new();
+        for &hold in &holds {
+            let Some(finalizer) = hold.finalizer() else {
                 continue;
-            } else {
-                needs_controller = true;
-                causes.push(finalizer_node(&object, finalizer));
-            }
+            };
+            causes.push(match hold {
+                Hold::Finalizer(_) => finalizer_line(&object, finalizer),
+                Hold::InUse(_) => self.in_use(node, finalizer).await?,
+                Hold::Dependents(_) if !self.caller.registry.garbage_collector => Line::new(
+                    Fact::CollectorOff,
+                    format!(
+                        "finalizer {finalizer} is the garbage collector's, and that is turned off"
+                    ),
+                ),
+                Hold::Dependents(_) | Hold::Contents(_) | Hold::GracePeriod => continue,
+            });
             self.propose_release(group, finalizer, scope);
         }
+        let needs_controller = holds.iter().any(|hold| matches!(hold, Hold::Finalizer(_)));
         if needs_controller && let Some(fault) = self.conversion_fault(example).await {
             let message =
                 format!("a controller that needs a conversion cannot read or write it: {fault}");
-            causes.push(Node::new(Fact::ConversionHookFailed, message));
+            causes.push(Line::new(Fact::ConversionHookFailed, message));
         }
-        causes.extend(self.grace_period(group));
-        causes.extend(container.and_then(|_| cleanup_failure(&object)));
+        if holds.contains(&Hold::GracePeriod) {
+            causes.extend(self.grace_period(group));
+        }
+        causes.extend(Container::of(&node.key.resource).and_then(|_| cleanup_failure(&object)));
         Ok(causes)
+    }
+
+    async fn in_use(&mut self, node: &Node, finalizer: &str) -> Result<Line, ApiError> {
+        let users = lifecycle::users(&mut self.graph, std::slice::from_ref(&node.key)).await?;
+        let user = match users.get(&node.key) {
+            Some(user) if self.caller.may_read(user) => Name::from(user).to_string(),
+            Some(_) => "an object that you may not read".to_owned(),
+            None => "nothing any more".to_owned(),
+        };
+        let message = format!("finalizer {finalizer}: it is used by {user}");
+        let finalizer = finalizer.to_owned();
+        Ok(Line::new(Fact::InUse { finalizer }, message))
     }
 
     /// A type's hook is asked once, however many lines it has.
@@ -69,7 +79,7 @@ impl Inquiry<'_> {
         self.conversion_faults.get(resource)?.clone()
     }
 
-    fn grace_period(&mut self, group: &[Terminating]) -> Option<Node> {
+    fn grace_period(&mut self, group: &[Terminating]) -> Option<Line> {
         let last = group
             .iter()
             .filter(|object| object.grace > 0)
@@ -85,7 +95,7 @@ impl Inquiry<'_> {
             duration(seconds_left),
             duration(last.grace)
         );
-        let mut node = Node::new(Fact::GracePeriod { seconds_left }, message);
+        let mut line = Line::new(Fact::GracePeriod { seconds_left }, message);
         if let Some(why) = last.hook_failure() {
             let definition = registry.catalog.definition(&last.key.resource);
             let hook = definition
@@ -95,7 +105,7 @@ impl Inquiry<'_> {
             let url = hook
                 .and_then(|hook| hook.url.split('?').next())
                 .unwrap_or_default();
-            node.causes.push(Node::new(
+            line.causes.push(Line::new(
                 Fact::PreStopHookFailed,
                 format!("the pre-stop hook {url} failed: {why}"),
             ));
@@ -108,7 +118,7 @@ impl Inquiry<'_> {
                 &["--grace-period=0", "--force", "--wait=false"],
             );
         }
-        Some(node)
+        Some(line)
     }
 
     fn propose_release(&mut self, group: &[Terminating], finalizer: &str, scope: &Scope) {
@@ -139,7 +149,7 @@ impl Inquiry<'_> {
     }
 }
 
-fn finalizer_node(object: &Value, finalizer: &str) -> Node {
+fn finalizer_line(object: &Value, finalizer: &str) -> Line {
     let item = format!("v:{}", Value::from(finalizer));
     let owns = |entry: &&Value| {
         let fields = &entry["fieldsV1"];
@@ -158,10 +168,10 @@ fn finalizer_node(object: &Value, finalizer: &str) -> Node {
         None => format!("finalizer {finalizer}"),
     };
     let finalizer = finalizer.to_owned();
-    Node::new(Fact::Finalizer { finalizer, manager }, message)
+    Line::new(Fact::Finalizer { finalizer, manager }, message)
 }
 
-fn cleanup_failure(container: &Value) -> Option<Node> {
+fn cleanup_failure(container: &Value) -> Option<Line> {
     let has_failed = |condition: &&Value| {
         matches!(
             condition.text("reason"),
@@ -172,7 +182,7 @@ fn cleanup_failure(container: &Value) -> Option<Node> {
         .list("status.conditions")
         .iter()
         .find(has_failed)?;
-    Some(Node::new(
+    Some(Line::new(
         Fact::CleanupFailed,
         format!("cleanup fails: {}", condition.text("message")),
     ))

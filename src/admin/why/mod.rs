@@ -5,18 +5,20 @@
 mod holds;
 mod tree;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use futures_util::future::BoxFuture;
 
 pub(crate) use self::tree::Explanation;
-use self::tree::{Fact, Node};
-use super::blockers::{self, Blockers, MOST_OBJECTS, awaits};
+use self::tree::{Fact, Line};
+use super::blockers::{self, Blockers};
 use super::text::{counted, duration};
 use super::{Caller, Name};
-use crate::lifecycle::{Container, DeleteOptions, Propagation};
+use crate::lifecycle::{
+    self, Container, Decision, DeleteOptions, Emptying, Graph, Hold, MOST_OBJECTS, Propagation,
+};
 use crate::meta::{ApiError, GroupResource, ObjectKey};
-use crate::registry::Registry;
+use crate::registry::{Registry, StoreGraph};
 use crate::store::Terminating;
 
 /// More like objects than this share one line.
@@ -41,6 +43,7 @@ impl Caller {
     pub(crate) async fn why(&self, key: &ObjectKey) -> Result<Explanation, ApiError> {
         let mut inquiry = Inquiry {
             caller: self,
+            graph: StoreGraph::new(&self.registry),
             explained: HashSet::new(),
             groups: 0,
             conversion_faults: HashMap::new(),
@@ -68,6 +71,7 @@ impl Caller {
 
 struct Inquiry<'a> {
     caller: &'a Caller,
+    graph: StoreGraph<'a>,
     /// By uid. It keeps diamonds from being explained twice, and rings for ever.
     explained: HashSet<String>,
     groups: usize,
@@ -89,7 +93,7 @@ impl Inquiry<'_> {
         &mut self,
         group: Vec<Terminating>,
         scope: &Scope,
-    ) -> Result<Option<Node>, ApiError> {
+    ) -> Result<Option<Line>, ApiError> {
         let registry = &self.caller.registry;
         let Some(first) = group.first() else {
             return Ok(None);
@@ -97,7 +101,8 @@ impl Inquiry<'_> {
         let Some(example) = registry.store.get(&first.key).await? else {
             return Ok(None);
         };
-        let mut causes = self.own_holds(&group, &example, scope).await?;
+        let node = self.graph.node(&example)?;
+        let mut causes = self.own_holds(&group, &example, &node, scope).await?;
         let below = |flag| Scope {
             holder: if group.len() == 1 {
                 Name::from(&first.key)
@@ -107,26 +112,18 @@ impl Inquiry<'_> {
             flag,
             depth: scope.depth + 1,
         };
-        if let Some(container) = Container::of(&first.key.resource) {
-            let room = MOST_OBJECTS.saturating_sub(self.explained.len());
-            let contents = blockers::contents(registry, container, &first.key, room).await?;
-            let (count, (noun, flag)) = (
-                contents.total,
-                match container {
-                    Container::Definition => ("instance", "--instances"),
-                    Container::Namespace => ("object", "--blockers"),
-                },
-            );
-            if count > 0 {
-                let node = Node::new(
-                    Fact::Contents { count },
-                    format!("waits for {}", counted(count, noun)),
-                );
-                causes.push(node.because(self.blockers(contents, &below(flag)).await?));
-            }
+        if let Some(emptying) = Emptying::of(&node) {
+            let flag = match emptying.container {
+                Container::Definition => "--instances",
+                Container::Namespace => "--blockers",
+            };
+            causes.extend(self.contents(&emptying, &first.key, &below(flag)).await?);
         }
-        if awaits(first, Propagation::Orphan) && registry.garbage_collector {
-            causes.push(Node::new(
+        let is_orphaning = node
+            .holds()
+            .contains(&Hold::Dependents(Propagation::Orphan));
+        if is_orphaning && registry.garbage_collector {
+            causes.push(Line::new(
                 Fact::Orphaning,
                 "waits while its dependents are orphaned",
             ));
@@ -136,19 +133,21 @@ impl Inquiry<'_> {
             let bound = if dependents.is_cut { "at least " } else { "" };
             let message = format!("waits for {bound}{}", counted(count, "blocking dependent"));
             let scope = below("--blockers");
-            let nodes = match scope.depth < SKIP_DEPTH {
-                true => self.blockers(dependents, &scope).await?,
-                false => self.chain(dependents, &scope).await?,
+            let lines = if scope.depth < SKIP_DEPTH {
+                self.blockers(dependents, &scope).await?
+            } else {
+                self.chain(dependents, &scope).await?
             };
-            causes.push(Node::new(Fact::Dependents { count }, message).because(nodes));
+            causes.push(Line::new(Fact::Dependents { count }, message).because(lines));
         }
-        let (seconds, count) = (self.caller.seconds_since(first.since), group.len());
+        let seconds = self.caller.seconds_since(first.since);
+        let count = group.len();
         let bound = if count > 1 { "up to " } else { "" };
         let subject = subject(&first.key, group.iter().map(|object| &object.key));
         let message = format!("{subject}: terminating for {bound}{}", duration(seconds));
         let object = Name::from(&first.key);
         Ok(Some(
-            Node::new(
+            Line::new(
                 Fact::Terminating {
                     object,
                     count,
@@ -160,39 +159,83 @@ impl Inquiry<'_> {
         ))
     }
 
-    /// The line of some objects of one type whose deletion has not begun.
-    async fn untouched(&self, keys: &[ObjectKey]) -> Result<Option<Node>, ApiError> {
+    /// The line of what a container waits for; none if it is empty.
+    async fn contents(
+        &mut self,
+        emptying: &Emptying,
+        key: &ObjectKey,
+        scope: &Scope,
+    ) -> Result<Option<Line>, ApiError> {
+        let room = MOST_OBJECTS.saturating_sub(self.explained.len());
         let registry = &self.caller.registry;
-        let Some(first) = keys.first() else {
+        let mut found = blockers::contents(registry, emptying.container, key, room).await?;
+        let count = found.total;
+        if count == 0 {
             return Ok(None);
-        };
-        let Some(stored) = registry.store.get(first).await? else {
-            return Ok(None);
-        };
-        let (object, count) = (Name::from(first), keys.len());
-        let message = format!("{}: not being deleted", subject(first, keys.iter()));
-        let mut node = Node::new(Fact::NotDeleted { object, count }, message);
-        match registry
-            .decide_deletion(
-                &stored,
-                &stored.document.metadata()?,
-                &DeleteOptions::default(),
-            )
-            .await
-        {
-            Err(ApiError::Forbidden { why, .. }) => {
-                node.causes.push(Node::new(Fact::Protected, why))
-            }
-            other => drop(other?),
         }
-        Ok(Some(node))
+        let first = emptying.first_of(self.graph.contents(key).await?);
+        let is_first = |object: &Terminating| {
+            first
+                .iter()
+                .any(|(resource, _)| *resource == object.key.resource)
+        };
+        let marked_early = found
+            .terminating
+            .iter()
+            .filter(|object| !is_first(object))
+            .count();
+        let reached = first
+            .iter()
+            .map(|(_, count)| *count as usize)
+            .sum::<usize>()
+            + marked_early;
+        found.total = reached.min(count);
+        let mut lines = self.blockers(found, scope).await?;
+        if let count @ 1.. = count.saturating_sub(reached) {
+            let message = format!(
+                "{} that cleanup leaves until the Pods are gone",
+                counted(count, "object")
+            );
+            lines.push(Line::new(Fact::Pending { count }, message));
+        }
+        let noun = match emptying.container {
+            Container::Definition => "instance",
+            Container::Namespace => "object",
+        };
+        let message = format!("waits for {}", counted(count, noun));
+        Ok(Some(
+            Line::new(Fact::Contents { count }, message).because(lines),
+        ))
+    }
+
+    /// The line of some objects of one type whose deletion has not begun.
+    async fn untouched(&mut self, keys: &[ObjectKey]) -> Result<Option<Line>, ApiError> {
+        let Some(node) = self.graph.objects(&keys[..keys.len().min(1)]).await?.pop() else {
+            return Ok(None);
+        };
+        let object = Name::from(&node.key);
+        let message = format!("{}: not being deleted", subject(&node.key, keys.iter()));
+        let mut line = Line::new(
+            Fact::NotDeleted {
+                object,
+                count: keys.len(),
+            },
+            message,
+        );
+        let now = self.caller.registry.clock.now();
+        let decision =
+            lifecycle::delete(&mut self.graph, &node, &DeleteOptions::default(), now).await?;
+        if let Decision::Protected(why) = decision {
+            line.causes.push(Line::new(Fact::Protected, why));
+        }
+        Ok(Some(line))
     }
 
     fn blockers<'s>(
         &'s mut self,
         mut found: Blockers,
         scope: &'s Scope,
-    ) -> BoxFuture<'s, Result<Vec<Node>, ApiError>> {
+    ) -> BoxFuture<'s, Result<Vec<Line>, ApiError>> {
         Box::pin(async move {
             let read = found.terminating.len() + found.untouched.len();
             found
@@ -212,25 +255,25 @@ impl Inquiry<'_> {
                 (0, unread)
             };
 
-            let mut nodes = Vec::new();
+            let mut lines = Vec::new();
             for group in self.group(found.terminating) {
                 self.groups += 1;
-                if nodes.len() >= MOST_SIBLINGS
+                if lines.len() >= MOST_SIBLINGS
                     || self.groups > MOST_GROUPS
                     || scope.depth > MOST_DEPTH
                 {
                     omitted += group.len();
                 } else {
-                    nodes.extend(self.terminating(group, scope).await?);
+                    lines.extend(self.terminating(group, scope).await?);
                 }
             }
             found.untouched.sort();
             for keys in found.untouched.chunk_by(|a, b| a.resource == b.resource) {
-                nodes.extend(self.untouched(keys).await?);
+                lines.extend(self.untouched(keys).await?);
             }
             let mut rest = |count, fact, what: &str| {
                 if count > 0 {
-                    nodes.push(Node::new(
+                    lines.push(Line::new(
                         fact,
                         format!("{} {what}", counted(count, "object")),
                     ));
@@ -256,19 +299,18 @@ impl Inquiry<'_> {
                 Fact::Omitted { count: omitted },
                 "left out for brevity",
             );
-            Ok(nodes)
+            Ok(lines)
         })
     }
 
     /// Goes down a long chain of dependents in a loop, and explains what is at its ends.
-    async fn chain(&mut self, mut level: Blockers, scope: &Scope) -> Result<Vec<Node>, ApiError> {
-        let (mut ends, mut count) = (Blockers::default(), 0);
-        let only_foreground = BTreeSet::from_iter(Propagation::Foreground.finalizer());
+    async fn chain(&mut self, mut level: Blockers, scope: &Scope) -> Result<Vec<Line>, ApiError> {
+        let mut ends = Blockers::default();
+        let mut count = 0;
         while level.total > 0 {
             let (links, other): (Vec<_>, Vec<_>) =
                 level.terminating.into_iter().partition(|object| {
-                    object.grace == 0
-                        && object.finalizers() == only_foreground
+                    object.holds() == [Hold::Dependents(Propagation::Foreground)]
                         && Container::of(&object.key.resource).is_none()
                         && self.caller.may_read(&object.key)
                         && self.explained.len() < MOST_OBJECTS
@@ -280,14 +322,14 @@ impl Inquiry<'_> {
             ends.untouched.extend(level.untouched);
             level = blockers::dependents(&self.caller.registry, &links).await?;
         }
-        let nodes = self.blockers(ends, scope).await?;
+        let lines = self.blockers(ends, scope).await?;
         let message = format!(
             "through {} waiting only for their own dependents",
             counted(count, "object")
         );
         Ok(match count {
-            0 => nodes,
-            _ => vec![Node::new(Fact::Chain { count }, message).because(nodes)],
+            0 => lines,
+            _ => vec![Line::new(Fact::Chain { count }, message).because(lines)],
         })
     }
 
@@ -308,9 +350,10 @@ impl Inquiry<'_> {
         }
         let mut groups = Vec::new();
         for group in alike.into_values() {
-            match group.len() > LISTED_SINGLY {
-                true => groups.push(group),
-                false => groups.extend(group.into_iter().map(|object| vec![object])),
+            if group.len() > LISTED_SINGLY {
+                groups.push(group);
+            } else {
+                groups.extend(group.into_iter().map(|object| vec![object]));
             }
         }
         groups.sort_by_key(|group| group.first().map(|oldest| oldest.since));

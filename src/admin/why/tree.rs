@@ -7,18 +7,18 @@ use crate::admin::text::{printable, shell_word};
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Explanation {
-    pub tree: Node,
+    pub tree: Line,
     /// Commands, as words, that together remove the root causes.
     pub remedies: Vec<Vec<String>>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
-pub(crate) struct Node {
+pub(crate) struct Line {
     #[serde(flatten)]
     pub fact: Fact,
     pub message: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub causes: Vec<Node>,
+    pub causes: Vec<Line>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -39,6 +39,10 @@ pub(crate) enum Fact {
         finalizer: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         manager: Option<String>,
+    },
+    /// A finalizer that the server removes once nothing uses the object.
+    InUse {
+        finalizer: String,
     },
     GracePeriod {
         seconds_left: i64,
@@ -72,26 +76,26 @@ pub(crate) enum Fact {
     },
 }
 
-impl Node {
+impl Line {
     pub(super) fn new(fact: Fact, message: impl Into<String>) -> Self {
-        let (message, causes) = (message.into(), Vec::new());
         Self {
             fact,
-            message,
-            causes,
+            message: message.into(),
+            causes: Vec::new(),
         }
     }
 
-    pub(super) fn because(self, causes: Vec<Node>) -> Self {
+    pub(super) fn because(self, causes: Vec<Line>) -> Self {
         Self { causes, ..self }
     }
 
     fn write(&self, indent: &str, text: &mut String) {
         *text += &printable(&self.message);
         for (position, cause) in self.causes.iter().enumerate() {
-            let (branch, below) = match position + 1 == self.causes.len() {
-                true => ("└─ ", "   "),
-                false => ("├─ ", "│  "),
+            let (branch, below) = if position + 1 == self.causes.len() {
+                ("└─ ", "   ")
+            } else {
+                ("├─ ", "│  ")
             };
             text.extend(["\n", indent, branch]);
             cause.write(&format!("{indent}{below}"), text);

@@ -1,17 +1,18 @@
 //! The garbage collector: it deletes objects whose owners are gone, and frees owners that wait for dependents.
 //!
-//! Every edit is to the version that was judged, and every absence is confirmed in the commit. A refused write
-//! leaves its work in the store's indexes, so it is simply judged again.
+//! The engine in `lifecycle/` decides. This takes work from the store's queue, which `store/index/owners.rs`
+//! explains, and commits what the engine answers. Work that is refused stays in the queue.
 
 mod dependents;
-mod owners;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::sync::watch;
 
+use super::round::Round;
 use super::runner::{Controller, Next};
+use crate::lifecycle::{self, Action};
 use crate::meta::{ApiError, ObjectKey};
 use crate::registry::Registry;
 use crate::store::Transaction;
@@ -21,17 +22,27 @@ const BATCH: usize = 384;
 /// Owners are freed when no dependent is left to judge, which makes the outcome of a cascade predictable.
 /// Under a steady stream of dependents they get a turn after this many steps.
 const PATIENCE: u32 = 32;
-/// No change that the collector is told of marks the removal of a CRD's last instance.
+/// Rings are looked for when all else is done, or when this many owners have been found blocked.
+const MOST_BLOCKED: usize = 16_384;
+/// The collector is not woken when a protected CRD loses its last instance, so it looks again after this long.
 const PROTECTION_RETRY: Duration = Duration::from_secs(5);
+
+/// Whether a part of a step found anything to do.
+#[derive(Clone, Copy, PartialEq)]
+enum Work {
+    Done,
+    NoneLeft,
+}
 
 pub(super) struct Collector {
     registry: Registry,
     changed: watch::Receiver<()>,
-    /// Whether a member of a ring may have been left waiting since the last search for cycles.
-    may_be_deadlocked: bool,
+    has_started: bool,
     steps_since_owners: u32,
-    /// Objects that only their protection keeps. None until those of an earlier run have been looked for.
-    spared: Option<BTreeSet<ObjectKey>>,
+    /// The owners that have been left waiting since the last search for rings, and that have owners themselves.
+    blocked: BTreeSet<ObjectKey>,
+    /// The objects that only their protection keeps.
+    protected: BTreeSet<ObjectKey>,
 }
 
 impl Collector {
@@ -39,21 +50,68 @@ impl Collector {
         Self {
             registry: registry.clone(),
             changed: registry.store.ownership_changed(),
-            may_be_deadlocked: true,
+            has_started: false,
             steps_since_owners: 0,
-            spared: None,
+            blocked: BTreeSet::new(),
+            protected: BTreeSet::new(),
         }
     }
 
-    /// Gives whether there was anything to commit.
-    async fn commit(&self, transactions: Vec<Transaction>) -> Result<bool, ApiError> {
-        let outcomes = self.registry.store.commit_each(transactions).await?;
-        let conflicts = outcomes.iter().filter(|outcome| outcome.is_err()).count();
+    /// Finds again what an earlier run held in memory, and what an earlier release could not resolve.
+    async fn start(&mut self) -> Result<(), ApiError> {
+        let store = &self.registry.store;
+        let definitions = lifecycle::Container::Definition.resource();
+        self.protected.extend(store.owned(&definitions).await?);
+        let requeue = store.requeue_waiting().await?;
+        store.commit_each(Vec::from_iter(requeue)).await?;
+        self.has_started = true;
+        Ok(())
+    }
+
+    async fn free_owners(&mut self) -> Result<Work, ApiError> {
+        let mut round = Round::begin(&self.registry).await?;
+        let due = self.registry.store.due_owners(BATCH).await?;
+        let owners = round.read(&due).await?;
+        let freeing = lifecycle::free_owners(&mut round.graph, &owners, BATCH).await?;
+        let mut postponements = Vec::new();
+        for owner in freeing.blocked {
+            postponements.push(Transaction::default().postpone_owner(&owner.key, round.seen));
+            if !owner.metadata.owner_references.is_empty() {
+                self.blocked.insert(owner.key.clone());
+            }
+        }
+        self.commit(round, freeing.actions, postponements).await
+    }
+
+    async fn break_rings(&mut self) -> Result<Work, ApiError> {
+        if self.blocked.is_empty() {
+            return Ok(Work::NoneLeft);
+        }
+        let mut round = Round::begin(&self.registry).await?;
+        let blocked = Vec::from_iter(self.blocked.iter().cloned());
+        let mut cuts = lifecycle::break_rings(&mut round.graph, &blocked).await?;
+        if cuts.is_empty() {
+            self.blocked.clear();
+        }
+        cuts.truncate(BATCH);
+        self.commit(round, cuts, Vec::new()).await
+    }
+
+    async fn commit(
+        &self,
+        mut round: Round<'_>,
+        actions: Vec<Action>,
+        bookkeeping: Vec<Transaction>,
+    ) -> Result<Work, ApiError> {
+        if actions.is_empty() && bookkeeping.is_empty() {
+            return Ok(Work::NoneLeft);
+        }
+        let conflicts = round.commit(actions, bookkeeping).await?.conflicts.len();
         self.registry
             .metrics
             .collector_conflicts
             .inc_by(conflicts as u64);
-        Ok(!outcomes.is_empty())
+        Ok(Work::Done)
     }
 }
 
@@ -61,27 +119,29 @@ impl Controller for Collector {
     const NAME: &'static str = "garbage collector";
 
     async fn step(&mut self) -> Result<Next, ApiError> {
-        let mut has_worked = self.judge_dependents().await?;
+        if !self.has_started {
+            self.start().await?;
+        }
+        let mut is_busy = self.judge_dependents().await? == Work::Done;
         self.steps_since_owners += 1;
-        if !has_worked || self.steps_since_owners >= PATIENCE {
+        if !is_busy || self.steps_since_owners >= PATIENCE {
             self.steps_since_owners = 0;
-            has_worked |= self.free_owners().await?;
-            if self.may_be_deadlocked && !has_worked {
-                self.may_be_deadlocked = self.break_cycles().await?;
-                has_worked = self.may_be_deadlocked;
-            }
+            is_busy |= self.free_owners().await? == Work::Done;
         }
-        if has_worked || self.judge_spared().await? {
-            return Ok(Next::Now);
+        if !is_busy || self.blocked.len() >= MOST_BLOCKED {
+            is_busy |= self.break_rings().await? == Work::Done;
         }
-        Ok(match self.spared.as_ref().is_none_or(BTreeSet::is_empty) {
-            true => Next::WhenWoken,
-            false => Next::At(
+        Ok(if is_busy || self.judge_protected().await? == Work::Done {
+            Next::Now
+        } else if self.protected.is_empty() {
+            Next::WhenWoken
+        } else {
+            Next::At(
                 self.registry
                     .clock
                     .moment()
                     .saturating_add(PROTECTION_RETRY),
-            ),
+            )
         })
     }
 

@@ -219,18 +219,6 @@ impl Catalog {
             namespaced: found.namespaced,
         })
     }
-
-    /// Where the objects of a kind are stored, or were when it was last served.
-    pub(crate) async fn known_kind(
-        &self,
-        group: &str,
-        kind: &str,
-    ) -> Result<Option<KnownKind>, StoreError> {
-        match self.served_kind(group, kind) {
-            Some(known) => Ok(Some(known)),
-            None => self.store.known_kind(group, kind).await,
-        }
-    }
 }
 
 /// The two Event APIs are versions of one type.

@@ -1,15 +1,11 @@
-//! Deleting objects. Requests, cleanup, the collector and previews all decide through `decide_deletion`.
+//! The DELETE verb. The engine in `lifecycle/` decides what it does.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::lifecycle::{
-    self, Container, DeleteOptions, Deletion, Propagation, Protection, is_released,
-};
+use crate::lifecycle::{self, Container, DeleteOptions, Deletion, is_released, orphans_by_default};
 use crate::meta::{ApiError, GroupResource, Metadata, ObjectKey};
-use crate::registry::catalog::resource::builtin_strategy;
-use crate::registry::kinds::namespace;
-use crate::registry::{Endpoint, Part, Registry, Request};
+use crate::registry::{Endpoint, Part, Registry, Request, StoreGraph};
 use crate::store::{Document, Draft, Stored, Transaction, Write};
 
 const ORPHANED_PODS: &str = "child pods are preserved by default when jobs are deleted; set \
@@ -119,21 +115,10 @@ impl Registry {
         options: &DeleteOptions,
     ) -> Result<Deletion, ApiError> {
         let now = self.time_of_deletion(metadata);
-        let Some(container) = Container::of(&stored.key.resource) else {
-            let period = match metadata.is_terminating() {
-                true => None,
-                false => self.grace_period(stored, options.grace_period)?,
-            };
-            let mut options = options.clone();
-            if orphans_by_default(&stored.key, metadata, &options) {
-                options.propagation = Some(Propagation::Orphan);
-            }
-            return Ok(lifecycle::decide(metadata, period, &options, now));
-        };
-        if !metadata.is_terminating() {
-            Box::pin(self.check_unprotected(container, &stored.key)).await?;
-        }
-        Ok(container.decide(metadata, options, now))
+        let mut graph = StoreGraph::new(self);
+        let node = graph.node_for_delete(stored, metadata.clone(), options.grace_period)?;
+        let decision = lifecycle::delete(&mut graph, &node, options, now).await?;
+        decision.or_forbidden(&stored.key)
     }
 
     /// The present, on the wall clock that the object's grace period began under. Otherwise a jump of the
@@ -172,9 +157,12 @@ impl Registry {
             return Box::pin(self.release(stored.clone(), draft)).await;
         }
         // A create that races the DELETE of a protected CRD makes this guard fail.
-        let is_first = !stored.document.metadata()?.is_terminating();
-        let protected = container.filter(|_| is_first && self.protection(&stored.key).is_some());
-        let guards = protected.and_then(|container| self.empty_guard(container, &stored.key));
+        let mut guards = None;
+        if let Some(container) = container
+            && StoreGraph::new(self).node(stored)?.protection.is_some()
+        {
+            guards = self.empty_guard(container, &stored.key);
+        }
         Ok(Transaction::from(Write::Replace(stored.clone(), draft)).guard(guards))
     }
 
@@ -234,7 +222,7 @@ impl Registry {
             return Ok(Deleted::Gone { uid, last: None });
         }
         // Of the objects that are removed, only those of a graceful kind show the marks.
-        if !is_removed || self.grace_period(&stored, Some(0))?.is_some() {
+        if !is_removed || self.is_graceful(&stored)? {
             stored.document = Document::encode(&self.marked(&stored, decision)?);
         }
         let document = self.converter().serve_one(endpoint, &stored).await?;
@@ -247,70 +235,9 @@ impl Registry {
         })
     }
 
-    /// The effective period of a first DELETE; none if the kind is not graceful.
-    fn grace_period(
-        &self,
-        stored: &Stored,
-        requested: Option<i64>,
-    ) -> Result<Option<i64>, ApiError> {
-        let (resource, document) = (&stored.key.resource, &stored.document);
-        if let Some(kind) = self.catalog.builtin(resource) {
-            return Ok(builtin_strategy(kind).grace_period(&document.to_value()?, requested));
-        }
-        match self.catalog.definition(resource) {
-            Some(definition) => Ok(definition
-                .policy
-                .effective_period(requested, || document.to_value())?),
-            None => Ok(None),
-        }
+    fn is_graceful(&self, stored: &Stored) -> Result<bool, ApiError> {
+        Ok(StoreGraph::new(self).node(stored)?.grace_period.is_some())
     }
-
-    fn protection(&self, key: &ObjectKey) -> Option<Protection> {
-        let definition = key
-            .resource
-            .is_definitions()
-            .then(|| self.catalog.definition(&(*key.name).into()))?;
-        definition?.policy.protection
-    }
-
-    async fn check_unprotected(
-        &self,
-        container: Container,
-        key: &ObjectKey,
-    ) -> Result<(), ApiError> {
-        // The annotation must be at least as new as the object that the commit will compare.
-        self.catalog.refresh().await?;
-        let why = match (container, self.protection(key)) {
-            (Container::Namespace, _) if namespace::PERMANENT.contains(&&*key.name) => "this namespace may not be deleted".to_owned(),
-            (_, None) => return Ok(()),
-            (_, Some(Protection::Always)) => {
-                "it is protected from deletion until its lifecycle.crdlite/protect annotation is removed".to_owned()
-            }
-            (_, Some(Protection::WhileInstancesExist)) => match self.contents(container, key).await?.first() {
-                None => return Ok(()),
-                Some((_, count)) => format!(
-                    "lifecycle.crdlite/protect protects it from deletion while it has instances, and it has {count}"
-                ),
-            },
-        };
-        Err(ApiError::Forbidden {
-            key: key.clone(),
-            why,
-        })
-    }
-}
-
-/// Kubernetes keeps this older default for two kinds, where neither request nor object names a policy.
-fn orphans_by_default(key: &ObjectKey, metadata: &Metadata, options: &DeleteOptions) -> bool {
-    matches!(
-        key.resource.as_str(),
-        "jobs.batch" | "replicationcontrollers"
-    ) && options.by_client
-        && options.propagation.is_none()
-        && !metadata.is_terminating()
-        && !Propagation::Foreground
-            .finalizer()
-            .is_some_and(|name| metadata.has_finalizer(name))
 }
 
 pub(crate) fn check_preconditions(

@@ -3,5 +3,5 @@
 pub(crate) mod collection;
 pub(crate) mod delete;
 pub(crate) mod eviction;
-pub(crate) mod owners;
+pub(crate) mod graph;
 pub(crate) mod recent;

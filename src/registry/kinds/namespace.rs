@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::lifecycle::NAMESPACE_FINALIZER;
+use crate::lifecycle::{NAMESPACE_FINALIZER, PERMANENT_NAMESPACES};
 use crate::meta::{ApiError, FieldError, FieldPath, GroupResource, NameRule, Object, names};
 use crate::registry::Registry;
 use crate::registry::catalog::resource::builtin_form;
@@ -10,12 +10,10 @@ use crate::registry::write::create::stamp_new;
 use crate::registry::write::strategy::{Change, Part, Strategy};
 use crate::store::{Draft, Write};
 
-/// These cannot be deleted.
-pub(crate) const PERMANENT: [&str; 3] = ["default", "kube-system", "kube-public"];
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 pub(crate) fn system_namespaces() -> impl Iterator<Item = &'static str> {
-    PERMANENT.into_iter().chain(["kube-node-lease"])
+    PERMANENT_NAMESPACES.into_iter().chain(["kube-node-lease"])
 }
 
 pub(crate) struct NamespaceStrategy;

@@ -1,149 +1,127 @@
-//! The index of owner references. The collector asks it, and holds no graph of its own.
+//! The collector's queue of work, which is kept in the index of owner references and so survives a restart.
+//!
+//! The writer and the collector run side by side, and agree through four columns that hold revisions.
+//!
+//! | Column | Set by | Meaning |
+//! |---|---|---|
+//! | `owners.written` | The writer | The write that stored this reference |
+//! | `owners.checked` | The collector | The world as of which the reference was last judged; 0 if never |
+//! | `changed_owners.revision` | The writer | The write by which an owner went, or began to wait |
+//! | `terminating.due` | The writer | The last write to a waiting owner, or by which a dependent let go of it |
+//!
+//! A dependent needs judging while `checked` is 0 or below its owner's `changed_owners.revision`. An owner
+//! needs looking at while `due` is above 0.
+//!
+//! The collector takes the latest revision, `seen`, before it reads anything. If it then changes an object, the
+//! writer replaces that object's rows, and so settles or renews the work. If it finds nothing to do, it sets
+//! `checked` to `seen`, but only where `written <= seen`, and `due` to 0, but only where `due <= seen`. A write
+//! that came while it was thinking has a higher revision, so its work stays in the queue. A refused commit or a
+//! crash leaves the queue as it was.
+//!
+//! A reference to a kind that was never served is also marked `unresolved`, and is judged again once the kind
+//! appears in `kinds`.
 
-use crate::meta::{GroupResource, ObjectKey};
+use std::collections::BTreeSet;
+
+pub(crate) use crate::lifecycle::KnownKind;
+use crate::meta::{GroupResource, ObjectKey, OwnerReference, split_api_version};
+use crate::store::commit::flush::indexable;
 use crate::store::db::sql::{Param, Row, params};
 use crate::store::{Revision, Store, StoreError, Transaction};
 
-/// The dependents of one owner.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Dependents {
-    uid: String,
-    /// The owner's. A namespaced owner owns nothing outside it.
-    namespace: String,
-    blocking_only: bool,
-}
-
-impl Dependents {
-    pub(crate) fn of(owner: &ObjectKey, uid: &str) -> Self {
-        Self {
-            uid: uid.to_owned(),
-            namespace: owner.namespace.to_string(),
-            blocking_only: false,
-        }
-    }
-
-    /// Only those with `blockOwnerDeletion`.
-    pub(crate) fn blocking(self) -> Self {
-        Self {
-            blocking_only: true,
-            ..self
-        }
-    }
-
-    /// Whether a reference with this uid could make an object one of them.
-    pub(crate) fn are_named_by(&self, uid: &str) -> bool {
-        self.uid == uid
-    }
-
-    pub(crate) fn select(&self, columns: &str, ending: &str) -> (String, Vec<Param<'_>>) {
-        let mut sql = format!("SELECT {columns} FROM owners WHERE owner_uid = ?");
-        let mut params = params![self.uid.as_str()].to_vec();
-        if self.blocking_only {
-            sql.push_str(" AND blocks = 1");
-        }
-        if !self.namespace.is_empty() {
-            sql.push_str(" AND namespace = ?");
-            params.push(self.namespace.as_str().into());
-        }
-        (format!("{sql} {ending}"), params)
-    }
-}
-
-/// Where the objects of a kind are, or were, stored.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct KnownKind {
-    pub resource: GroupResource,
-    pub namespaced: bool,
-}
-
-/// A terminating object that waits for its dependents, and blocks an owner that does the same.
-pub(crate) struct WaitingLink {
-    pub dependent: ObjectKey,
-    pub dependent_uid: String,
-    pub owner_uid: String,
-}
-
 impl Store {
+    async fn keys(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<ObjectKey>, StoreError> {
+        self.rows(sql, params).await?.iter().map(Row::key).collect()
+    }
+
     /// The objects of a type that have owners.
     pub(crate) async fn owned(
         &self,
         resource: &GroupResource,
     ) -> Result<Vec<ObjectKey>, StoreError> {
         let sql = "SELECT DISTINCT resource, namespace, name FROM owners WHERE resource = ?";
-        self.rows(sql, &params![resource.as_str()])
-            .await?
-            .iter()
-            .map(Row::key)
-            .collect()
+        self.keys(sql, &params![resource.as_str()]).await
     }
 
-    /// Dependents with a reference that is new, whose owner went or began to wait, or whose kind became known.
+    /// Dependents with a reference that is new, whose kind became known, or whose owner went or began to wait.
+    /// There are about `limit` of each sort at most.
     pub(crate) async fn unchecked_dependents(
         &self,
         limit: usize,
     ) -> Result<Vec<ObjectKey>, StoreError> {
-        let sql = "SELECT * FROM (
-                SELECT o.resource, o.namespace, o.name FROM changed_owners c CROSS JOIN owners o
-                WHERE o.owner_uid = c.uid AND o.checked > 0 AND o.checked < c.revision LIMIT ?) outdated
-            UNION SELECT * FROM (SELECT resource, namespace, name FROM owners WHERE checked = 0 LIMIT ?) fresh
-            UNION SELECT * FROM (
+        // A row without a resource has the uid of a changed owner in place of a name.
+        let sql = "SELECT * FROM (SELECT resource, namespace, name FROM owners WHERE checked = 0 LIMIT ?) fresh
+            UNION ALL SELECT * FROM (
                 SELECT o.resource, o.namespace, o.name FROM kinds k CROSS JOIN owners o
-                WHERE EXISTS (SELECT 1 FROM owners WHERE unresolved = 1)
-                    AND o.unresolved = 1 AND o.owner_group = k.api_group AND o.owner_kind = k.kind
-                LIMIT ?) resolved";
-        let limit = limit as i64;
-        self.rows(sql, &params![limit, limit, limit])
-            .await?
-            .iter()
-            .map(Row::key)
-            .collect()
+                WHERE EXISTS (SELECT 1 FROM owners WHERE unresolved = 1) AND o.unresolved = 1
+                    AND o.owner_group = k.api_group AND o.owner_kind IN (k.kind, lower(k.kind))
+                LIMIT ?) resolved
+            UNION ALL SELECT '', '', uid FROM (
+                SELECT uid FROM changed_owners c WHERE revision > (
+                    SELECT checked FROM owners WHERE owner_uid = c.uid AND checked > 0 ORDER BY checked LIMIT 1)
+                ORDER BY uid LIMIT ?) changed";
+        let outdated = "AND checked > 0 AND checked < (SELECT revision FROM changed_owners c WHERE c.uid = w.uid)";
+        let most = limit as i64;
+        let mut keys = BTreeSet::new();
+        let mut uids = Vec::new();
+        for key in self.keys(sql, &params![most, most, most]).await? {
+            match key.resource.as_str() {
+                "" => uids.push(key.name.to_string()),
+                _ => drop(keys.insert(key)),
+            }
+        }
+        let share = limit.div_ceil(uids.len().max(1));
+        let found = self.probe_owners(&uids, outdated, "checked", share).await?;
+        keys.extend(found.into_values().flatten());
+        Ok(keys.into_iter().collect())
+    }
+
+    /// Owners that wait for their dependents, and about which something has changed.
+    pub(crate) async fn due_owners(&self, limit: usize) -> Result<Vec<ObjectKey>, StoreError> {
+        let sql =
+            "SELECT resource, namespace, name FROM terminating WHERE due > 0 ORDER BY due LIMIT ?";
+        self.keys(sql, &params![limit as i64]).await
     }
 
     /// The transaction that forgets some changes to owners whose dependents have all been judged since, once
     /// they have piled up: every query for work looks through them, in the same order.
     pub(crate) async fn forget_checked_owners(&self) -> Result<Option<Transaction>, StoreError> {
         let count = "SELECT count(*) FROM (SELECT 1 FROM changed_owners LIMIT 32) few";
-        let sql = "DELETE FROM changed_owners WHERE uid IN (SELECT uid FROM changed_owners ORDER BY uid LIMIT 1024)
-            AND NOT EXISTS (
-                SELECT 1 FROM owners WHERE owner_uid = changed_owners.uid AND checked < changed_owners.revision)";
+        let sql = "DELETE FROM changed_owners
+            WHERE uid <= (SELECT max(uid) FROM (SELECT uid FROM changed_owners ORDER BY uid LIMIT 1024) few)
+            AND revision <= coalesce(
+                (SELECT checked FROM owners WHERE owner_uid = changed_owners.uid ORDER BY checked LIMIT 1), revision)";
         Ok((self.int(count, &[]).await? == 32).then(|| Transaction::default().statement(sql, [])))
     }
 
-    /// The links along which foreground deletions wait for one another, from the owner that was written first.
-    /// Only these can form a deadlock.
-    pub(crate) async fn waiting_links(&self) -> Result<Vec<WaitingLink>, StoreError> {
-        let sql = "SELECT t.resource, t.namespace, t.name, t.uid, o.owner_uid
-            FROM terminating t CROSS JOIN owners o CROSS JOIN terminating w
-            WHERE t.waits > 0 AND t.waits = 1 AND o.blocks = 1
-                AND o.resource = t.resource AND o.namespace = t.namespace AND o.name = t.name
-                AND w.waits > 0 AND w.waits = 1 AND w.uid = o.owner_uid
-                AND (w.namespace = '' OR w.namespace = o.namespace)
-            ORDER BY w.revision, t.revision";
-        let read = |row: &Row| {
-            Ok(WaitingLink {
-                dependent: row.key()?,
-                dependent_uid: row.text(3)?.to_owned(),
-                owner_uid: row.text(4)?.to_owned(),
-            })
-        };
-        self.rows(sql, &[]).await?.iter().map(read).collect()
+    /// The transaction that queues every waiting owner and every unresolved reference again, if there are any.
+    pub(crate) async fn requeue_waiting(&self) -> Result<Option<Transaction>, StoreError> {
+        let any = "SELECT 1 FROM terminating WHERE waits > 0
+            UNION ALL SELECT 1 FROM owners WHERE unresolved = 1 LIMIT 1";
+        let requeue = Transaction::default()
+            .statement(
+                "UPDATE terminating SET due = revision WHERE waits > 0 AND due = 0",
+                [],
+            )
+            .statement("UPDATE owners SET checked = 0 WHERE unresolved = 1", []);
+        Ok((self.int(any, &[]).await? == 1).then_some(requeue))
     }
 
-    /// A custom kind that is or once was served.
-    pub(crate) async fn known_kind(
+    /// The custom kinds of a group that are or once were served.
+    pub(crate) async fn known_kinds(
         &self,
         group: &str,
-        kind: &str,
-    ) -> Result<Option<KnownKind>, StoreError> {
-        let sql = "SELECT resource, namespaced FROM kinds WHERE api_group = ? AND kind = ?";
-        let rows = self.rows(sql, &params![group, kind]).await?;
+    ) -> Result<Vec<(String, KnownKind)>, StoreError> {
+        let sql = "SELECT kind, resource, namespaced FROM kinds WHERE api_group = ?";
+        let rows = self.rows(sql, &params![indexable(group)]).await?;
         let read = |row: &Row| {
-            Ok(KnownKind {
-                resource: row.text(0)?.into(),
-                namespaced: row.int(1)? != 0,
-            })
+            let known = KnownKind {
+                resource: row.text(1)?.into(),
+                namespaced: row.int(2)? != 0,
+            };
+            Ok((row.text(0)?.to_owned(), known))
         };
-        rows.first().map(read).transpose()
+        rows.iter().map(read).collect()
     }
 
     /// Every custom kind that is or once was served, with its type.
@@ -156,33 +134,44 @@ impl Store {
     }
 }
 
+/// The parameters of a statement that ends in a condition on an object's key.
+fn then_key(first: &[Param<'static>], key: &ObjectKey) -> Vec<Param<'static>> {
+    let key = params![
+        key.resource.to_string(),
+        key.namespace.to_string(),
+        key.name.to_string()
+    ];
+    [first, &key].concat()
+}
+
 impl Transaction {
     /// Records that a dependent's references were judged by what was true at a revision.
-    /// `unknown` has the uids of the owners whose kind was not known.
-    pub(crate) fn mark_checked(
-        self,
-        dependent: &ObjectKey,
-        seen: Revision,
-        unknown: &[String],
-    ) -> Self {
-        let key = || {
-            params![
-                dependent.resource.to_string(),
-                dependent.namespace.to_string(),
-                dependent.name.to_string()
-            ]
-        };
-        let checked = self.statement(
+    pub(crate) fn mark_checked(self, dependent: &ObjectKey, seen: Revision) -> Self {
+        self.statement(
             "UPDATE owners SET checked = ?, unresolved = 0
              WHERE written <= ? AND resource = ? AND namespace = ? AND name = ?",
-            [&params![seen, seen][..], &key()].concat(),
-        );
-        unknown.iter().fold(checked, |transaction, uid| {
-            transaction.statement(
-                "UPDATE owners SET unresolved = 1 WHERE owner_uid = ? AND resource = ? AND namespace = ? AND name = ?",
-                [&params![crate::store::commit::flush::indexable(uid)][..], &key()].concat(),
-            )
-        })
+            then_key(&params![seen, seen], dependent),
+        )
+    }
+
+    /// Records that a reference names an unknown kind. References with one uid share a row, which may so far
+    /// have the kind of another, so the row is told which kind it waits for.
+    pub(crate) fn mark_unresolved(self, dependent: &ObjectKey, reference: &OwnerReference) -> Self {
+        let (group, _) = split_api_version(&reference.api_version);
+        let owner = [group, &reference.kind, &reference.uid].map(|text| indexable(text).into());
+        self.statement(
+            "UPDATE owners SET unresolved = 1, owner_group = ?, owner_kind = ?
+             WHERE owner_uid = ? AND resource = ? AND namespace = ? AND name = ?",
+            then_key(&owner, dependent),
+        )
+    }
+
+    /// Records that an owner still had to wait at a revision.
+    pub(crate) fn postpone_owner(self, key: &ObjectKey, seen: Revision) -> Self {
+        self.statement(
+            "UPDATE terminating SET due = 0 WHERE due <= ? AND resource = ? AND namespace = ? AND name = ?",
+            then_key(&params![seen], key),
+        )
     }
 
     pub(crate) fn remember_kind(self, kind: &str, known: &KnownKind) -> Self {

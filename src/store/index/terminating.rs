@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::lifecycle::{Holds, Propagation};
+use crate::lifecycle::{Hold, Identity, Propagation, Tally};
 use crate::meta::{GroupResource, ObjectKey};
-use crate::store::db::sql::{Param, Row, params};
+use crate::store::db::sql::{Param, Row, key_params, params};
 use crate::store::{Cursor, Range, Revision, Store, StoreError, Transaction};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +46,18 @@ impl Terminating {
     pub(crate) fn finalizers(&self) -> BTreeSet<&str> {
         self.finalizers.split_whitespace().collect()
     }
+
+    /// The index does not have the finalizers in a namespace's spec.
+    pub(crate) fn holds(&self) -> Vec<Hold<'_>> {
+        Hold::list(&self.key.resource, self.finalizers(), self.grace)
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        Identity {
+            key: self.key.clone(),
+            uid: self.uid.clone(),
+        }
+    }
 }
 
 pub(crate) fn waits_code(awaits: Option<Propagation>) -> i64 {
@@ -86,9 +98,44 @@ impl Store {
     ) -> Result<Option<Terminating>, StoreError> {
         let clauses = "WHERE resource = ? AND namespace = ? AND name = ?";
         Ok(self
-            .terminating_where(clauses, &crate::store::db::sql::key_params(key))
+            .terminating_where(clauses, &key_params(key))
             .await?
             .pop())
+    }
+
+    /// Those of some objects that are terminating, in no order.
+    pub(crate) async fn terminating_among(
+        &self,
+        keys: &[ObjectKey],
+    ) -> Result<Vec<Terminating>, StoreError> {
+        let sql = "WITH wanted (resource, namespace, name) AS ({values})
+            SELECT t.resource, t.namespace, t.name, uid, revision, since, grace, finalizers, hook_error
+            FROM wanted w CROSS JOIN terminating t
+            WHERE t.resource = w.resource AND t.namespace = w.namespace AND t.name = w.name";
+        let wanted: Vec<_> = keys.iter().flat_map(key_params).collect();
+        let mut reader = self.shared.pools.reader().await?;
+        let rows = reader.rows_for(sql, 3, &wanted).await?;
+        rows.iter().map(Terminating::read).collect()
+    }
+
+    /// Where objects changed after one revision and up to another. Only the keys of CRDs and namespaces have
+    /// names; the others stand for a type in a namespace. None if history no longer reaches back so far.
+    pub(crate) async fn changed_places(
+        &self,
+        after: Revision,
+        up_to: Revision,
+    ) -> Result<Option<Vec<ObjectKey>>, StoreError> {
+        let sql = "SELECT DISTINCT resource, namespace, CASE WHEN resource IN (?, ?) THEN name ELSE '' END
+            FROM log WHERE revision > ? AND revision <= ?";
+        let definitions = GroupResource::definitions();
+        let namespaces = GroupResource::namespaces();
+        let params = params![definitions.as_str(), namespaces.as_str(), after, up_to];
+        let rows = self.rows(sql, &params).await?;
+        let keys = rows.iter().map(Row::key).collect::<Result<_, _>>()?;
+        match self.check_history(after).await {
+            Err(StoreError::Expired { .. }) => Ok(None),
+            checked => checked.map(|()| Some(keys)),
+        }
     }
 
     /// The next terminating objects of a range, as they are now.
@@ -132,39 +179,35 @@ impl Store {
             .await
     }
 
-    /// Adds what holds the terminating objects of a range to `holds`.
+    /// Adds what holds the terminating objects of a range to a tally.
     pub(crate) async fn tally_holds(
         &self,
         range: &Range,
-        holds: &mut Holds,
+        tally: &mut Tally,
     ) -> Result<(), StoreError> {
         let (within, params) = range.condition();
         let sql = format!(
-            "SELECT finalizers, count(*), count(nullif(grace, 0)) FROM terminating WHERE {within} GROUP BY finalizers"
+            "SELECT finalizers, max(grace), count(*) FROM terminating WHERE {within} GROUP BY finalizers, grace > 0"
         );
         for row in self.rows(&sql, &params).await? {
-            for finalizer in row.text(0)?.split_whitespace().collect::<BTreeSet<_>>() {
-                *holds.finalizers.entry(finalizer.to_owned()).or_default() += row.int(1)?;
+            let finalizers = BTreeSet::from_iter(row.text(0)?.split_whitespace());
+            for hold in Hold::list(&range.resource, finalizers, row.int(1)?) {
+                tally.add(hold, row.int(2)?);
             }
-            holds.in_grace += row.int(2)?;
         }
         Ok(())
     }
 
-    /// Adds the finalizers of one terminating object of a range, if any has some. Unlike a tally, it counts nothing.
+    /// Adds the holds of one object of a range that has finalizers. That shows whether any has, without counting.
     pub(crate) async fn sample_holds(
         &self,
         range: &Range,
-        holds: &mut Holds,
+        tally: &mut Tally,
     ) -> Result<(), StoreError> {
         let (within, params) = range.condition();
         let clauses = format!("WHERE {within} AND finalizers <> '' LIMIT 1");
         for held in self.terminating_where(&clauses, &params).await? {
-            holds.finalizers.extend(
-                held.finalizers()
-                    .into_iter()
-                    .map(|name| (name.to_owned(), 1)),
-            );
+            held.holds().into_iter().for_each(|hold| tally.add(hold, 1));
         }
         Ok(())
     }
@@ -179,17 +222,6 @@ impl Store {
             .map(|row| Ok((row.text(0)?.into(), row.int(1)?, row.int(2)?)))
             .collect()
     }
-
-    /// Owners that wait for their dependents, and about which something has changed.
-    pub(crate) async fn due_owners(&self, limit: usize) -> Result<Vec<ObjectKey>, StoreError> {
-        let sql =
-            "SELECT resource, namespace, name FROM terminating WHERE due > 0 ORDER BY due LIMIT ?";
-        self.rows(sql, &params![limit as i64])
-            .await?
-            .iter()
-            .map(Row::key)
-            .collect()
-    }
 }
 
 impl Transaction {
@@ -198,14 +230,6 @@ impl Transaction {
         self.statement(
             "UPDATE terminating SET hook_error = ? WHERE resource = ? AND namespace = ? AND name = ? AND uid = ?",
             [why, key.resource.as_str(), &key.namespace, &key.name, uid].map(|text| text.to_owned().into()),
-        )
-    }
-
-    /// Records that an owner still had to wait at a revision. It is due again when a dependent lets go.
-    pub(crate) fn postpone_owner(self, key: &ObjectKey, seen: Revision) -> Self {
-        self.statement(
-            "UPDATE terminating SET due = 0 WHERE resource = ? AND namespace = ? AND name = ? AND due <= ?",
-            params![key.resource.to_string(), key.namespace.to_string(), key.name.to_string(), seen],
         )
     }
 }

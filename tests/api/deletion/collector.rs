@@ -1,8 +1,10 @@
 //! Owners and dependents.
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::*;
+use crate::support::soon;
 
 fn nobody(kind: &str) -> Value {
     json!({"apiVersion": "example.com/v1", "kind": kind, "name": "nobody", "uid": "0"})
@@ -272,4 +274,117 @@ async fn an_owner_of_more_dependents_than_one_commit_takes_goes_under_each_polic
             .await;
         assert_eq!(api.survey(WIDGETS).await.len(), left, "{policy}");
     }
+}
+
+#[tokio::test]
+async fn a_kind_is_spelled_as_it_was_defined_or_in_lower_case() {
+    let api = start().await;
+    let maps = "/api/v1/namespaces/default/configmaps";
+    for (collection, kind) in [(WIDGETS, "widget"), (maps, "configmap")] {
+        for policy in ["Foreground", "Background"] {
+            let mut owner = api.make(collection, "owner", json!({})).await;
+            owner["kind"] = kind.into();
+            api.make(collection, "child", owned_by(&[&owner])).await;
+            assert_eq!(api.survey(collection).await, ["child", "owner"]);
+            api.remove(&format!("{collection}/owner?propagationPolicy={policy}"))
+                .await;
+            assert_eq!(api.survey(collection).await, NOTHING, "{kind} {policy}");
+        }
+    }
+    api.make(WIDGETS, "early", owned_by(&[&nobody("thing")]))
+        .await;
+    api.make(WIDGETS, "shouting", owned_by(&[&nobody("THING")]))
+        .await;
+    assert_eq!(api.survey(WIDGETS).await, ["early", "shouting"]);
+    api.define(crd("Thing")).await;
+    assert_eq!(api.survey(WIDGETS).await, ["shouting"]);
+}
+
+#[tokio::test]
+async fn only_a_reference_that_names_the_owner_blocks_it() {
+    let api = start().await;
+    let owner = api.make(WIDGETS, "owner", json!({})).await;
+    let mut unknown = owner.clone();
+    unknown["kind"] = "Nope".into();
+    // More than the first search for dependents reads.
+    api.make_many(WIDGETS, "odd", 20, owned_by(&[&unknown]))
+        .await;
+    api.make(WIDGETS, "real", held_and_owned_by(&[&owner]))
+        .await;
+    api.remove(&at(WIDGETS, "owner?propagationPolicy=Foreground"))
+        .await;
+    assert!(api.exists(&at(WIDGETS, "owner")).await);
+    api.let_go(&at(WIDGETS, "real")).await;
+    assert!(!api.exists(&at(WIDGETS, "owner")).await);
+    assert_eq!(api.survey(WIDGETS).await.len(), 20);
+}
+
+#[tokio::test]
+async fn two_references_with_one_uid_are_each_judged_and_leave_the_collector_idle() {
+    let api = start().await;
+    let owner = api.make(WIDGETS, "owner", json!({})).await;
+    let mut unknown = owner.clone();
+    unknown["kind"] = "Thing".into();
+    api.make(WIDGETS, "a", owned_by(&[&owner, &unknown])).await;
+    api.make(WIDGETS, "b", owned_by(&[&unknown, &owner])).await;
+    // Settling ends only when the collector has nothing left to do.
+    assert_eq!(soon(api.survey(WIDGETS)).await, ["a", "b", "owner"]);
+    api.remove(&at(WIDGETS, "owner")).await;
+    assert_eq!(soon(api.survey(WIDGETS)).await, ["a", "b"]);
+    api.define(crd("Thing")).await;
+    assert_eq!(api.survey(WIDGETS).await, NOTHING);
+}
+
+impl Api {
+    /// The objects that the `OwnerRefInvalidNamespace` Events of a namespace are about.
+    async fn warned_in(&self, namespace: &str) -> Vec<Value> {
+        self.server.settle().await.unwrap();
+        let path = format!(
+            "{NAMESPACES}/{namespace}/events?fieldSelector=reason%3DOwnerRefInvalidNamespace"
+        );
+        let events = self.get(&path).await.ok();
+        let about = |event: &Value| event["involvedObject"]["name"].clone();
+        list_of(&events["items"]).iter().map(about).collect()
+    }
+}
+
+#[tokio::test]
+async fn an_owner_in_another_namespace_is_reported_and_one_that_is_gone_is_not() {
+    let api = start().await;
+    let elsewhere = "/apis/example.com/v1/namespaces/team/widgets";
+    api.make(NAMESPACES, "team", json!({})).await;
+    let owner = api.make(WIDGETS, "owner", json!({})).await;
+    api.make(elsewhere, "copy", owned_by(&[&owner])).await;
+    api.make(elsewhere, "stray", owned_by(&[&nobody("Widget")]))
+        .await;
+    assert_eq!(api.survey(elsewhere).await, NOTHING);
+    assert_eq!(api.warned_in("team").await, ["copy"]);
+    api.make(WIDGETS, "child", owned_by(&[&owner])).await;
+    api.remove(&at(WIDGETS, "owner")).await;
+    assert_eq!(api.warned_in("default").await, NOTHING);
+}
+
+#[tokio::test]
+async fn a_webhook_on_events_is_not_asked_about_the_collectors() {
+    let api = start().await;
+    // It takes connections and never answers.
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}/", listener.local_addr().unwrap());
+    let configuration = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "events"},
+        "webhooks": [{
+            "name": "events.example.com", "clientConfig": {"url": url}, "timeoutSeconds": 30,
+            "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": ["events"]}],
+        }],
+    });
+    api.server.apply_object(&configuration).await.unwrap();
+    let owner = api.make(WIDGETS, "owner", json!({})).await;
+    api.make(GLOBES, "upside-down", owned_by(&[&owner])).await;
+    api.make(WIDGETS, "child", owned_by(&[&owner])).await;
+    api.remove(&at(WIDGETS, "owner")).await;
+    assert_eq!(api.survey(WIDGETS).await, NOTHING);
+    assert_eq!(api.warned_in("default").await, ["upside-down"]);
+    assert!(listener.accept().now_or_never().is_none());
 }

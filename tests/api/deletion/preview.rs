@@ -121,3 +121,64 @@ async fn a_preview_follows_containers_and_refuses_what_the_delete_would() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_protected_definition_is_foreseen_to_go_with_its_instances() {
+    let api = start().await;
+    let globe = api.make(GLOBES, "globe", json!({})).await;
+    let mut metadata = owned_by(&[&globe]);
+    metadata["annotations"] = json!({"lifecycle.crdlite/protect": "while-instances-exist"});
+    api.patch(WIDGET_CRD, json!({"metadata": metadata}))
+        .await
+        .ok();
+    api.make_many(WIDGETS, "w", 2, owned_by(&[&globe])).await;
+    let want = [
+        "Removed widgets.example.com [] 0",
+        "Removed globe [] 0",
+        "Removed w-0,w-1 [] 0",
+    ];
+    assert_eq!(api.preview("resource=globes&name=globe").await, want);
+    api.remove(&at(GLOBES, "globe")).await;
+    assert!(!api.exists(WIDGET_CRD).await);
+}
+
+#[tokio::test]
+async fn a_preview_knows_that_pods_go_first_and_then_free_their_claims() {
+    let api = start().await;
+    api.make_team_with_pod().await;
+    let want = [
+        "Waiting team [] 0",
+        "Waiting app [] 30",
+        "later Removed data [] 0",
+    ];
+    assert_eq!(api.preview("resource=ns&name=team").await, want);
+    assert_eq!(
+        api.preview("resource=pvc&namespace=team&name=data").await,
+        [r#"Waiting data ["kubernetes.io/pvc-protection"] 0"#]
+    );
+}
+
+#[tokio::test]
+async fn a_preview_waits_only_for_blocking_dependents_and_ends_on_a_ring() {
+    let api = start().await;
+    let owner = api.make(WIDGETS, "owner", json!({})).await;
+    let mut loose = owner.clone();
+    loose["blockOwnerDeletion"] = false.into();
+    api.make(WIDGETS, "loose", held_and_owned_by(&[&loose]))
+        .await;
+    let child = api.make(WIDGETS, "child", owned_by(&[&owner])).await;
+    api.patch(
+        &at(WIDGETS, "owner"),
+        json!({"metadata": owned_by(&[&child])}),
+    )
+    .await
+    .ok();
+    assert_eq!(
+        api.preview("resource=widgets&name=owner&cascade=foreground")
+            .await,
+        [
+            "Removed child,owner [] 0",
+            r#"Waiting loose ["example.com/hold"] 0"#
+        ]
+    );
+}

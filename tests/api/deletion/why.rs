@@ -303,3 +303,56 @@ async fn no_tool_shows_what_the_caller_may_not_read() {
         "  1 object that you may not read"
     );
 }
+
+#[tokio::test]
+async fn the_dependents_that_block_are_named_and_no_others() {
+    let api = start().await;
+    let owner = api.make(WIDGETS, "owner", json!({})).await;
+    for (name, field, value) in [
+        ("lower-case", "kind", json!("widget")),
+        ("unknown", "kind", json!("Nope")),
+        ("loose", "blockOwnerDeletion", json!(false)),
+    ] {
+        let mut to = owner.clone();
+        to[field] = value;
+        api.make(WIDGETS, name, held_and_owned_by(&[&to])).await;
+    }
+    api.remove(&at(WIDGETS, "owner?propagationPolicy=Foreground"))
+        .await;
+    let want = [
+        "widgets.example.com/owner in default: terminating for 0s",
+        " waits for 1 blocking dependent",
+        "  widgets.example.com/lower-case in default: terminating for 0s",
+        "   finalizer example.com/hold, added by maker",
+    ];
+    assert_eq!(why(&api, "resource=widgets&name=owner").await.0, want);
+}
+
+#[tokio::test]
+async fn a_claims_user_is_named_and_so_is_the_wait_for_pods() {
+    let api = start().await;
+    api.make_team_with_pod().await;
+    api.remove("/api/v1/namespaces/team/persistentvolumeclaims/data")
+        .await;
+    api.make("/api/v1/namespaces/team/configmaps", "settings", json!({}))
+        .await;
+    api.remove(&at(NAMESPACES, "team")).await;
+    let want = [
+        "ns/team: terminating for 0s",
+        " waits for 3 objects",
+        "  persistentvolumeclaims/data in team: terminating for 0s",
+        "   finalizer kubernetes.io/pvc-protection: it is used by pods/app in team",
+        "  pods/app in team: terminating for 0s",
+        "   grace period: 30s left of 30s",
+        "  1 object that cleanup leaves until the Pods are gone",
+    ];
+    assert_eq!(why(&api, "resource=ns&name=team").await.0, want);
+    let ann = api
+        .user_with("ann", vec![may(&["get"], "persistentvolumeclaims")])
+        .await;
+    let (lines, _) = why(&ann, "resource=pvc&namespace=team&name=data").await;
+    assert!(
+        lines[1].ends_with("an object that you may not read"),
+        "{lines:?}"
+    );
+}

@@ -1,0 +1,130 @@
+//! Removes the finalizers of Kubernetes' own controllers, such as a claim's protection, from unused objects.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::select_all;
+
+use super::round::Round;
+use super::runner::{Controller, Next};
+use crate::lifecycle::{self, Graph, Hold, USAGE_FINALIZERS};
+use crate::meta::{ApiError, GroupResource, ObjectKey};
+use crate::registry::{Registry, StoreGraph};
+use crate::store::{Cursor, Event, Range, StoreError, Subscription};
+
+const BATCH: usize = 256;
+
+pub(super) struct Usage {
+    registry: Registry,
+    /// The changes to each type that can have such a finalizer, or use an object that has one.
+    changes: Vec<Subscription>,
+    /// The types whose terminating objects have yet to be looked through since this started.
+    scans: Vec<Cursor>,
+    /// Objects that may have such a finalizer and no user.
+    due: BTreeSet<ObjectKey>,
+    /// Until an object with such a finalizer has been seen, the changes to users need not be parsed.
+    has_seen_any: bool,
+}
+
+impl Usage {
+    pub(super) fn new(registry: &Registry) -> Self {
+        let store = &registry.store;
+        let types = BTreeSet::from(USAGE_FINALIZERS.map(|(name, _)| GroupResource::from(name)));
+        let now = store.revision();
+        Self {
+            registry: registry.clone(),
+            changes: types
+                .iter()
+                .map(|resource| store.subscribe(resource, now))
+                .collect(),
+            scans: types
+                .iter()
+                .map(|resource| Cursor::new(Range::all(resource), now))
+                .collect(),
+            due: BTreeSet::new(),
+            has_seen_any: false,
+        }
+    }
+
+    /// Takes in the next page of a scan, or else the latest changes. Gives when there may be more.
+    async fn find_due(&mut self) -> Result<Next, ApiError> {
+        if let Some(cursor) = self.scans.last_mut() {
+            let page = self.registry.store.terminating_page(cursor, BATCH).await?;
+            if page.is_empty() {
+                self.scans.pop();
+            }
+            for object in page {
+                if object
+                    .holds()
+                    .iter()
+                    .any(|hold| matches!(hold, Hold::InUse(_)))
+                {
+                    self.has_seen_any = true;
+                    self.due.insert(object.key);
+                }
+            }
+            return Ok(Next::Now);
+        }
+        let mut next = Next::WhenWoken;
+        for position in 0..self.changes.len() {
+            let events = match self.changes[position].poll().await {
+                Err(StoreError::Expired { .. }) => {
+                    *self = Self::new(&self.registry);
+                    return Ok(Next::Now);
+                }
+                events => events?,
+            };
+            for event in events {
+                next = Next::Now;
+                self.take_in(&event)?;
+            }
+        }
+        Ok(next)
+    }
+
+    fn take_in(&mut self, event: &Event) -> Result<(), ApiError> {
+        let graph = StoreGraph::new(&self.registry);
+        // Most changes are to live objects, and are passed over without parsing them.
+        if let Some(new) = &event.new
+            && memchr::memmem::find(new.document.bytes(), b"\"deletionTimestamp\"").is_some()
+            && graph.node(new)?.usage_finalizer().is_some()
+        {
+            self.has_seen_any = true;
+            self.due.insert(event.key.clone());
+        }
+        if let Some(old) = event.old.as_ref().filter(|_| self.has_seen_any) {
+            let new = event.new.as_ref().map(|new| graph.node(new)).transpose()?;
+            let old = graph.node(old)?;
+            if new.is_none_or(|new| new.uses != old.uses) {
+                self.due.extend(old.uses.iter().cloned());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Controller for Usage {
+    const NAME: &'static str = "in-use protection";
+
+    async fn step(&mut self) -> Result<Next, ApiError> {
+        if self.due.is_empty() {
+            return self.find_due().await;
+        }
+        let keys: Vec<_> = self.due.iter().take(BATCH).cloned().collect();
+        let mut round = Round::begin(&self.registry).await?;
+        let objects = round.graph.objects(&keys).await?;
+        let actions = lifecycle::release_unused(&mut round.graph, &objects).await?;
+        let undone = round.commit(actions, Vec::new()).await?;
+        for key in &keys {
+            self.due.remove(key);
+        }
+        self.due
+            .extend(undone.conflicts.into_iter().chain(undone.unread));
+        Ok(Next::Now)
+    }
+
+    async fn woken(&mut self) {
+        let changes = self.changes.iter_mut();
+        let waits: Vec<_> = changes.map(|changes| Box::pin(changes.changed())).collect();
+        select_all(waits).await;
+    }
+}
