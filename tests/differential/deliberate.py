@@ -15,12 +15,12 @@ UNCHECKED = {
     "admin access to devices requires": "admin access to devices needs no label on the namespace",
 }
 ALLOCATION = re.compile("failed to allocate|provided port is|duplicate nodePort")
-PLUGINS = re.compile("RuntimeClass|priority admission controller|no PriorityClass with name")
+PLUGINS = re.compile("RuntimeClass|invalid resource name|priority admission controller|no PriorityClass with name")
 DIFFERENT_CONTENT = {
     **dict.fromkeys(["PersistentVolume", "PersistentVolumeClaim", "VolumeAttributesClass", "Node"], "not all admission plugins apply"),
     "HorizontalPodAutoscaler": "autoscaling/v1 keeps the fields of v2 in an annotation of its own",
     "FlowSchema": "nothing looks for a flow schema's priority level",
-    "ResourceSlice": "a write of hidden fields alone does not raise a slice's generation",
+    **dict.fromkeys(["ResourceSlice", "EndpointSlice"], "a write of dropped fields alone does not raise a slice's generation"),
 }
 
 
@@ -118,7 +118,7 @@ def excuse_builtin(request: Request, ours: Json, theirs: Json) -> str | None:
         return "a Job's name that is no label value is refused in its own labels too"
     if "/limitranges" in request.path and theirs["code"] == 201 and ours.get("causes") == ["metadata.name: FieldValueRequired"]:
         return "a LimitRange needs a name"
-    if theirs["code"] == 403 and ours["code"] != 403 and PLUGINS.search(theirs["wording"][0]):
+    if theirs["code"] in (403, 500) and ours["code"] != theirs["code"] and PLUGINS.search(theirs["wording"][0]):
         return "not all admission plugins apply"
     if "body" not in ours or "body" not in theirs:
         return None
@@ -134,6 +134,6 @@ def excuse_builtin(request: Request, ours: Json, theirs: Json) -> str | None:
                 body["annotations"] = {key: value for key, value in annotations.items() if not key.startswith("autoscaling.")}
             case "FlowSchema":
                 body["conditions"] = [each for each in body["status"].pop("conditions", []) if each.get("type") != "Dangling"]
-            case "ResourceSlice" if body is theirs and request.method != "POST" and ours["metadata"]["generation"] == 1:
+            case "ResourceSlice" | "EndpointSlice" if body is theirs and request.method != "POST" and ours["metadata"]["generation"] == 1:
                 body["metadata"]["generation"] = 1
     return DIFFERENT_CONTENT.get(ours["kind"]) if ours == theirs else None

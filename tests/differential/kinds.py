@@ -9,12 +9,14 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from random import Random
 
 from damage import SAMPLES, SCHEMAS, Damage, fields
-from servers import MERGE, Answer, Json, Request, Server
+from servers import MERGE, Answer, Json, Request, Server, documents
 
 WRITES = 24
+CASES = documents(Path(__file__).with_name("cases.yaml"))[0]
 KINDS = {
     (f"{kind.get('group', '')}/{kind['version']}".lstrip("/"), kind["kind"]): kind
     for kind in json.loads((SCHEMAS / "kinds.json").read_text())
@@ -39,14 +41,27 @@ def merge_patch(old: Json, new: Json) -> Json:
     return changed | {key: None for key in old if key not in new}
 
 
+def merged(target: Json, patch: Json) -> Json:
+    if not isinstance(patch, dict):
+        return patch
+    target = target if isinstance(target, dict) else {}
+    return {key: value for key, value in (target | {key: merged(target.get(key), each) for key, each in patch.items()}).items() if value is not None}
+
+
 class KindEpisode:
+    """The episodes with negative numbers play the written cases."""
+
     def __init__(self, seed: str, number: int) -> None:
         self.random = Random(f"{seed}/{number}")
         turns = [sample for sample in SAMPLES["objects"] for _ in range(1 + EXTRA_TURNS.get(sample["kind"], 0))]
         # A stride, so that a short run too meets many kinds.
-        self.sample = json.loads(json.dumps(turns[number * 7919 % len(turns)]))
+        sample = turns[number * 7919 % len(turns)]
+        self.case = CASES[number] if number < 0 else None
+        if self.case:
+            sample = merged(next(each for each in turns if each["kind"] == self.case[0]), self.case[1])
+        self.sample = json.loads(json.dumps(sample))
         self.kind = KINDS[self.sample["apiVersion"], self.sample["kind"]]
-        self.name = self.sample.setdefault("metadata", {}).setdefault("name", f"k{zlib.crc32(seed.encode()):x}-{number}")
+        self.name = self.sample.setdefault("metadata", {}).setdefault("name", f"k{zlib.crc32(seed.encode()):x}-{number}".replace("--", "-case-"))
         group, version = self.kind.get("group", ""), self.kind["version"]
         self.record = f"{group.partition('.')[0] or 'core'}.{version}.{self.kind['kind']}"
         # Limit ranges and quotas would act on the other kinds.
@@ -56,6 +71,12 @@ class KindEpisode:
         self.path = f"{self.collection}/{self.name}"
 
     def writes(self) -> Iterator[Write]:
+        if self.case:
+            change, route = [*self.case, "", ""][2:4]
+            yield Write(Request("POST", self.collection + ("" if change else "?dryRun=All"), self.sample), "a written case")
+            if change:
+                yield Write(Request("PATCH", f"{self.path}/{route}".rstrip("/"), change, MERGE), "a written case")
+            return
         routes = [route for route in self.kind.get("subresources", []) if route in ("status", "approval")]
         content = [name for name in fields(self.record) if name != "status"]
         for _ in range(WRITES // 2):

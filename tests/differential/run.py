@@ -19,7 +19,7 @@ import hook
 from compare import Pair, first_difference
 from deliberate import excuse_builtin
 from episodes import Episode
-from kinds import KindEpisode
+from kinds import CASES, KindEpisode
 from servers import APPLY, DEFINITIONS, Json, Kind, Request, Server, documents, kinds_of
 
 
@@ -125,7 +125,7 @@ def main() -> int:
         pair.verbose = True
         compare_builtins(pair, options.seed, [options.builtin_episode], sys.maxsize)
     elif options.episode is None:
-        compare_builtins(pair, options.seed, itertools.count(), options.builtins)
+        compare_builtins(pair, options.seed, itertools.count(-len(CASES)), options.builtins)
     if options.builtin_episode is not None or not options.requests:
         return 1 if pair.differences else 0
 

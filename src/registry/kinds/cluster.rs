@@ -1,4 +1,6 @@
-//! Nodes, API services, priority levels and webhook configurations.
+//! Nodes, API services, priority levels, device claims and webhook configurations.
+
+use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
@@ -66,6 +68,28 @@ fn check_entropy(level: &Value, _: Change<'_>) -> Vec<FieldError> {
         "required entropy bits of deckSize {queues} and handSize {hand} should not be greater than {HASH_BITS}"
     );
     vec![FieldPath::from("spec.limited.limitResponse.queuing.handSize").invalid(hand, why)]
+}
+
+/// The status of a device goes with its allocation.
+pub(super) fn forget_released_devices(claim: &mut Value, old: &Value, _: Change<'_>) {
+    let identity =
+        |device: &Value| ["driver", "pool", "device"].map(|field| device.text(field).to_owned());
+    let allocated = |claim: &Value| -> HashSet<_> {
+        claim
+            .list("status.allocation.devices.results")
+            .iter()
+            .map(identity)
+            .collect()
+    };
+    let released = &allocated(old) - &allocated(claim);
+    let mut devices = claim.list("status.devices").to_vec();
+    devices.retain(|device| !released.contains(&identity(device)));
+    claim.unset("status.devices");
+    default_to(
+        claim,
+        "status.devices",
+        Some(devices).filter(|kept| !kept.is_empty()),
+    );
 }
 
 /// A conversion webhook has the same settings, and so the same checks.

@@ -78,8 +78,7 @@ fn check_indexes(job: &Value, change: Change<'_>) -> Vec<FieldError> {
             (start <= to).then_some(start.max(from))
         });
         more.extend(shared.map(|index| {
-            let why =
-                format!("failedIndexes and completedIndexes are overlapping at index: {index}");
+            let why = format!("failedIndexes and completedIndexes overlap at index: {index}");
             at.child("failedIndexes")
                 .invalid(status["failedIndexes"].clone(), why)
         }));

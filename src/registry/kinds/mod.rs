@@ -10,7 +10,6 @@ pub(crate) mod custom;
 mod event;
 mod job;
 mod kind;
-mod migration;
 pub(crate) mod namespace;
 mod pod;
 mod policy;
@@ -58,7 +57,7 @@ fn kind_of(builtin: &BuiltinKind) -> Kind {
         "ConfigMap" => config::CONFIG_MAP,
         "CSIDriver" => storage::DRIVER,
         "CSINode" => Kind { put_needs_version: true, ..RETURNED },
-        "CSIStorageCapacity" => Kind { put_needs_version: true, ..PLAIN },
+        "CSIStorageCapacity" | "StorageVersionMigration" => Kind { put_needs_version: true, ..PLAIN },
         "DaemonSet" => workload::DAEMON_SET,
         "Deployment" => Kind { status_spares: &["labels"], generation: Generation::ContentAndAnnotations, ..PLAIN },
         "DeviceClass" => Kind { returns_deleted: true, ..GENERATIONAL },
@@ -82,7 +81,7 @@ fn kind_of(builtin: &BuiltinKind) -> Kind {
         "PriorityLevelConfiguration" => cluster::PRIORITY_LEVEL,
         "ReplicaSet" => REPLICATED,
         "ReplicationController" => Kind { returns_deleted: true, ..REPLICATED },
-        "ResourceClaim" => Kind { status_spares: USER_METADATA, ..RETURNED },
+        "ResourceClaim" => Kind { status_spares: USER_METADATA, on_status: cluster::forget_released_devices, ..RETURNED },
         "ResourceSlice" => Kind { returns_deleted: true, selectable: &["spec.nodeName", "spec.driver"], ..GENERATIONAL },
         "Role" | "ClusterRole" | "RoleBinding" | "ClusterRoleBinding" => Kind { name_rule: NameRule::PathSegment, put_creates: true, ..PLAIN },
         "RuntimeClass" => Kind { put_creates: true, put_needs_version: true, ..PLAIN },
@@ -91,7 +90,6 @@ fn kind_of(builtin: &BuiltinKind) -> Kind {
         "ServiceAccount" => config::SERVICE_ACCOUNT,
         "ServiceCIDR" => Kind { status_spares: USER_METADATA, ..PLAIN },
         "StatefulSet" => workload::STATEFUL_SET,
-        "StorageVersionMigration" => migration::MIGRATION,
         "ValidatingAdmissionPolicy" => Kind { status_spares: USER_METADATA, check: policy::check_expressions, ..VERSIONED },
         "ValidatingAdmissionPolicyBinding" => VERSIONED,
         "VolumeAttachment" => Kind { status_spares: USER_METADATA, put_needs_version: true, ..RETURNED },

@@ -2,12 +2,14 @@
 
 use serde_json::{Value, json};
 
+use super::kind::{BuiltinStrategy, PLAIN};
 use crate::lifecycle::{NAMESPACE_FINALIZER, PERMANENT_NAMESPACES};
-use crate::meta::{ApiError, FieldError, FieldPath, GroupResource, NameRule, Object, names};
+use crate::meta::{ApiError, FieldError, GroupResource, NameRule, Object};
 use crate::registry::Registry;
 use crate::registry::catalog::resource::builtin_form;
 use crate::registry::write::create::stamp_new;
 use crate::registry::write::strategy::{Change, Part, Strategy};
+use crate::schema::builtin::Record;
 use crate::store::{Draft, Write};
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
@@ -57,39 +59,12 @@ impl Strategy for NamespaceStrategy {
     }
 
     fn validate(&self, namespace: &Value, change: Change<'_>) -> Vec<FieldError> {
-        let mut errors = Vec::new();
-        let at = FieldPath::from("spec.finalizers");
-        for name in namespace["spec"]["finalizers"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-        {
-            errors.extend(
-                names::qualified_name(name)
-                    .into_iter()
-                    .map(|why| at.invalid(name, why)),
-            );
-            if !name.contains('/')
-                && ![NAMESPACE_FINALIZER, "orphan", "foregroundDeletion"].contains(&name)
-            {
-                errors.push(at.invalid(
-                    name,
-                    "name is neither a standard finalizer name nor is it fully qualified",
-                ));
-            }
+        let record = Record::known("core.v1.Namespace");
+        BuiltinStrategy {
+            kind: PLAIN,
+            record,
         }
-        let (phase, timestamp) = match namespace["metadata"]["deletionTimestamp"] {
-            Value::Null => ("Active", "empty"),
-            _ => ("Terminating", "not empty"),
-        };
-        if change.part == Part::Status && namespace["status"]["phase"] != phase {
-            let why = format!("may only be '{phase}' if `deletionTimestamp` is {timestamp}");
-            errors.push(
-                FieldPath::from("status.Phase").invalid(namespace["status"]["phase"].clone(), why),
-            );
-        }
-        errors
+        .validate(namespace, change)
     }
 
     fn is_selectable(&self, field: &str) -> bool {

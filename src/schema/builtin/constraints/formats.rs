@@ -179,6 +179,10 @@ fn device_selector(source: &str) -> Option<String> {
             json!({"driver": {"type": "string"}, "attributes": by_domain, "capacity": by_domain});
         serde_json::from_value(json!({"type": "object", "properties": fields})).unwrap_or_default()
     });
+    // The evaluator lacks this macro, which only device selectors may use.
+    if source.contains("cel.bind(") {
+        return None;
+    }
     let device = Declared::new(&DEVICE, false).to_type("kubernetes.DRADevice")?;
     match Program::compile(source, &[("device", device)], &Type::Bool).err()? {
         CompileError::ResultType(other) if other == "dyn" => None,
