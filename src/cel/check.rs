@@ -8,16 +8,27 @@ use cel::common::ast::{CallExpr, Expr, LiteralValue, SelectExpr, operators};
 use super::declared::unescape;
 use super::parse::{Issue, MAX_DEPTH};
 use super::tree::{Access, Literal, Node, Op, Select};
-use super::{Program, Type, library};
+use super::{CompileError, Program, Type, library};
 
 /// Bounds the size of a type, which each `{x: x}` in a chain of loops would double.
 const MAX_TYPE_PARTS: usize = 256;
 
-pub(super) struct Checked<'s> {
+pub(crate) struct Checked<'s> {
     pub program: Program,
     pub result: Type<'s>,
+    /// How many lists, maps and optionals the result may have around a variable's value.
+    pub nesting: usize,
     /// The error of a constant part that always fails, such as `int('a')`.
     pub constant_error: Option<String>,
+}
+
+impl Checked<'_> {
+    pub(super) fn runnable(self) -> Result<Self, CompileError> {
+        match self.constant_error {
+            Some(why) => Err(CompileError::Constant(why)),
+            None => Ok(self),
+        }
+    }
 }
 
 pub(super) fn check<'s>(
@@ -29,7 +40,7 @@ pub(super) fn check<'s>(
         scope: variables.iter().map(declare).collect(),
         ..Checker::default()
     };
-    let Typed { node, ty, .. } = checker.check(syntax);
+    let Typed { node, ty, nesting } = checker.check(syntax);
     if let Some(issues) = [checker.issues, checker.literal_issues]
         .into_iter()
         .find(|issues| !issues.is_empty())
@@ -42,6 +53,7 @@ pub(super) fn check<'s>(
             used_variables: checker.scope.iter().map(|variable| variable.used).collect(),
         },
         result: ty,
+        nesting,
         constant_error: checker.constant_error,
     })
 }

@@ -52,15 +52,21 @@ impl Program {
         variables: &[(&str, Type)],
         result: &Type,
     ) -> Result<Self, CompileError> {
-        let check = |syntax: &cel::IdedExpr| check::check(syntax, variables);
-        let checked = parse::parse_and(source, check).map_err(CompileError::Source)?;
+        let checked = Self::check(source, variables)?;
         if !checked.result.is(result) {
             return Err(CompileError::ResultType(checked.result.to_string()));
         }
-        match checked.constant_error {
-            Some(why) => Err(CompileError::Constant(why)),
-            None => Ok(checked.program),
-        }
+        checked.runnable().map(|checked| checked.program)
+    }
+
+    /// As `compile`, for an expression that may have any type.
+    pub(crate) fn compile_any<'s>(source: &str, variables: &[(&str, Type<'s>)]) -> Result<check::Checked<'s>, CompileError> {
+        Self::check(source, variables)?.runnable()
+    }
+
+    fn check<'s>(source: &str, variables: &[(&str, Type<'s>)]) -> Result<check::Checked<'s>, CompileError> {
+        let check = |syntax: &cel::IdedExpr| check::check(syntax, variables);
+        parse::parse_and(source, check).map_err(CompileError::Source)
     }
 
     pub(crate) fn uses_variable(&self, position: usize) -> bool {

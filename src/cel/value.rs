@@ -184,6 +184,12 @@ impl<'a> Val<'a> {
         Self::Map(Map::Made(Rc::new(entries)))
     }
 
+    /// A map of named values.
+    pub(crate) fn record(fields: impl Iterator<Item = (&'a str, Self)>) -> Self {
+        let entry = |(name, value): (&'a str, Self)| (Key::Text(name.into()), (name.into(), value));
+        Self::map(fields.map(entry).collect())
+    }
+
     /// Wraps text that a function has made, and charges for each byte.
     pub(super) fn text(text: impl Into<Rc<str>>, meter: &mut Meter) -> Result<Self> {
         let text = text.into();

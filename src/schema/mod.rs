@@ -19,5 +19,5 @@ pub(crate) use crate::codec::{format, pattern, uri};
 pub(crate) use defaults::apply_defaults;
 pub(crate) use json_path::JsonPath;
 pub(crate) use prune::{prune, prune_applied};
-pub(crate) use rules::Condition;
+pub(crate) use rules::{Condition, PolicyExpressions, PolicyFailure, PolicyInputs};
 pub(crate) use validator::Validator;

@@ -1,5 +1,7 @@
 //! Admission webhooks, beyond what the conformance suite plays.
 
+mod plugins;
+
 use axum::http::StatusCode;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use crdlite::testing::TestServer;

@@ -72,6 +72,10 @@ fn launch(program: &Path, flags: &str, dir: &Path, variables: &[(&str, &str)]) -
 
 /// Returns the folder with the programs' logs, and an administrator's client with the running programs.
 async fn replay(assets: &Path, variables: &[(&str, &str)]) -> (TempDir, Client, [Child; 2]) {
+    replay_with(assets, variables, "").await
+}
+
+async fn replay_with(assets: &Path, variables: &[(&str, &str)], more_flags: &str) -> (TempDir, Client, [Child; 2]) {
     let (etcd, apiserver, folder) = (
         assets.join("etcd"),
         assets.join("kube-apiserver"),
@@ -112,7 +116,7 @@ async fn replay(assets: &Path, variables: &[(&str, &str)]) -> (TempDir, Client, 
         --etcd-servers={etcd_url} --secure-port={port} --service-account-issuer={url}/
         --service-account-key-file=sa-signer.crt --service-account-signing-key-file=sa-signer.key
         --service-cluster-ip-range=10.0.0.0/24
-        --advertise-address 127.0.0.1 --endpoint-reconciler-type=none --watch-cache=false"
+        --advertise-address 127.0.0.1 --endpoint-reconciler-type=none --watch-cache=false {more_flags}"
     );
     let anonymous = client_for(&url, &servers.pem());
     let user = |name, group| Client::new(&with_certificate(&anonymous, issue(&users, name, group)));
@@ -125,7 +129,8 @@ async fn replay(assets: &Path, variables: &[(&str, &str)]) -> (TempDir, Client, 
     until_ok(&admin, "/apis/example.com/v1").await;
     until_ok(&admin, WIDGETS).await;
     let kept = admin.post(WIDGETS, widget("kept")).await.ok();
-    assert_eq!(user("ann", "guests").get(WIDGETS).await.code, 403);
+    let code = if more_flags.contains("AlwaysAllow") { 200 } else { 403 };
+assert_eq!(user("ann", "guests").get(WIDGETS).await.code, code);
 
     // A suite may restart the API server alone, with watches open.
     let _watch = admin.watch(&format!("{CRDS}?timeoutSeconds=5")).await;
@@ -192,6 +197,62 @@ async fn a_variable_turns_the_collector_on() {
     let types: [Value; 2] =
         [watch.next().await, watch.next().await].map(|e| e.unwrap()["type"].take());
     assert_eq!(types, ["ADDED", "DELETED"]);
+}
+
+#[tokio::test]
+async fn the_flags_that_change_answers_are_honoured() {
+    let assets = assets().await;
+    let flags = "--authorization-mode=AlwaysAllow --disable-admission-plugins=Priority,LimitRanger
+        --runtime-config=batch/v1=false --service-cluster-ip-range=172.20.0.0/28";
+    let (_dir, admin, _programs) = replay_with(assets.path(), &[], flags).await;
+    let core = "/api/v1/namespaces/default";
+    let pod = json!({"metadata": {"name": "a"}, "spec": {"priorityClassName": "absent", "containers": [{"name": "a", "image": "a"}]}});
+    admin.post(&format!("{core}/pods"), pod).await.ok();
+    for path in ["/apis/batch/v1", "/apis/batch/v1/jobs"] {
+        assert_eq!(admin.get(path).await.code, 404, "{path}");
+    }
+    let service = json!({"metadata": {"name": "a"}, "spec": {"ports": [{"port": 80}]}});
+    let service = admin.post(&format!("{core}/services"), service).await.ok();
+    assert_eq!(service["spec"]["clusterIP"], "172.20.0.14");
+    let own = admin.get(&format!("{core}/services/kubernetes")).await.ok();
+    assert_eq!(own["spec"]["clusterIP"], "172.20.0.1");
+}
+
+#[tokio::test]
+async fn a_plugin_that_is_off_by_default_can_be_enabled() {
+    let assets = assets().await;
+    let flags = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
+    let (_dir, admin, _programs) = replay_with(assets.path(), &[], flags).await;
+    let rules = json!([{"apiGroups": ["example.com"], "resources": ["widgets"], "verbs": ["create"]}]);
+    let writer = crate::access::holder_of(&admin, "writer", rules).await;
+    for (blocks, code) in [(true, 403), (false, 201)] {
+        let mut child = widget("child");
+        child["metadata"]["ownerReferences"] = json!([{"apiVersion": "example.com/v1", "kind": "Widget", "name": "kept", "uid": "a", "blockOwnerDeletion": blocks}]);
+        assert_eq!(writer.post(WIDGETS, child).await.code, code);
+    }
+}
+
+#[tokio::test]
+async fn a_namespace_goes_away_whether_or_not_it_is_finalized_by_hand() {
+    let assets = assets().await;
+    for (cleanup, by_hand) in [("false", true), ("true", false)] {
+        let (_dir, admin, _programs) = replay(assets.path(), &[("CRDLITE_NAMESPACE_CLEANUP", cleanup)]).await;
+        let path = "/api/v1/namespaces/test";
+        let named = json!({"metadata": {"name": "test"}});
+        admin.post("/api/v1/namespaces", named.clone()).await.ok();
+        admin.post(&format!("{path}/configmaps"), named).await.ok();
+        let mut watch = admin.watch("/api/v1/namespaces?fieldSelector=metadata.name=test").await;
+        let mut deleted = admin.delete(path).await.ok();
+        if by_hand {
+            // Cleanup has had its turn once a CRD that was deleted later is gone.
+            let mut definitions = admin.watch(CRDS).await;
+            admin.delete(&format!("{CRDS}/widgets.example.com")).await.ok();
+            while definitions.next().await.unwrap()["type"] != "DELETED" {}
+            deleted["spec"]["finalizers"] = json!([]);
+            admin.put(&format!("{path}/finalize"), deleted).await.ok();
+        }
+        while watch.next().await.unwrap()["type"] != "DELETED" {}
+    }
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Command, FromArgMatches};
 
-use super::{Failure, Flags, etcd};
+use super::{Failure, Flags, control_plane, etcd};
 use crate::cli::serve;
 
 /// The options of `serve` as the `CRDLITE_*` variables set them, with the defaults that suit envtest.
@@ -47,15 +47,7 @@ pub(super) async fn run(mut flags: Flags) -> Result<(), Failure> {
     settings.token_file = path("token-auth-file");
     settings.plain_http = false;
     settings.kubeconfig = None;
-    if let Some(mode) = flags
-        .take("authorization-mode")
-        .filter(|mode| mode != "RBAC")
-    {
-        tracing::warn!(
-            mode,
-            "ignoring --authorization-mode: crdlite always uses RBAC"
-        );
-    }
+    settings.control_plane = control_plane::read(&mut flags, settings.garbage_collector)?;
     flags.log_ignored();
     serve::until_stopped(settings, false, exit_with_parent).await
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-/// Each flag's last value.
-pub(super) struct Flags(BTreeMap<String, String>);
+/// Each flag's values, in the order given.
+pub(super) struct Flags(BTreeMap<String, Vec<String>>);
 
 impl Flags {
     pub(super) fn parse(words: impl Iterator<Item = String>) -> Self {
-        let (mut words, mut flags) = (words.peekable(), BTreeMap::new());
+        let mut words = words.peekable();
+ let mut flags: BTreeMap<_, Vec<_>> = BTreeMap::new();
         while let Some(word) = words.next() {
             let Some(flag) = word.strip_prefix("--").or_else(|| word.strip_prefix('-')) else {
                 continue;
@@ -16,7 +17,7 @@ impl Flags {
                 Some((name, value)) => (name, Some(value.to_owned())),
                 None => (flag, words.next_if(|next| !next.starts_with('-'))),
             };
-            flags.insert(name.to_owned(), value.unwrap_or_default());
+            flags.entry(name.to_owned()).or_default().push(value.unwrap_or_default());
         }
         Self(flags)
     }
@@ -25,8 +26,16 @@ impl Flags {
         self.0.contains_key(name)
     }
 
+    /// The last value.
     pub(super) fn take(&mut self, name: &str) -> Option<String> {
-        self.0.remove(name).filter(|value| !value.is_empty())
+        self.0.remove(name)?.pop().filter(|value| !value.is_empty())
+    }
+
+    /// The items of a flag that may be repeated, and that may list several with commas.
+    pub(super) fn take_list(&mut self, name: &str) -> Vec<String> {
+        let values = self.0.remove(name).unwrap_or_default();
+        let items = values.iter().flat_map(|value| value.split(',')).map(str::trim);
+        items.filter(|item| !item.is_empty()).map(str::to_owned).collect()
     }
 
     /// Logs the flags that were not taken. Their values may be secret.

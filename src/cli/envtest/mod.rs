@@ -1,6 +1,7 @@
 //! Standing in for the `etcd` and `kube-apiserver` that controller-runtime's envtest launches.
 
 mod apiserver;
+mod control_plane;
 mod etcd;
 mod flags;
 

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::Attempt;
 use crate::lifecycle::DeleteOptions;
-use crate::meta::{Lookup, Object, ObjectKey, split_api_version};
+use crate::meta::{ApiError, Lookup, Object, ObjectKey, split_api_version};
 use crate::registry::{Endpoint, FieldValidation, Request, ResourceType};
 
 /// All of a request but its new object, which the plugins change.
@@ -71,6 +71,28 @@ impl<'a> Review<'a> {
     /// Whether it creates or updates an object of a built-in kind, other than through a subresource.
     pub(crate) fn writes_builtin(&self) -> bool {
         !self.endpoint.is_custom() && self.subresource.is_empty() && self.deletion.is_none()
+    }
+
+    /// As `writes_builtin`, for one type, such as `ingresses.networking.k8s.io`.
+    pub(super) fn writes(&self, resource: &str) -> bool {
+        self.endpoint.resource.as_str() == resource && self.writes_builtin()
+    }
+
+    pub(super) fn creates(&self, resource: &str) -> bool {
+        self.writes(resource) && self.old.is_none()
+    }
+
+    pub(super) fn updates(&self, resource: &str, subresource: &str) -> bool {
+        self.subresource == subresource && self.old.is_some() && self.endpoint.resource.as_str() == resource
+    }
+
+    /// A plugin's refusal. An object that has no name yet goes by its `generateName`.
+    pub(super) fn forbid(&self, object: &Value, why: impl Into<String>) -> ApiError {
+        let mut key = self.key(object);
+        if key.name.is_empty() {
+            key = key.resource.key(&key.namespace, object.meta_str("generateName"));
+        }
+        ApiError::Forbidden { key, why: why.into() }
     }
 
     /// Whether the hooks see an object of the endpoint's own kind, which has to be converted for them.

@@ -9,6 +9,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 use super::{wants_health_port, wants_node_ports};
@@ -18,8 +19,6 @@ use crate::registry::admission::{Outcome, Phase, Plugin, Provision, Review};
 use crate::registry::write::seed::Seeder;
 use crate::store::{Guard, Store};
 
-/// The first two bytes of every cluster IP.
-const NETWORK: [u8; 2] = [10, 0];
 const NODE_PORTS: RangeInclusive<i64> = 30000..=32767;
 
 /// Taking turns only spares writers their retries, so one that is slow, in a webhook say, holds none up for long.
@@ -43,7 +42,7 @@ impl Claims {
         );
     }
 
-    fn claim_address(&mut self, spec: &mut Value) -> Result<(), FieldError> {
+    fn claim_address(&mut self, range: Ipv4Net, spec: &mut Value) -> Result<(), FieldError> {
         let refuse = |address: &str, why: &str| {
             FieldPath::from("spec.clusterIPs").invalid(
                 json!([address]),
@@ -55,8 +54,9 @@ impl Claims {
             "" if spec["type"] == "ExternalName" => {}
             "" => {
                 // From the top of the first 256 down, since the addresses that people choose are low.
-                let hosts = (2..255).rev().chain(256..u16::MAX).map(u16::to_be_bytes);
-                let mut addresses = hosts.map(|[c, d]| Ipv4Addr::new(NETWORK[0], NETWORK[1], c, d));
+                let (first, last) = (u32::from(range.network()), u32::from(range.broadcast()));
+                let low = first.saturating_add(2)..last.min(first.saturating_add(255));
+                let mut addresses = low.rev().chain(first.saturating_add(256)..last).map(Ipv4Addr::from);
                 let free = addresses.find(|address| self.addresses.insert(*address));
                 let free = free.ok_or_else(|| refuse("", "range is full"))?.to_string();
                 spec.put("clusterIPs", json!([free]));
@@ -65,7 +65,7 @@ impl Claims {
             text => match text
                 .parse::<Ipv4Addr>()
                 .ok()
-                .filter(|address| address.octets().starts_with(&NETWORK))
+                .filter(|address| range.contains(address))
             {
                 None => {
                     return Err(refuse(
@@ -150,6 +150,7 @@ fn needs(spec: &Value) -> [&Value; 6] {
 pub(crate) struct ServiceAllocator {
     store: Store,
     seeder: Arc<Seeder>,
+    range: Ipv4Net,
     /// Held while addresses are handed out to a Service.
     allocation_turn: Arc<tokio::sync::Mutex<()>>,
 }
@@ -169,10 +170,11 @@ impl Plugin for ServiceAllocator {
 }
 
 impl ServiceAllocator {
-    pub(crate) fn new(store: Store, seeder: Arc<Seeder>) -> Self {
+    pub(crate) fn new(store: Store, seeder: Arc<Seeder>, range: Ipv4Net) -> Self {
         Self {
             store,
             seeder,
+            range,
             allocation_turn: Arc::default(),
         }
     }
@@ -205,7 +207,7 @@ impl ServiceAllocator {
         let mut service = service.clone();
         let spec = &mut service["spec"];
         let claimed = claims
-            .claim_address(spec)
+            .claim_address(self.range, spec)
             .and_then(|()| claims.claim_ports(spec));
         claimed.map_err(|cause| endpoint.invalid(&key.name, vec![cause]))?;
         Ok(Provision {

@@ -18,7 +18,6 @@ pub(super) const POD: Kind = Kind {
     returns_deleted: true,
     derive: derive_pod,
     on_create: start_pending,
-    on_update: |pod, _| tolerate_node_trouble(pod),
     on_status: |pod, old, _| default_to(pod, "status.qosClass", old.at("status.qosClass").clone()),
     check: check_class,
     selectable: &[
@@ -87,7 +86,7 @@ fn sum_up_containers(spec: &mut Value) {
         let total = |name: &str| {
             Some((
                 name.to_owned(),
-                total_request(spec, name)?.to_string().into(),
+                total_of_containers(spec, "requests", name)?.to_string().into(),
             ))
         };
         requests.extend(["cpu", "memory"].into_iter().filter_map(total));
@@ -103,16 +102,17 @@ fn sum_up_containers(spec: &mut Value) {
     }
 }
 
+/// The `requests` or `limits` of a Pod's containers together.
 /// Init containers run one at a time, beside the sidecars that have started before them.
-fn total_request(spec: &Value, resource: &str) -> Option<Quantity> {
-    let request = |container: &Value| {
-        Quantity::parse(container["resources"]["requests"][resource].as_str()?).ok()
+pub(crate) fn total_of_containers(spec: &Value, bound: &str, resource: &str) -> Option<Quantity> {
+    let amount = |container: &Value| {
+        Quantity::parse(container["resources"][bound][resource].as_str()?).ok()
     };
     let add =
         |sum: Option<Quantity>, more: Quantity| Some(sum.map_or(more.clone(), |sum| sum + more));
     let (mut running, mut peak) = (None, None);
     for container in spec.list("initContainers") {
-        let Some(own) = request(container) else {
+        let Some(own) = amount(container) else {
             continue;
         };
         if container["restartPolicy"] == "Always" {
@@ -124,7 +124,7 @@ fn total_request(spec: &Value, resource: &str) -> Option<Quantity> {
     peak.max(
         spec.list("containers")
             .iter()
-            .filter_map(request)
+            .filter_map(amount)
             .fold(running, add),
     )
 }
@@ -208,7 +208,6 @@ fn check_class(pod: &Value, change: Change<'_>) -> Vec<FieldError> {
 }
 
 fn start_pending(pod: &mut Value, now: Timestamp) {
-    tolerate_node_trouble(pod);
     select_own_labels(pod);
     adopt_app_armor_annotations(pod);
     let mut status = json!({ "phase": "Pending", "qosClass": quality_of_service(&pod["spec"]) });
@@ -223,24 +222,6 @@ fn start_pending(pod: &mut Value, now: Timestamp) {
         }]);
     }
     pod.put("status", status);
-}
-
-/// What Kubernetes' DefaultTolerationSeconds plugin adds.
-fn tolerate_node_trouble(pod: &mut Value) {
-    let mut tolerations = pod.list("spec.tolerations").to_vec();
-    for key in [
-        "node.kubernetes.io/not-ready",
-        "node.kubernetes.io/unreachable",
-    ] {
-        let covers = |given: &Value| {
-            ["", key].contains(&given.text("key"))
-                && ["", "NoExecute"].contains(&given.text("effect"))
-        };
-        if !tolerations.iter().any(covers) {
-            tolerations.push(json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}));
-        }
-    }
-    pod.put("spec.tolerations", tolerations);
 }
 
 fn quality_of_service(spec: &Value) -> &'static str {

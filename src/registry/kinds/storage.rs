@@ -6,6 +6,13 @@ use super::default_to;
 use super::kind::{Kind, PLAIN};
 use crate::meta::{Lookup, format_time};
 
+/// The finalizer that admission gives each type, and that stays while an object is in use.
+pub(crate) const PROTECTION_FINALIZERS: [(&str, &str); 3] = [
+    ("persistentvolumeclaims", "kubernetes.io/pvc-protection"),
+    ("persistentvolumes", "kubernetes.io/pv-protection"),
+    ("volumeattributesclasses.storage.k8s.io", "kubernetes.io/vac-protection"),
+];
+
 const PHASE_TIME: &str = "status.lastPhaseTransitionTime";
 
 pub(super) const VOLUME: Kind = Kind {

@@ -143,7 +143,7 @@ fn a_create_with_one_fault_gets_one_cause() {
         ("Job", "spec: {completionMode: Indexed, successPolicy: {rules: [{succeededIndexes: '9'}]}}", r#"spec.successPolicy.rules[0].succeededIndexes: Invalid value: "9": error parsing succeededIndexes: too large index: "9""#),
         ("Endpoints", "subsets: [{addresses: [{ip: 127.0.0.1}]}]", r#"subsets[0].addresses[0].ip: Invalid value: "127.0.0.1": may not be in the loopback range (127.0.0.0/8, ::1/128)"#),
         ("ValidatingAdmissionPolicy", "spec: {matchConstraints: {resourceRules: [{operations: ['*'], apiGroups: [a], apiVersions: [v1], resources: [a]}]}, \
-            variables: [{name: a, expression: '1'}], validations: [{expression: variables.a, messageExpression: '1'}], auditAnnotations: [{key: a, valueExpression: 'null'}]}",
+            variables: [{name: a, expression: '1'}], validations: [{expression: variables.a > 0, messageExpression: '1'}], auditAnnotations: [{key: a, valueExpression: 'null'}]}",
             r#"spec.validations[0].messageExpression: Invalid value: "1": must evaluate to string but got int"#),
         ("RuntimeClass", "handler: a.b", r#"handler: Invalid value: "a.b": must not contain dots"#),
         ("DeviceClass", "spec: {selectors: [{cel: {expression: '1'}}]}", r#"spec.selectors[0].cel.expression: Invalid value: "1": must evaluate to bool or the unknown type, not int"#),

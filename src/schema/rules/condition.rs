@@ -9,12 +9,13 @@ use crate::cel::{self, Authorizer, CompileError, Declared, Machine, Program, Que
 use crate::schema::{Additional, Schema, SchemaType};
 
 /// What all the conditions of one webhook may cost together.
-const BUDGET: u64 = 2_500_000;
+pub(super) const BUDGET: u64 = 2_500_000;
+pub(super) const OUT_OF_BUDGET: &str = "validation failed due to running out of cost budget, no further validation rules will be run";
 /// Their positions among the variables.
 const AUTHORIZERS: [usize; 2] = [4, 5];
 
 /// The fields of an `AdmissionRequest` that a condition may read.
-static REQUEST: LazyLock<Schema> = LazyLock::new(|| {
+pub(super) static REQUEST: LazyLock<Schema> = LazyLock::new(|| {
     let of = |kind| Schema {
         kind,
         ..Schema::default()
@@ -122,15 +123,6 @@ impl Condition {
         request: &Value,
         authorizer: Option<Authorizer>,
     ) -> Result<bool, String> {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let requested = Question {
-            group: text(&request["requestResource"]["group"]),
-            resource: text(&request["requestResource"]["resource"]),
-            subresource: text(&request["requestSubResource"]),
-            namespace: text(&request["namespace"]),
-            name: text(&request["name"]),
-            ..Question::default()
-        };
         let variables = [
             Val::of(&request["object"], None),
             Val::of(&request["oldObject"], None),
@@ -138,7 +130,7 @@ impl Condition {
             Val::Null,
             Val::of(request, None),
             Val::Question(Rc::default()),
-            Val::Question(Rc::new(requested)),
+            Val::Question(Rc::new(requested_resource(request))),
         ];
         let mut machine = Machine::with_authorizer(authorizer);
         let (mut errors, mut spent) = (Vec::new(), 0);
@@ -157,7 +149,7 @@ impl Condition {
             }
             spent += machine.spent();
             if spent > BUDGET {
-                return Err("validation failed due to running out of cost budget, no further validation rules will be run".to_owned());
+                return Err(OUT_OF_BUDGET.to_owned());
             }
         }
         match errors.as_slice() {
@@ -166,6 +158,19 @@ impl Condition {
             several => Err(format!("[{}]", several.join(", "))),
         }
     }
+}
+
+/// The variable `authorizer.requestResource`.
+pub(super) fn requested_resource(request: &Value) -> Question {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        Question {
+            group: text(&request["requestResource"]["group"]),
+            resource: text(&request["requestResource"]["resource"]),
+            subresource: text(&request["requestSubResource"]),
+            namespace: text(&request["namespace"]),
+            name: text(&request["name"]),
+            ..Question::default()
+        }
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
 //! The rules of `x-kubernetes-validations`: checked when a definition is written, run on its objects.
-//! The match conditions of webhooks are here too.
+//! The match conditions of webhooks and the expressions of admission policies are here too.
 
 mod admit;
 mod compiled;
 mod condition;
 mod field_path;
+mod policy;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use serde_json::Value;
 pub(crate) use admit::check;
 use compiled::Compiled;
 pub(crate) use condition::Condition;
+pub(crate) use policy::{PolicyExpressions, PolicyFailure, PolicyInputs};
 
 use super::Schema;
 use crate::cel::Declared;
