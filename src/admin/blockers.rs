@@ -25,7 +25,7 @@ pub(super) async fn contents(
     limit: usize,
 ) -> Result<Blockers, ApiError> {
     let mut found = Blockers::default();
-    for (resource, count) in registry.contents(container, key).await? {
+    for (resource, count) in registry.editor.contents(container, key).await? {
         let range = Range::within(&resource, container.namespace(key));
         let room = limit - found.terminating.len();
         let page = registry
@@ -50,7 +50,7 @@ pub(super) async fn dependents(
         .filter(|owner| owner.holds().contains(&Hold::Dependents(policy)))
         .map(Terminating::identity)
         .collect();
-    let mut graph = StoreGraph::new(registry);
+    let mut graph = StoreGraph::new(&registry.editor);
     let mut found = Blockers::default();
     let mut keys = BTreeSet::new();
     for some in lifecycle::dependents(&mut graph, &owners, policy.waits_for(), MOST_OBJECTS).await?

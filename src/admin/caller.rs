@@ -8,14 +8,14 @@ use crate::registry::{Part, Registry, Request};
 
 /// The tools show an object only to someone who may read it, and change it only for someone who may write it.
 pub(crate) struct Caller {
-    pub(super) registry: Registry,
+    pub(super) registry: Arc<Registry>,
     pub(super) user: Arc<User>,
     rights: Rights,
 }
 
 impl Caller {
     /// Catches up with every acknowledged write first.
-    pub(crate) async fn new(registry: &Registry, user: Arc<User>) -> Result<Self, ApiError> {
+    pub(crate) async fn new(registry: &Arc<Registry>, user: Arc<User>) -> Result<Self, ApiError> {
         registry.catalog.refresh().await?;
         let rights = registry.authorizer.rights(&user).await?;
         Ok(Self {
@@ -26,7 +26,7 @@ impl Caller {
     }
 
     /// The server itself, from which nothing is hidden.
-    pub(crate) async fn internal(registry: &Registry) -> Result<Self, ApiError> {
+    pub(crate) async fn internal(registry: &Arc<Registry>) -> Result<Self, ApiError> {
         Self::new(registry, Request::internal("crdlite").user).await
     }
 

@@ -49,7 +49,7 @@ struct Relation {
 
 impl Caller {
     pub(crate) async fn relatives(&self, key: &ObjectKey) -> Result<Relatives, ApiError> {
-        let mut graph = StoreGraph::new(&self.registry);
+        let mut graph = StoreGraph::new(&self.registry.editor);
         let root = graph.objects(std::slice::from_ref(key)).await?.pop();
         let root = root.ok_or_else(|| ApiError::NotFound(key.clone()))?;
         let mut family = vec![root.clone()];

@@ -144,7 +144,7 @@ impl Releasing<'_> {
         let store = &caller.registry.store;
         let resource = GroupResource::from(&*key.name);
         caller.require_write(&resource.key("", ""), Part::Whole)?;
-        let contents = caller.registry.contents(Container::Definition, key);
+        let contents = caller.registry.editor.contents(Container::Definition, key);
         if contents.await?.is_empty() {
             return Ok(());
         }
@@ -171,7 +171,12 @@ impl Releasing<'_> {
             let mut parts = Vec::new();
             // The finalizers in a namespace's spec are not in the index.
             if blocker.key.resource.is_namespaces() {
-                if let Some(stored) = caller.registry.current(&blocker.key, &blocker.uid).await? {
+                if let Some(stored) = caller
+                    .registry
+                    .editor
+                    .current(&blocker.key, &blocker.uid)
+                    .await?
+                {
                     parts = self.parts_to_write(&stored)?;
                 }
             } else if blocker.finalizers().contains(&*self.request.finalizer) {
@@ -195,7 +200,7 @@ impl Releasing<'_> {
         for batch in targets.chunks(BATCH) {
             let mut objects = Vec::with_capacity(batch.len());
             for target in batch {
-                objects.extend(registry.current(&target.key, &target.uid).await?);
+                objects.extend(registry.editor.current(&target.key, &target.uid).await?);
             }
             self.release_batch(objects).await?;
         }
@@ -241,13 +246,19 @@ impl Releasing<'_> {
                 };
                 let record = self.record(&stored)?;
                 tried.push((record.key.clone(), record.uid.clone()));
-                transactions.push(registry.revise(&stored, edit).await?.record_release(record));
+                transactions.push(
+                    registry
+                        .editor
+                        .revise(&stored, edit)
+                        .await?
+                        .record_release(record),
+                );
             }
             let outcomes = registry.store.commit_each(transactions).await?;
             for ((key, uid), outcome) in tried.iter().zip(outcomes) {
                 match outcome {
                     Ok(_) => self.released += 1,
-                    Err(_) => objects.extend(registry.current(key, uid).await?),
+                    Err(_) => objects.extend(registry.editor.current(key, uid).await?),
                 }
             }
         }
@@ -273,9 +284,15 @@ impl Releasing<'_> {
         let mut answer = Value::Null;
         for part in parts {
             // A conflict means that another write has won, so each round has a newer object.
-            while let Some(current) = registry.current(key, &record.uid).await? {
+            while let Some(current) = registry.editor.current(key, &record.uid).await? {
                 let input = Input::Patch(self.patch_of(&current, part)?);
-                match Box::pin(registry.update(&endpoint, key, part, input, &request)).await {
+                match Box::pin(
+                    registry
+                        .writer
+                        .update(&endpoint, key, part, input, &request),
+                )
+                .await
+                {
                     Ok(written) => answer = written.document.to_value()?,
                     Err(ApiError::Conflict { .. }) => continue,
                     Err(ApiError::NotFound(gone)) if gone == *key => {}

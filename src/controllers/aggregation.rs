@@ -2,6 +2,8 @@
 //!
 //! Authorization does not wait for it: the authorizer aggregates by itself.
 
+use std::sync::Arc;
+
 use super::runner::{Controller, Next};
 use crate::access::RBAC_GROUP;
 use crate::meta::{ApiError, GroupResource, Lookup};
@@ -9,7 +11,7 @@ use crate::registry::Registry;
 use crate::store::Subscription;
 
 pub(super) struct Aggregation {
-    registry: Registry,
+    registry: Arc<Registry>,
     changes: Subscription,
 }
 
@@ -18,7 +20,7 @@ fn cluster_roles() -> GroupResource {
 }
 
 impl Aggregation {
-    pub(super) fn new(registry: &Registry) -> Self {
+    pub(super) fn new(registry: &Arc<Registry>) -> Self {
         let store = &registry.store;
         Self {
             registry: registry.clone(),
@@ -38,7 +40,9 @@ impl Controller for Aggregation {
                 continue;
             };
             if stored.revision <= revision && stored.document.to_value()?["rules"] != rules {
-                let write = registry.revise(&stored, |role| role.put("rules", rules));
+                let write = registry
+                    .editor
+                    .revise(&stored, |role| role.put("rules", rules));
                 // A refusal means that the ClusterRole has changed, which brings another step anyway.
                 let _refused = registry.store.commit(write.await?).await?;
             }

@@ -32,7 +32,7 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const COUNTED_PER_INTERVAL: i64 = 100_000;
 
 pub(super) struct Cleanup {
-    registry: Registry,
+    registry: Arc<Registry>,
     changed: watch::Receiver<()>,
     jobs: HashMap<ObjectKey, Job>,
     /// The jobs have been woken for every change up to this revision. It starts below any.
@@ -40,7 +40,7 @@ pub(super) struct Cleanup {
 }
 
 impl Cleanup {
-    pub(super) fn new(registry: &Registry) -> Self {
+    pub(super) fn new(registry: &Arc<Registry>) -> Self {
         Self {
             registry: registry.clone(),
             changed: registry.store.terminating_changed(),
@@ -123,7 +123,7 @@ impl Controller for Cleanup {
 
 /// The emptying of one container.
 struct Job {
-    registry: Registry,
+    registry: Arc<Registry>,
     container: Container,
     key: ObjectKey,
     /// None unless the last step found a terminating container under the key.
@@ -151,7 +151,7 @@ impl Sweep {
 }
 
 impl Job {
-    fn new(registry: &Registry, container: Container, key: &ObjectKey) -> Self {
+    fn new(registry: &Arc<Registry>, container: Container, key: &ObjectKey) -> Self {
         Self {
             registry: registry.clone(),
             container,
@@ -183,7 +183,11 @@ impl Job {
         tracing::warn!(container = %self.key, %error, "cleanup failed and will be tried again");
         self.registry.metrics.cleanup_retries.inc();
         let report = async {
-            let remaining = self.registry.contents(self.container, &self.key).await?;
+            let remaining = self
+                .registry
+                .editor
+                .contents(self.container, &self.key)
+                .await?;
             self.report(remaining, Some(error.to_string())).await
         };
         if let Err(error) = report.await {
@@ -333,11 +337,11 @@ impl Job {
             let Some(uid) = &self.uid else {
                 return Ok(Next::WhenWoken);
             };
-            let Some(stored) = registry.current(&self.key, uid).await? else {
+            let Some(stored) = registry.editor.current(&self.key, uid).await? else {
                 return Ok(Next::Now);
             };
             let now = registry.clock.now();
-            let write = registry.revise(&stored, |object| {
+            let write = registry.editor.revise(&stored, |object| {
                 conditions.iter().for_each(|new| new.set_on(object, now))
             });
             if registry.store.commit(write.await?).await?.is_err() {

@@ -1,5 +1,6 @@
 //! Deletes Events an hour after their last write.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -17,7 +18,7 @@ const LIFETIME: Duration = Duration::from_secs(3600);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub(super) struct EventExpiry {
-    registry: Registry,
+    registry: Arc<Registry>,
     events: Range,
     changes: Subscription,
     /// How far the sweep under way has come.
@@ -27,7 +28,7 @@ pub(super) struct EventExpiry {
 }
 
 impl EventExpiry {
-    pub(super) fn new(registry: &Registry) -> Self {
+    pub(super) fn new(registry: &Arc<Registry>) -> Self {
         let (store, events) = (&registry.store, GroupResource::from("events"));
         Self {
             registry: registry.clone(),
@@ -69,9 +70,10 @@ impl Controller for EventExpiry {
                 let (metadata, options) = (stored.document.metadata()?, DeleteOptions::default());
                 let decision = self
                     .registry
+                    .editor
                     .decide_deletion(&stored, &metadata, &options)
                     .await?;
-                deletions.push(self.registry.carry_out(&stored, &decision).await?);
+                deletions.push(self.registry.editor.carry_out(&stored, &decision).await?);
             } else {
                 let expiry = moment + left.max(SHORTEST_PAUSE);
                 due = Some(due.map_or(expiry, |due| due.min(expiry)));

@@ -1,5 +1,7 @@
 //! Runs a controller on only one of the servers that share a database.
 
+use std::sync::Arc;
+
 use tokio::sync::watch;
 
 use super::runner::{Controller, Next};
@@ -8,14 +10,14 @@ use crate::registry::Registry;
 
 /// The controller is made anew each time this server takes the lead, as after a restart.
 pub(super) struct LeaderOnly<C> {
-    registry: Registry,
+    registry: Arc<Registry>,
     leading: watch::Receiver<bool>,
-    make: fn(&Registry) -> C,
+    make: fn(&Arc<Registry>) -> C,
     controller: Option<C>,
 }
 
 impl<C> LeaderOnly<C> {
-    pub(super) fn new(registry: &Registry, make: fn(&Registry) -> C) -> Self {
+    pub(super) fn new(registry: &Arc<Registry>, make: fn(&Arc<Registry>) -> C) -> Self {
         let leading = registry.store.leading();
         let controller = leading.borrow().then(|| make(registry));
         Self {

@@ -1,18 +1,19 @@
 //! Carries out StorageVersionMigrations, a batch at a time, and one at a time for each type.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::runner::{Backoff, Controller, Next};
-use crate::admin::migration::{BATCH_OBJECTS, Migration, Progress, Step, WAITING_REASON};
+use crate::admin::migration::{BATCH_OBJECTS, Migration, Migrator, Progress, Step, WAITING_REASON};
 use crate::meta::{ApiError, Condition, GroupResource, Lookup, Moment, Object};
 use crate::registry::Registry;
 use crate::store::{Cursor, Range, Stored, Subscription};
 
 pub(super) struct Migrations {
-    registry: Registry,
+    registry: Arc<Registry>,
     changes: Subscription,
     /// By the migration's uid. They only set the speed; the progress is in each migration's status.
     paces: HashMap<String, Pace>,
@@ -27,7 +28,7 @@ struct Pace {
 }
 
 impl Migrations {
-    pub(super) fn new(registry: &Registry) -> Self {
+    pub(super) fn new(registry: &Arc<Registry>) -> Self {
         let store = &registry.store;
         Self {
             changes: store.subscribe(&GroupResource::migrations(), store.revision()),
@@ -102,7 +103,8 @@ impl Pace {
         stored: &Stored,
         mut migration: Migration,
     ) -> Result<(), ApiError> {
-        let step = Box::pin(registry.migration_step(&mut migration, self.limit)).await?;
+        let step =
+            Box::pin(Migrator::new(registry).migration_step(&mut migration, self.limit)).await?;
         let is_waiting = matches!(step, Step::Wait(_));
         let (progress, now) = (&migration.progress, registry.clock.now());
         let running =
@@ -131,6 +133,7 @@ impl Pace {
             }
         };
         let record = registry
+            .editor
             .revise(stored, |object| {
                 set_status(object, progress, &conditions, now)
             })

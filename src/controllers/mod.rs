@@ -18,6 +18,8 @@ mod runner;
 mod usage;
 mod warning;
 
+use std::sync::Arc;
+
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -27,13 +29,17 @@ use crate::registry::Registry;
 
 #[derive(Clone)]
 pub(crate) struct Controllers {
-    registry: Registry,
+    registry: Arc<Registry>,
     /// Each controller answers a request when it next has nothing to do.
     idle_requests: Vec<IdleRequests>,
 }
 
 impl Controllers {
-    pub(crate) fn start(registry: Registry, tasks: &TaskTracker, stop: CancellationToken) -> Self {
+    pub(crate) fn start(
+        registry: Arc<Registry>,
+        tasks: &TaskTracker,
+        stop: CancellationToken,
+    ) -> Self {
         let runner = Runner {
             registry: &registry,
             tasks,

@@ -1,17 +1,19 @@
 //! Notes the time of each change to a namespace, on every replica, to date what cleanup removes.
 
+use std::sync::Arc;
+
 use super::runner::{Controller, Next};
 use crate::meta::{ApiError, GroupResource};
 use crate::registry::Registry;
 use crate::store::Subscription;
 
 pub(super) struct RemovalDating {
-    registry: Registry,
+    registry: Arc<Registry>,
     changes: Subscription,
 }
 
 impl RemovalDating {
-    pub(super) fn new(registry: &Registry) -> Self {
+    pub(super) fn new(registry: &Arc<Registry>) -> Self {
         let store = &registry.store;
         Self {
             registry: registry.clone(),
@@ -25,6 +27,7 @@ impl Controller for RemovalDating {
 
     async fn step(&mut self) -> Result<Next, ApiError> {
         self.registry
+            .deleter
             .recent_removals
             .note(self.registry.store.revision());
         Ok(Next::WhenWoken)

@@ -37,7 +37,7 @@ impl<'a> Round<'a> {
     pub(super) async fn begin(registry: &'a Registry) -> Result<Self, ApiError> {
         Ok(Self {
             registry,
-            graph: StoreGraph::new(registry),
+            graph: StoreGraph::new(&registry.editor),
             seen: registry.catalog.refresh().await?,
             now: registry.clock.now(),
             at_hand: HashMap::new(),
@@ -105,11 +105,12 @@ impl<'a> Round<'a> {
         let registry = self.registry;
         tracing::trace!(object = %stored.key, cause = %action.cause.key, change = ?action.change);
         let transaction = match &action.change {
-            Change::Delete(deletion) => registry.carry_out(stored, deletion).await?,
+            Change::Delete(deletion) => registry.editor.carry_out(stored, deletion).await?,
             Change::Purge => Write::Remove(stored.clone()).into(),
             Change::Edit(edit) => {
                 let now = self.now;
                 registry
+                    .editor
                     .revise(stored, |object| edit.write_to(object, now))
                     .await?
             }
@@ -123,7 +124,7 @@ impl<'a> Round<'a> {
             Premise::NoNewDependents(links) => Some(Guard::NoDependents(
                 Dependents::written_after(self.seen, uid, links),
             )),
-            Premise::Empty(container) => registry.empty_guard(container, &stored.key),
+            Premise::Empty(container) => registry.editor.empty_guard(container, &stored.key),
         };
         Ok(transaction.guard(action.premises.into_iter().filter_map(guard)))
     }

@@ -1,5 +1,6 @@
 //! The loop that every controller runs in.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
@@ -54,7 +55,7 @@ impl Backoff {
 }
 
 pub(super) struct Runner<'a> {
-    pub registry: &'a Registry,
+    pub registry: &'a Arc<Registry>,
     pub tasks: &'a TaskTracker,
     pub stop: &'a CancellationToken,
 }
@@ -64,14 +65,17 @@ pub(super) type IdleRequests = mpsc::Sender<oneshot::Sender<()>>;
 
 impl Runner<'_> {
     /// Runs a controller on only one of the servers that share a database.
-    pub(super) fn spawn_on_leader<C: Controller>(&self, make: fn(&Registry) -> C) -> IdleRequests {
+    pub(super) fn spawn_on_leader<C: Controller>(
+        &self,
+        make: fn(&Arc<Registry>) -> C,
+    ) -> IdleRequests {
         self.spawn(move |registry| LeaderOnly::new(registry, make))
     }
 
     /// Runs a controller on every server. `make` is called again after each panic.
     pub(super) fn spawn<C: Controller>(
         &self,
-        make: impl Fn(&Registry) -> C + Send + 'static,
+        make: impl Fn(&Arc<Registry>) -> C + Send + 'static,
     ) -> IdleRequests {
         let (requests, idle_requests) = mpsc::channel(8);
         let registry = self.registry.clone();

@@ -1,6 +1,7 @@
 //! Removes the finalizers of Kubernetes' own controllers, such as a claim's protection, from unused objects.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use futures_util::future::select_all;
 
@@ -14,7 +15,7 @@ use crate::store::{Cursor, Event, Range, StoreError, Subscription};
 const BATCH: usize = 256;
 
 pub(super) struct Usage {
-    registry: Registry,
+    registry: Arc<Registry>,
     /// The changes to each type that can have such a finalizer, or use an object that has one.
     changes: Vec<Subscription>,
     /// The types whose terminating objects have yet to be looked through since this started.
@@ -26,7 +27,7 @@ pub(super) struct Usage {
 }
 
 impl Usage {
-    pub(super) fn new(registry: &Registry) -> Self {
+    pub(super) fn new(registry: &Arc<Registry>) -> Self {
         let store = &registry.store;
         let types = BTreeSet::from(USAGE_FINALIZERS.map(|(name, _)| GroupResource::from(name)));
         let now = store.revision();
@@ -75,14 +76,14 @@ impl Usage {
             };
             for event in events {
                 next = Next::Now;
-                self.take_in(&event)?;
+                self.prune_and_default(&event)?;
             }
         }
         Ok(next)
     }
 
-    fn take_in(&mut self, event: &Event) -> Result<(), ApiError> {
-        let graph = StoreGraph::new(&self.registry);
+    fn prune_and_default(&mut self, event: &Event) -> Result<(), ApiError> {
+        let graph = StoreGraph::new(&self.registry.editor);
         // Most changes are to live objects, and are passed over without parsing them.
         if let Some(new) = &event.new
             && memchr::memmem::find(new.document.bytes(), b"\"deletionTimestamp\"").is_some()

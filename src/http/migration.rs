@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use super::authenticate::require_administrator;
 use super::{AppState, body};
 use crate::admin::migration::Migration;
+use crate::admin::migration::Migrator;
 use crate::meta::{ApiError, GroupResource};
 use crate::registry::{Request, User};
 
@@ -40,7 +41,9 @@ async fn status(
     let only = only.map(|(_, crd)| GroupResource::from(&*crd));
     with_progress(|counter| async move {
         let observer = |done, total| _ = counter.send((done, total));
-        Ok(json!({"items": state.registry.census(&user, only.as_ref(), &observer).await?}))
+        Ok(
+            json!({"items": Migrator::new(&state.registry).census(&user, only.as_ref(), &observer).await?}),
+        )
     })
 }
 
@@ -57,11 +60,15 @@ async fn check(
         &body::read(body).await?,
         "CustomResourceDefinition",
     )?;
-    let candidate = state.registry.candidate(crd, Request::by(user)).await?;
+    let candidate = Migrator::new(&state.registry)
+        .candidate(crd, Request::by(user))
+        .await?;
     Ok(with_progress(|counter| async move {
         let observer = |done, total| _ = counter.send((done, total));
         Ok(json!(
-            state.registry.try_candidate(candidate, &observer).await?
+            Migrator::new(&state.registry)
+                .try_candidate(candidate, &observer)
+                .await?
         ))
     }))
 }
@@ -82,8 +89,7 @@ async fn rehearse(
     let mut migration = Migration::read(&object.value);
     Ok(with_progress(|counter| async move {
         let observer = |done, total| _ = counter.send((done, total));
-        let ending = state
-            .registry
+        let ending = Migrator::new(&state.registry)
             .rehearse(&mut migration, &user, &observer)
             .await?;
         Ok(

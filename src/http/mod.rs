@@ -34,7 +34,7 @@ use crate::registry::Registry;
 
 #[derive(Clone)]
 pub(crate) struct AppState {
-    pub registry: Registry,
+    pub registry: Arc<Registry>,
     pub authenticator: Arc<Authenticator>,
     /// Cancelled when the server stops, which ends the watches.
     pub shutdown: CancellationToken,
@@ -42,7 +42,7 @@ pub(crate) struct AppState {
 
 /// Every request must have passed the `Gate`, and carry an `Arc<User>` and an `Arc<RequestInfo>` as extensions.
 pub(crate) fn router(
-    registry: Registry,
+    registry: Arc<Registry>,
     authenticator: Arc<Authenticator>,
     shutdown: CancellationToken,
 ) -> Router {

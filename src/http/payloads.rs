@@ -31,9 +31,13 @@ impl Call<'_> {
         }
         let body = self.read_payload(&kind.kind, body).await?;
         let listed = |token: &str| self.state.authenticator.holder_of(token);
-        let answer =
-            self.registry()
-                .review(kind, &self.target.namespace, body, &self.request, listed);
+        let answer = self.registry().reviewer.review(
+            kind,
+            &self.target.namespace,
+            body,
+            &self.request,
+            listed,
+        );
         self.answer_payload(&answer.await?)
     }
 
@@ -45,10 +49,14 @@ impl Call<'_> {
     ) -> Result<Response, ApiError> {
         let (registry, body) = (self.registry(), self.read_payload("Eviction", body).await?);
         let options = registry
+            .deleter
             .admit_eviction(pods, key, body, &self.request)
             .await?;
         let options = Deletion::from_body(&options)?.check(&mut self.request)?;
-        registry.evict(pods, key, &options, &self.request).await?;
+        registry
+            .deleter
+            .evict(pods, key, &options, &self.request)
+            .await?;
         self.answer_payload(&json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "code": 201}))
     }
 
@@ -62,6 +70,7 @@ impl Call<'_> {
         self.answer_payload(
             &self
                 .registry()
+                .reviewer
                 .issue_token(accounts, key, body, &self.request)
                 .await?,
         )

@@ -203,12 +203,12 @@ impl<'a> Call<'a> {
 
     async fn get(&self, out: &Renderer, key: &ObjectKey, part: Part) -> Result<Response, ApiError> {
         if let revision @ 1.. = options::revision(&self.query)? {
-            self.registry().reach(revision).await?;
+            self.registry().reader.reach(revision).await?;
         }
         self.answer(
             out,
             StatusCode::OK,
-            &self.registry().get(&out.endpoint, key, part).await?,
+            &self.registry().reader.get(&out.endpoint, key, part).await?,
         )
         .await
     }
@@ -216,6 +216,7 @@ impl<'a> Call<'a> {
     async fn list(&self, out: Renderer) -> Result<Response, ApiError> {
         let listing = self
             .registry()
+            .reader
             .list(&out.endpoint, self.namespace(), options::list(&self.query)?)
             .await?;
         collection::respond(
@@ -231,6 +232,7 @@ impl<'a> Call<'a> {
         let options = options::watch(&self.query, &self.target.name)?;
         let watch = self
             .registry()
+            .reader
             .watch(&out.endpoint, self.namespace(), options)
             .await?;
         Ok(watch::respond(watch, out, self.state))
@@ -251,6 +253,7 @@ impl<'a> Call<'a> {
         let object = body::object(self.headers, &bytes, &out.endpoint.kind)?;
         let written = self
             .registry()
+            .writer
             .create(&out.endpoint, &self.target.namespace, object, &self.request)
             .await?;
         self.answer_write(out, &written).await
@@ -278,6 +281,7 @@ impl<'a> Call<'a> {
         };
         let written = self
             .registry()
+            .writer
             .update(&out.endpoint, key, part, input, &self.request)
             .await?;
         self.answer_write(out, &written).await
@@ -304,6 +308,7 @@ impl<'a> Call<'a> {
         let (options, asks_for_cascade) = self.read_delete_options(body).await?;
         match self
             .registry()
+            .deleter
             .delete(&out.endpoint, key, &options, &self.request)
             .await?
         {
@@ -335,9 +340,10 @@ impl<'a> Call<'a> {
         let (options, _) = self.read_delete_options(body).await?;
         let listing = self
             .registry()
+            .reader
             .list(&out.endpoint, self.namespace(), selection)
             .await?;
-        let deleting = listing.deleting(options, &self.request);
+        let deleting = listing.deleting(&self.registry().deleter, options, &self.request);
         collection::respond(
             deleting,
             out,

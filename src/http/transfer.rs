@@ -16,9 +16,10 @@ use serde_json::json;
 
 use super::authenticate::require_administrator;
 use super::{AppState, body, respond};
+use crate::admin::import::ImportOptions;
 use crate::codec::manifests::Manifest;
 use crate::meta::ApiError;
-use crate::registry::{ImportOptions, User};
+use crate::registry::User;
 use crate::store::{Cursor, Range, Store, StoreError};
 
 pub(crate) const MAX_IMPORT_BYTES: usize = 64 << 20;
@@ -87,7 +88,13 @@ async fn import(
     let bytes = body::read_up_to(body, MAX_IMPORT_BYTES).await?;
     let ImportRequest { options, manifests } = serde_json::from_slice(&bytes)
         .map_err(|error| ApiError::BadRequest(format!("the import cannot be read: {error}")))?;
-    let report = Box::pin(state.registry.import(manifests, options, &|_| {})).await?;
+    let report = Box::pin(crate::admin::import::import(
+        &state.registry,
+        manifests,
+        options,
+        &|_| {},
+    ))
+    .await?;
     if report.faults.is_empty() && !options.dry_run {
         let objects: usize = report.imported.values().sum();
         tracing::info!(by = user.name, objects, "imported");

@@ -12,32 +12,37 @@ mod reviews;
 pub(crate) mod write;
 
 use std::collections::HashMap;
-use std::ops::Deref;
 use std::sync::Arc;
 
+pub(crate) use self::admission::Admission;
+use self::admission::{Chain, Plugin};
 pub(crate) use self::catalog::Catalog;
 pub(crate) use self::catalog::definition::Definition;
+use self::catalog::definition::naming::Naming;
 pub(crate) use self::catalog::resource::{Endpoint, ResourceType};
+pub(crate) use self::conversion::Converter;
+pub(crate) use self::deletion::Deleter;
 pub(crate) use self::deletion::delete::Deleted;
 pub(crate) use self::deletion::graph::StoreGraph;
 use self::deletion::recent::RecentRemovals;
+use self::read::Reader;
 pub(crate) use self::read::filter::Selectors;
 pub(crate) use self::read::list::{ListOptions, Listing, Snapshot};
-pub(crate) use self::write::request::{FieldValidation, Request};
-pub(crate) use crate::access::{Attributes, User};
-pub(crate) use crate::admin::import::ImportOptions;
-#[cfg(feature = "cli")]
-pub(crate) use crate::admin::import::{ImportReport, Remark};
-
 pub(crate) use self::read::watch::{Watch, WatchEvent, WatchOptions, WatchStart};
+use self::reviews::Reviewer;
+use self::write::Writer;
 pub(crate) use self::write::Written;
+pub(crate) use self::write::request::{FieldValidation, Request};
+pub(crate) use self::write::revise::Editor;
 use self::write::seed::Seeder;
 pub(crate) use self::write::strategy::Part;
 pub(crate) use self::write::update::Input;
 use crate::access::Authorizer;
 use crate::access::tokens::TokenIssuer;
+pub(crate) use crate::access::{Attributes, User};
 use crate::meta::{ApiError, Clock, Metrics};
 use crate::store::Store;
+use crate::webhook;
 
 #[derive(Clone, Debug)]
 pub(crate) struct RegistryOptions {
@@ -46,78 +51,108 @@ pub(crate) struct RegistryOptions {
     pub garbage_collector: bool,
     /// Where the webhooks that name a Service really listen: `NAMESPACE/NAME` to `HOST:PORT`.
     pub webhook_services: HashMap<String, String>,
+    /// Makes the admission plugin of a tool above the registry. It runs last.
+    pub tool_plugin: fn(&Arc<Authorizer>, &Converter) -> Box<dyn Plugin>,
 }
 
-#[derive(Clone)]
-pub(crate) struct Registry(Arc<Parts>);
-
-pub(crate) struct Parts {
+/// The parts of one server, wired together. It does no work of its own, and no part holds it.
+pub(crate) struct Registry {
+    pub reader: Reader,
+    pub writer: Writer,
+    pub deleter: Arc<Deleter>,
+    pub reviewer: Reviewer,
+    pub admission: Arc<Admission>,
+    pub converter: Converter,
+    pub editor: Editor,
+    pub naming: Arc<Naming>,
+    pub seeder: Arc<Seeder>,
+    pub authorizer: Arc<Authorizer>,
+    pub tokens: Arc<TokenIssuer>,
+    pub webhooks: Arc<webhook::Client>,
+    pub catalog: Arc<Catalog>,
+    /// For the controllers and the tools, which ask its indexes and commit transactions of their own.
     pub store: Store,
-    pub catalog: Catalog,
     pub clock: Clock,
     pub metrics: Metrics,
     /// Whether objects whose owners are gone are deleted.
     pub garbage_collector: bool,
-    pub webhooks: Arc<crate::webhook::Client>,
-    pub recent_removals: RecentRemovals,
-    /// Held while names are handed out to CRDs.
-    naming: tokio::sync::Mutex<()>,
-    pub authorizer: Arc<Authorizer>,
-    pub tokens: Arc<TokenIssuer>,
-    pub seeder: Arc<Seeder>,
-    admission: admission::Chain,
-}
-
-impl Deref for Registry {
-    type Target = Parts;
-
-    fn deref(&self) -> &Parts {
-        &self.0
-    }
 }
 
 impl Registry {
-    pub(crate) async fn open(store: Store, options: RegistryOptions) -> Result<Self, ApiError> {
-        let seeder = Arc::new(Seeder::new(store.clone(), options.clock.clone()));
+    pub(crate) async fn open(
+        store: Store,
+        options: RegistryOptions,
+    ) -> Result<Arc<Self>, ApiError> {
+        let clock = options.clock;
+        let catalog = Arc::new(Catalog::load(&store).await?);
+        let seeder = Arc::new(Seeder::new(store.clone(), clock.clone()));
         let authorizer = Arc::new(Authorizer::new(store.clone(), seeder.clone()));
-        let webhooks = Arc::new(crate::webhook::Client::new(options.webhook_services));
-        let registry = Self(Arc::new(Parts {
-            admission: admission::Chain::new(&store, &seeder, &authorizer, &webhooks),
-            tokens: Arc::new(TokenIssuer::new(store.clone(), options.clock.clone())),
-            catalog: Catalog::load(&store).await?,
-            recent_removals: RecentRemovals::new(&options.clock, store.revision()),
+        let tokens = Arc::new(TokenIssuer::new(store.clone(), clock.clone()));
+        let webhooks = Arc::new(webhook::Client::new(options.webhook_services));
+        let converter = Converter {
+            store: store.clone(),
+            catalog: catalog.clone(),
+            webhooks: webhooks.clone(),
+        };
+        let editor = Editor {
+            store: store.clone(),
+            catalog: catalog.clone(),
+            clock: clock.clone(),
+        };
+        let naming = Arc::new(Naming::new(editor.clone()));
+        let mut chain = Chain::new(&store, &seeder, &authorizer, &webhooks);
+        chain.push((options.tool_plugin)(&authorizer, &converter));
+        let admission = Arc::new(Admission {
+            chain,
+            converter: converter.clone(),
+        });
+        let recent_removals = RecentRemovals::new(&clock, store.revision());
+        kinds::namespace::create_system_namespaces(&store, &clock).await?;
+        Ok(Arc::new(Self {
+            reader: Reader {
+                store: store.clone(),
+                converter: converter.clone(),
+                open_watches: options.metrics.open_watches.clone(),
+            },
+            writer: Writer {
+                store: store.clone(),
+                catalog: catalog.clone(),
+                clock: clock.clone(),
+                authorizer: authorizer.clone(),
+                admission: admission.clone(),
+                converter: converter.clone(),
+                editor: editor.clone(),
+                naming: naming.clone(),
+            },
+            deleter: Arc::new(Deleter {
+                store: store.clone(),
+                catalog: catalog.clone(),
+                clock: clock.clone(),
+                admission: admission.clone(),
+                converter: converter.clone(),
+                editor: editor.clone(),
+                recent_removals,
+            }),
+            reviewer: Reviewer {
+                store: store.clone(),
+                clock: clock.clone(),
+                authorizer: authorizer.clone(),
+                tokens: tokens.clone(),
+                admission: admission.clone(),
+            },
+            admission,
+            converter,
+            editor,
+            naming,
+            seeder,
+            authorizer,
+            tokens,
+            webhooks,
+            catalog,
             store,
-            clock: options.clock,
+            clock,
             metrics: options.metrics,
             garbage_collector: options.garbage_collector,
-            webhooks,
-            naming: tokio::sync::Mutex::default(),
-            authorizer,
-            seeder,
-        }));
-        registry.create_system_namespaces().await?;
-        Ok(registry)
-    }
-
-    pub(crate) async fn authorize(
-        &self,
-        user: &User,
-        asked: &Attributes<'_>,
-    ) -> Result<(), ApiError> {
-        self.authorizer.authorize(user, asked).await
-    }
-
-    pub(crate) async fn rights(&self, user: &Arc<User>) -> Result<crate::access::Rights, ApiError> {
-        self.authorizer.rights(user).await
-    }
-
-    pub(crate) async fn scan(
-        &self,
-        resource: &crate::meta::GroupResource,
-        namespace: Option<&str>,
-        revision: crate::store::Revision,
-        visit: impl FnMut(&crate::store::Stored, serde_json::Value),
-    ) -> Result<(), ApiError> {
-        self.store.scan(resource, namespace, revision, visit).await
+        }))
     }
 }

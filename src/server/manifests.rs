@@ -82,7 +82,7 @@ pub(crate) async fn apply(registry: &Registry, mut manifests: Vec<Manifest>) -> 
         for field in SET_BY_A_SERVER {
             object.set_meta(field, Value::Null);
         }
-        let applied = registry.apply_manifest(object, FIELD_MANAGER).await;
+        let applied = registry.writer.apply_manifest(object, FIELD_MANAGER).await;
         applied.map_err(|cause| Error::Manifest(format!("{subject}: {cause}")))?;
     }
     Ok(())

@@ -60,7 +60,7 @@ pub(crate) const STACK_BYTES: usize = 8 << 20;
 pub struct Server {
     address: SocketAddr,
     pub(crate) access: Kubeconfig,
-    pub(crate) registry: Registry,
+    pub(crate) registry: Arc<Registry>,
     pub(crate) store: Store,
     pub(crate) controllers: Controllers,
     tasks: Tasks,
@@ -131,8 +131,9 @@ impl Server {
         inputs: Inputs,
         store: &Store,
         tasks: &Tasks,
-    ) -> Result<(SocketAddr, Kubeconfig, Registry, Controllers), Error> {
+    ) -> Result<(SocketAddr, Kubeconfig, Arc<Registry>, Controllers), Error> {
         let options = RegistryOptions {
+            tool_plugin: crate::admin::migration::RequesterPlugin::boxed,
             clock: settings.clock,
             metrics: Metrics::default(),
             garbage_collector: settings.garbage_collector,

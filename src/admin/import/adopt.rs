@@ -26,14 +26,14 @@ impl Import<'_> {
         check_depth(&object).map_err(ApiError::BadRequest)?;
         let (registry, request) = (self.registry, Request::internal(""));
         let (endpoint, may_stay) = self.types.find(registry, &object).await?;
-        endpoint.take_in(&mut object, &[], Source::Body, &request)?;
+        endpoint.prune_and_default(&mut object, &[], Source::Body, &request)?;
         let dropped = request.take_warnings().into_iter();
         let warnings = dropped.map(|field| format!("{field} is dropped")).collect();
         let namespace = match object.meta_str("namespace") {
             "" => "default".to_owned(),
             own => own.to_owned(),
         };
-        endpoint.place(&mut object, &namespace)?;
+        endpoint.check_namespace(&mut object, &namespace)?;
         let had_uid = !object.meta_str("uid").is_empty();
         self.complete(&endpoint, &mut object, had_uid);
 
@@ -45,12 +45,14 @@ impl Import<'_> {
                 return Err(endpoint.invalid(object.meta_str("name"), errors));
             }
         } else {
-            let valid = registry.validate(&endpoint, object, None, Part::Whole, &request);
+            let valid = registry
+                .writer
+                .validate(&endpoint, object, None, Part::Whole, &request);
             object = valid.await?;
         }
         let draft = match may_stay {
             true => Draft::new(&object, endpoint.form),
-            false => registry.converter().draft(&endpoint, &object).await?.0,
+            false => registry.converter.draft(&endpoint, &object).await?.0,
         };
         check_size(&draft)?;
         Ok(Adopted {

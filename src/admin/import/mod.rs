@@ -91,38 +91,36 @@ struct Import<'a> {
     report: ImportReport,
 }
 
-impl Registry {
-    /// `progress` is told how many objects have been judged.
-    pub(crate) async fn import(
-        &self,
-        mut manifests: Vec<Manifest>,
-        options: ImportOptions,
-        progress: &(dyn Fn(usize) + Sync),
-    ) -> Result<ImportReport, ApiError> {
-        self.catalog.refresh().await?;
-        let mut import = Import {
-            registry: self,
-            options,
-            types: Types::of(&self.catalog),
-            keys: Vec::new(),
-            entries: HashMap::new(),
-            uids: HashSet::new(),
-            report: ImportReport::default(),
-        };
-        manifests.sort_by_key(|manifest| !types::is_definition(&manifest.object));
-        types::admit_versions_as_given(&mut manifests);
-        for (done, manifest) in manifests.into_iter().enumerate() {
-            import.add(manifest).await?;
-            progress(done + 1);
-            tokio::task::coop::consume_budget().await;
-        }
-        let guards = import.open_containers().await?;
-        if import.report.faults.is_empty() {
-            import.warn_of_lost_owners().await?;
-            return import.commit(guards).await;
-        }
-        Ok(import.report)
+/// `progress` is told how many objects have been judged.
+pub(crate) async fn import(
+    registry: &Registry,
+    mut manifests: Vec<Manifest>,
+    options: ImportOptions,
+    progress: &(dyn Fn(usize) + Sync),
+) -> Result<ImportReport, ApiError> {
+    registry.catalog.refresh().await?;
+    let mut import = Import {
+        registry,
+        options,
+        types: Types::of(&registry.catalog),
+        keys: Vec::new(),
+        entries: HashMap::new(),
+        uids: HashSet::new(),
+        report: ImportReport::default(),
+    };
+    manifests.sort_by_key(|manifest| !types::is_definition(&manifest.object));
+    types::admit_versions_as_given(&mut manifests);
+    for (done, manifest) in manifests.into_iter().enumerate() {
+        import.add(manifest).await?;
+        progress(done + 1);
+        tokio::task::coop::consume_budget().await;
     }
+    let guards = import.open_containers().await?;
+    if import.report.faults.is_empty() {
+        import.warn_of_lost_owners().await?;
+        return import.commit(guards).await;
+    }
+    Ok(import.report)
 }
 
 impl Import<'_> {
@@ -263,7 +261,7 @@ impl Import<'_> {
                     .map(|o| (key, o)),
             );
         }
-        let mut graph = StoreGraph::new(self.registry);
+        let mut graph = StoreGraph::new(&self.registry.editor);
         let mut found = find_owners(&mut graph, &references).await?.into_iter();
         for key in &self.keys {
             let entry = &self.entries[key];
@@ -318,7 +316,7 @@ impl Import<'_> {
                 let why = "another write got in the way, and nothing was imported; run it again";
                 return Err(ApiError::Unavailable(why.to_owned()));
             }
-            self.registry.establish_definitions().await?;
+            self.registry.naming.establish_definitions().await?;
         }
         Ok(self.report)
     }

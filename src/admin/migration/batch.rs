@@ -2,15 +2,16 @@
 
 use serde_json::Value;
 
+use super::Migrator;
 use crate::meta::{ApiError, GroupResource};
 use crate::registry::conversion::hook::ConversionError;
-use crate::registry::{Endpoint, Registry, ResourceType};
+use crate::registry::{Endpoint, ResourceType};
 use crate::store::{Cursor, Range, Stored};
 
 /// An object, or why it could not be read or converted.
 pub(super) type Outcome = Result<Value, String>;
 
-impl Registry {
+impl Migrator<'_> {
     /// The next objects as they are now. A long walk would outlive any snapshot.
     pub(super) async fn walk(
         &self,
@@ -52,7 +53,7 @@ impl Registry {
                 .iter()
                 .flat_map(|index| objects[*index].clone())
                 .collect();
-            match self.converter().convert_by_hook(hook, sent, to).await {
+            match self.converter.convert_by_hook(hook, sent, to).await {
                 Ok(converted) => {
                     for (index, object) in group.into_iter().zip(converted) {
                         objects[index] = Ok(object);

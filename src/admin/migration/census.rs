@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::Migrator;
 use super::Observer;
 use crate::meta::{ApiError, GroupResource, Lookup, split_api_version};
-use crate::registry::{Attributes, Registry, User};
+use crate::registry::{Attributes, User};
 use crate::store::{Cursor, Range};
 
-impl Registry {
+impl Migrator<'_> {
     /// One entry for each CRD, or for the named one. A type that the user may not list is not there for them.
     pub(crate) async fn census(
         &self,
@@ -20,7 +21,7 @@ impl Registry {
     ) -> Result<Vec<Value>, ApiError> {
         self.catalog.refresh().await?;
         let mut definitions = self.catalog.definitions();
-        let rights = self.rights(user).await?;
+        let rights = self.authorizer.rights(user).await?;
         definitions.retain(|definition| {
             rights.allow(&Attributes::on("list", &definition.resource.key("", "")))
         });

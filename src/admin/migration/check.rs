@@ -8,13 +8,14 @@ use regex::Regex;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::Migrator;
 use super::batch::{Outcome, off_runtime};
 use super::{Observer, label};
 use crate::codec::Decoded;
 use crate::meta::{ApiError, Fault, FieldError, GroupResource, Lookup, Object};
 use crate::registry::write::intake::Source;
 use crate::registry::write::strategy::{Change, Part};
-use crate::registry::{Definition, Endpoint, FieldValidation, Registry, Request, ResourceType};
+use crate::registry::{Definition, Endpoint, FieldValidation, Request, ResourceType};
 use crate::store::{Cursor, Range};
 
 /// A report stays small, however many objects there are. Its counts are exact all the same.
@@ -68,7 +69,7 @@ enum Effect {
 /// An object that is being checked, and what has been found wrong with it so far.
 type Trial = (Outcome, BTreeSet<Cause>);
 
-impl Registry {
+impl Migrator<'_> {
     /// Checks a CRD as its create or update would be.
     pub(crate) async fn candidate(
         &self,
@@ -82,7 +83,7 @@ impl Registry {
         let (definitions, mut crd) = (definitions.ok_or(ApiError::NoRoute)?, body.value);
         // A misspelt keyword would otherwise make the check pass.
         request.validation = FieldValidation::Strict;
-        definitions.take_in(&mut crd, &body.duplicates, Source::Body, &request)?;
+        definitions.prune_and_default(&mut crd, &body.duplicates, Source::Body, &request)?;
         let stored = self
             .store
             .get(&definitions.key("", crd.meta_str("name")))
@@ -130,7 +131,7 @@ impl Registry {
             definition_faults: candidate.faults,
             ..Report::default()
         };
-        let Some(current) = self.converter().storage_endpoint(resource).await? else {
+        let Some(current) = self.converter.storage_endpoint(resource).await? else {
             return Ok(report);
         };
         let total = self.count_objects(resource).await?;

@@ -17,10 +17,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::patch::PatchOptions;
+pub(crate) use self::requester::RequesterPlugin;
 pub(crate) use self::step::Step;
-use crate::meta::{GroupResource, Lookup, ObjectKey};
-use crate::registry::User;
-use crate::store::Revision;
+use crate::access::Authorizer;
+use crate::meta::{Clock, GroupResource, Lookup, ObjectKey};
+use crate::registry::{Admission, Catalog, Converter, Editor, Registry, User};
+use crate::store::{Revision, Store};
 
 /// A JSON patch or a merge patch for each object.
 pub(crate) const PATCH_ANNOTATION: &str = "lifecycle.crdlite/patch";
@@ -41,6 +43,31 @@ pub(crate) const BATCH_OBJECTS: usize = 512;
 
 /// Told how many objects are done, and of how many.
 pub(crate) type Observer<'a> = &'a (dyn Fn(i64, i64) + Sync);
+
+/// Reads and rewrites all objects of a type.
+pub(crate) struct Migrator<'a> {
+    store: &'a Store,
+    catalog: &'a Catalog,
+    clock: &'a Clock,
+    authorizer: &'a Authorizer,
+    admission: &'a Admission,
+    converter: &'a Converter,
+    editor: &'a Editor,
+}
+
+impl<'a> Migrator<'a> {
+    pub(crate) fn new(registry: &'a Registry) -> Self {
+        Self {
+            store: &registry.store,
+            catalog: &registry.catalog,
+            clock: &registry.clock,
+            authorizer: &registry.authorizer,
+            admission: &registry.admission,
+            converter: &registry.converter,
+            editor: &registry.editor,
+        }
+    }
+}
 
 /// A StorageVersionMigration, of any version.
 #[derive(Clone, Debug)]

@@ -3,6 +3,8 @@
 //! Invariant: a patch does no more than its requester could through the plain API. The server records who
 //! that is, asks for their rights again before each batch, and shows each write to admission as theirs.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::step::plan;
@@ -10,8 +12,11 @@ use super::{
     ATTEMPT_ANNOTATION, Migration, OVERWRITE_ANNOTATION, PATCH_ANNOTATION, REQUESTER_ANNOTATION,
     SKIP_MISSING_ANNOTATION,
 };
+use crate::access::Authorizer;
+use crate::lifecycle::only_removes_finalizers;
 use crate::meta::{ApiError, FieldPath, GroupResource, Lookup, Object};
-use crate::registry::{Attributes, Endpoint, Part, Registry, Request, User};
+use crate::registry::admission::{Outcome, Phase, Plugin, Provision, Review};
+use crate::registry::{Attributes, Converter, Endpoint, Part, Request, User};
 
 /// Reads what `User::info` wrote.
 pub(super) fn parse(text: &str) -> Option<User> {
@@ -28,9 +33,49 @@ pub(super) fn parse(text: &str) -> Option<User> {
     })
 }
 
-impl Registry {
+/// The admission plugin of StorageVersionMigrations.
+pub(crate) struct RequesterPlugin {
+    authorizer: Arc<Authorizer>,
+    converter: Converter,
+}
+
+impl Plugin for RequesterPlugin {
+    fn name(&self) -> &'static str {
+        "MigrationRequester"
+    }
+
+    fn handles(&self, phase: Phase, review: &Review) -> bool {
+        phase == Phase::Provision && review.endpoint.resource.is_migrations()
+    }
+
+    fn provision<'a>(&'a self, review: &'a Review, object: &'a Value) -> Outcome<'a, Provision> {
+        Box::pin(async move {
+            let mut object = object.clone();
+            if !review
+                .old
+                .is_some_and(|old| only_removes_finalizers(&object, old))
+            {
+                self.admit(review.endpoint, &mut object, review.old, review.request)
+                    .await?;
+            }
+            Ok(Provision {
+                object: Some(object),
+                ..Provision::default()
+            })
+        })
+    }
+}
+
+impl RequesterPlugin {
+    pub(crate) fn boxed(authorizer: &Arc<Authorizer>, converter: &Converter) -> Box<dyn Plugin> {
+        Box::new(Self {
+            authorizer: authorizer.clone(),
+            converter: converter.clone(),
+        })
+    }
+
     /// Checks a write to a StorageVersionMigration that has a patch, and records its requester.
-    pub(crate) async fn admit_migration(
+    async fn admit(
         &self,
         migrations: &Endpoint,
         object: &mut Value,
@@ -52,8 +97,13 @@ impl Registry {
         if migration.patch.is_none() {
             return Ok(());
         }
-        self.authorize_patch(&request.user, &migration.resource, Part::Whole)
-            .await?;
+        authorize_patch(
+            &self.authorizer,
+            &request.user,
+            &migration.resource,
+            Part::Whole,
+        )
+        .await?;
         // Someone who only labels a migration does not lend it their rights.
         let requester = match old.filter(|old| !directs_work(object, old)) {
             Some(old) => old["metadata"]["annotations"]
@@ -68,36 +118,31 @@ impl Registry {
             return Ok(());
         }
         migration.requester = Some(User::clone(&request.user));
-        let planned = match self
-            .converter()
-            .storage_endpoint(&migration.resource)
-            .await?
-        {
+        let planned = match self.converter.storage_endpoint(&migration.resource).await? {
             Some(endpoint) => plan(&migration, endpoint, request.dry_run),
             None => Err(format!("there is no CRD {:?}", migration.resource.as_str())),
         };
         let plan = planned.map_err(refusal)?;
         for part in plan.patched_parts() {
-            self.authorize_patch(&request.user, &migration.resource, part)
-                .await?;
+            authorize_patch(&self.authorizer, &request.user, &migration.resource, part).await?;
         }
         Ok(())
     }
+}
 
-    /// Demands the right to patch that part of every object of a type.
-    pub(super) async fn authorize_patch(
-        &self,
-        user: &User,
-        resource: &GroupResource,
-        part: Part,
-    ) -> Result<(), ApiError> {
-        let every_object = resource.key("", "");
-        let asked = Attributes {
-            subresource: part.subresource(),
-            ..Attributes::on("patch", &every_object)
-        };
-        self.authorize(user, &asked).await
-    }
+/// Demands the right to patch that part of every object of a type.
+pub(super) async fn authorize_patch(
+    authorizer: &Authorizer,
+    user: &User,
+    resource: &GroupResource,
+    part: Part,
+) -> Result<(), ApiError> {
+    let every_object = resource.key("", "");
+    let asked = Attributes {
+        subresource: part.subresource(),
+        ..Attributes::on("patch", &every_object)
+    };
+    authorizer.authorize(user, &asked).await
 }
 
 /// Whether an update changes which objects are patched, or how.

@@ -6,6 +6,7 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::Migrator;
 use super::batch::{Outcome, off_runtime};
 use super::patch::MigrationPatch;
 use super::selection::Selected;
@@ -15,7 +16,7 @@ use crate::registry::admission::Attempt;
 use crate::registry::conversion::hook::ConversionError;
 use crate::registry::write::check_size;
 use crate::registry::write::strategy::{Change, Part};
-use crate::registry::{Endpoint, Registry, Request, ResourceType};
+use crate::registry::{Endpoint, Request, ResourceType};
 use crate::store::{Draft, Stored};
 
 const MANAGER: &str = "crdlite-migration";
@@ -56,7 +57,7 @@ struct Edit {
 
 type Edits = Vec<Result<Edit, String>>;
 
-impl Registry {
+impl Migrator<'_> {
     /// One outcome for each object. A patch takes the steps of any update: mutate, validate, admit.
     pub(super) async fn rewrite(
         &self,
@@ -137,7 +138,8 @@ impl Registry {
                     old: Some(&current),
                     request: &patching.request,
                 };
-                self.mutate(attempt, &mut wanted)
+                self.admission
+                    .mutate(attempt, &mut wanted)
                     .await
                     .map_err(|error| error.to_string())?;
                 current = plan.with_part(&current, part, &wanted);
@@ -168,7 +170,8 @@ impl Registry {
                     old: Some(&current),
                     request: &patching.request,
                 };
-                self.admit(attempt, &wanted)
+                self.admission
+                    .admit(attempt, &wanted)
                     .await
                     .map_err(|error| error.to_string())?;
                 current = wanted;

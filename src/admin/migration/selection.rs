@@ -7,9 +7,9 @@
 
 use std::collections::HashSet;
 
+use super::Migrator;
 use super::{BATCH_OBJECTS, EarlierWalk, Failure, Progress};
 use crate::meta::{ApiError, GroupResource, ObjectKey};
-use crate::registry::Registry;
 use crate::store::{Cursor, Range, Revision, Stored};
 
 /// The most bytes of queued objects that one batch takes.
@@ -21,7 +21,7 @@ pub(super) struct Selected {
     pub needs_patch: bool,
 }
 
-impl Registry {
+impl Migrator<'_> {
     /// Up to `limit` objects, and the progress is moved past them. There may be none although more follow.
     pub(super) async fn select_batch(
         &self,
@@ -140,7 +140,7 @@ impl Registry {
             }
             taken += 1;
             let key = resource.key(&retry.namespace, &retry.name);
-            if let Some(stored) = self.current(&key, &retry.uid).await?
+            if let Some(stored) = self.editor.current(&key, &retry.uid).await?
                 && batch.iter().all(|other| other.stored.key != key)
             {
                 bytes += stored.document.bytes().len();

@@ -3,12 +3,13 @@
 
 use std::sync::Arc;
 
+use super::Migrator;
 use super::patch::MigrationPatch;
 use super::rewrite::{BatchError, Patching, Plan};
 use super::selection::Selected;
 use super::{BATCH_OBJECTS, Failure, Migration, Observer, Progress};
 use crate::meta::{ApiError, Lookup};
-use crate::registry::{Definition, Endpoint, Registry, Request, User};
+use crate::registry::{Definition, Endpoint, Request, User};
 use crate::store::{Guard, Stored, Write};
 
 /// A migration stops after the batch that reaches this many failures, because its status has to list them all.
@@ -56,7 +57,7 @@ impl Step {
     }
 }
 
-impl Registry {
+impl Migrator<'_> {
     /// Decides the next step, of at most `limit` objects, and moves the migration's progress past it.
     pub(crate) async fn migration_step(
         &self,
@@ -92,7 +93,7 @@ impl Registry {
         let resource = migration.resource.clone();
         let is_new_attempt = !migration.has_begun();
         migration.progress.attempt.clone_from(&migration.attempt);
-        let endpoint = self.converter().storage_endpoint(&resource).await?;
+        let endpoint = self.converter.storage_endpoint(&resource).await?;
         let Some((definition, endpoint)) =
             endpoint.and_then(|own| own.definition.clone().map(|crd| (crd, own)))
         else {
@@ -194,9 +195,13 @@ impl Registry {
         };
         if let Some(patching) = &plan.patching {
             for part in plan.patched_parts() {
-                match self
-                    .authorize_patch(&patching.request.user, &definition.resource, part)
-                    .await
+                match super::requester::authorize_patch(
+                    self.authorizer,
+                    &patching.request.user,
+                    &definition.resource,
+                    part,
+                )
+                .await
                 {
                     Err(refusal @ ApiError::Forbidden { .. }) => {
                         return Ok(Step::failure("PatchRefused", refusal.to_string()));
@@ -229,7 +234,8 @@ impl Registry {
         if crd.document.to_value()?.list("status.storedVersions") == [version] {
             return Ok(None);
         }
-        self.revision_of(crd, |crd| crd.put("status.storedVersions", [version]))
+        self.editor
+            .revision_of(crd, |crd| crd.put("status.storedVersions", [version]))
             .map(Some)
     }
 }

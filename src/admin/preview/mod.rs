@@ -71,7 +71,7 @@ impl Caller {
             ..DeleteOptions::default()
         };
         let registry = &self.registry;
-        let graph = StoreGraph::new(registry);
+        let graph = StoreGraph::new(&registry.editor);
         let rehearsal = Rehearsal::new(graph, registry.clock.now(), registry.garbage_collector);
         let Forecast {
             mut fates,

@@ -71,7 +71,7 @@ impl Inquiry<'_> {
             let fault = self
                 .caller
                 .registry
-                .converter()
+                .converter
                 .conversion_fault(example)
                 .await;
             self.conversion_faults.insert(resource.clone(), fault);
@@ -112,7 +112,7 @@ impl Inquiry<'_> {
         }
         if let [only] = group {
             let name = Name::from(&only.key);
-            self.propose(
+            self.requested_object(
                 &["kubectl", "delete"],
                 &name,
                 &["--grace-period=0", "--force", "--wait=false"],
@@ -130,10 +130,10 @@ impl Inquiry<'_> {
             .into_iter()
             .chain(["--finalizer", finalizer, "--reason", "TEXT"])
             .collect();
-        self.propose(&["crdlite", "release"], &name, &flags);
+        self.requested_object(&["crdlite", "release"], &name, &flags);
     }
 
-    fn propose(&mut self, command: &[&str], name: &Name, flags: &[&str]) {
+    fn requested_object(&mut self, command: &[&str], name: &Name, flags: &[&str]) {
         let argument = name.argument();
         let namespace = ["-n", &name.namespace];
         let namespace = if name.namespace.is_empty() {

@@ -43,7 +43,7 @@ impl Caller {
     pub(crate) async fn why(&self, key: &ObjectKey) -> Result<Explanation, ApiError> {
         let mut inquiry = Inquiry {
             caller: self,
-            graph: StoreGraph::new(&self.registry),
+            graph: StoreGraph::new(&self.registry.editor),
             explained: HashSet::new(),
             groups: 0,
             conversion_faults: HashMap::new(),

@@ -7,6 +7,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::ServerOrDatabase;
+use crate::admin::import::{ImportOptions, ImportReport, Remark};
 use crate::admin::text::printable;
 use crate::cli::Failure;
 use crate::cli::client::Client;
@@ -14,7 +15,7 @@ use crate::cli::report::{Bar, Report, objects};
 use crate::codec::manifests::{self, Manifest};
 use crate::http::transfer::{ImportRequest, MAX_IMPORT_BYTES};
 use crate::meta::{Clock, Metrics};
-use crate::registry::{ImportOptions, ImportReport, Registry, RegistryOptions, Remark};
+use crate::registry::{Registry, RegistryOptions};
 use crate::store::maintenance::{MaintenanceError, Snapshot};
 use crate::store::{Database, Store, StoreError, StoreOptions};
 
@@ -130,6 +131,7 @@ async fn into_database(
         })?;
     let import = async {
         let options = RegistryOptions {
+            tool_plugin: crate::admin::migration::RequesterPlugin::boxed,
             clock: Clock::system(),
             metrics: Metrics::default(),
             webhook_services: Default::default(),
@@ -138,9 +140,7 @@ async fn into_database(
         let registry = Registry::open(store.clone(), options).await?;
         let all = request.manifests.len();
         let progress = |done| bar.show("importing", done as u64, all as u64);
-        registry
-            .import(request.manifests, request.options, &progress)
-            .await
+        crate::admin::import::import(&registry, request.manifests, request.options, &progress).await
     };
     let report = import.await;
     store.close().await;

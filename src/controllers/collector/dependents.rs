@@ -22,7 +22,7 @@ impl Collector {
         let keys = store.unchecked_dependents(BATCH).await?;
         let mut generation = round.read(&keys).await?;
         // Each generation is judged as if those before it were gone. The commit confirms that they are.
-        let mut graph = Overlay::new(StoreGraph::new(&self.registry));
+        let mut graph = Overlay::new(StoreGraph::new(&self.registry.editor));
         let mut actions = Vec::new();
         let mut bookkeeping = Vec::new();
         while !generation.is_empty() {

@@ -6,6 +6,7 @@
 mod dependents;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -35,7 +36,7 @@ enum Work {
 }
 
 pub(super) struct Collector {
-    registry: Registry,
+    registry: Arc<Registry>,
     changed: watch::Receiver<()>,
     has_started: bool,
     steps_since_owners: u32,
@@ -46,7 +47,7 @@ pub(super) struct Collector {
 }
 
 impl Collector {
-    pub(super) fn new(registry: &Registry) -> Self {
+    pub(super) fn new(registry: &Arc<Registry>) -> Self {
         Self {
             registry: registry.clone(),
             changed: registry.store.ownership_changed(),

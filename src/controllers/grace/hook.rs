@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::json;
@@ -19,14 +20,14 @@ const CONCURRENT_CALLS: usize = 512;
 
 /// The calls under way. Dropping it ends them.
 pub(super) struct Hooks {
-    registry: Registry,
+    registry: Arc<Registry>,
     calls: JoinSet<()>,
     /// The deadline of each call, by the object's uid. A channel closes when its call ends.
     deadlines: HashMap<String, watch::Sender<Moment>>,
 }
 
 impl Hooks {
-    pub(super) fn new(registry: &Registry) -> Self {
+    pub(super) fn new(registry: &Arc<Registry>) -> Self {
         Self {
             registry: registry.clone(),
             calls: JoinSet::new(),
@@ -82,7 +83,7 @@ impl Hooks {
 }
 
 struct Call {
-    registry: Registry,
+    registry: Arc<Registry>,
     hook: Hook,
     key: ObjectKey,
     uid: String,
@@ -106,7 +107,7 @@ impl Call {
                 if let Err(error) = self.registry.store.commit(record).await {
                     tracing::warn!(%error, "the failure of a pre-stop hook was not recorded");
                 }
-                if let Ok(Some(stored)) = self.registry.current(&self.key, &self.uid).await {
+                if let Ok(Some(stored)) = self.registry.editor.current(&self.key, &self.uid).await {
                     let message = format!("the pre-stop hook failed: {why}");
                     warn_about(&self.registry, &stored, "FailedPreStopHook", &message).await;
                 }
@@ -128,6 +129,7 @@ impl Call {
         // The object goes as it is stored, so that no conversion can fail.
         let stored = self
             .registry
+            .editor
             .current(&self.key, &self.uid)
             .await
             .map_err(|error| error.to_string())?;

@@ -9,6 +9,8 @@ mod hook;
 mod tests;
 mod timers;
 
+use std::sync::Arc;
+
 use tokio::sync::watch;
 
 use self::hook::Hooks;
@@ -26,7 +28,7 @@ const MAX_TIMERS: usize = 32_768;
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
 pub(super) struct Grace {
-    registry: Registry,
+    registry: Arc<Registry>,
     changed: watch::Receiver<()>,
     started_at: Revision,
     /// The periods written up to this revision have been given a timer.
@@ -40,7 +42,7 @@ pub(super) struct Grace {
 }
 
 impl Grace {
-    pub(super) fn new(registry: &Registry) -> Self {
+    pub(super) fn new(registry: &Arc<Registry>) -> Self {
         Self {
             registry: registry.clone(),
             changed: registry.store.terminating_changed(),
@@ -183,7 +185,7 @@ impl Grace {
             if bytes > MAX_BATCH_BYTES {
                 break;
             }
-            if let Some(stored) = self.registry.current(&key, &uid).await? {
+            if let Some(stored) = self.registry.editor.current(&key, &uid).await? {
                 bytes += stored.document.bytes().len();
                 objects.push(stored);
             }
@@ -199,7 +201,7 @@ impl Grace {
             grace_period: Some(0),
             ..DeleteOptions::default()
         };
-        self.registry.delete_each(&objects, &options).await?;
+        self.registry.editor.delete_each(&objects, &options).await?;
         for uid in ended {
             self.timers.remove(&uid);
         }

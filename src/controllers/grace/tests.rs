@@ -17,7 +17,7 @@ async fn start(clock: &Clock) -> Server {
 async fn create_pod(registry: &Registry, name: &str) -> ObjectKey {
     let spec = json!({"nodeName": "node", "containers": [{"name": "main", "image": "app"}]});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
-    registry.apply_manifest(pod, "test").await.unwrap();
+    registry.writer.apply_manifest(pod, "test").await.unwrap();
     GroupResource::from("pods").key("default", name)
 }
 
@@ -27,7 +27,11 @@ async fn delete(registry: &Registry, key: &ObjectKey, period: i64) {
         grace_period: Some(period),
         ..DeleteOptions::default()
     };
-    registry.delete_each(&[stored], &options).await.unwrap();
+    registry
+        .editor
+        .delete_each(&[stored], &options)
+        .await
+        .unwrap();
 }
 
 async fn exists(registry: &Registry, key: &ObjectKey) -> bool {
@@ -64,6 +68,7 @@ async fn periods_beyond_the_timers_end_on_time_despite_a_jump() {
         .await
         .unwrap();
     let options = crate::registry::RegistryOptions {
+        tool_plugin: crate::admin::migration::RequesterPlugin::boxed,
         clock: clock.clone(),
         metrics: Default::default(),
         garbage_collector: false,

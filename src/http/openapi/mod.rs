@@ -31,13 +31,13 @@ use crate::meta::{ApiError, digest};
 use crate::registry::{Definition, Registry};
 
 struct Documents {
-    registry: Registry,
+    registry: Arc<Registry>,
     fragments: Fragments,
 }
 
 type Shared = State<Arc<Documents>>;
 
-pub(super) fn routes<S>(registry: Registry) -> Router<S> {
+pub(super) fn routes<S>(registry: Arc<Registry>) -> Router<S> {
     let fragments = Fragments::new(registry.store.clone());
     Router::new()
         .route("/openapi/v2", get(v2))

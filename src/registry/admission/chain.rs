@@ -105,6 +105,10 @@ impl Chain {
         ])
     }
 
+    pub(crate) fn push(&mut self, plugin: Box<dyn Plugin>) {
+        self.0.push(plugin);
+    }
+
     /// Whether any plugin would mutate or validate the request.
     pub(super) async fn handles(&self, review: &Review<'_>) -> Result<bool, ApiError> {
         for plugin in &self.0 {
@@ -146,7 +150,7 @@ impl Chain {
             return Ok(());
         }
         // The caller was authorized for this namespace, and for no other.
-        review.endpoint.place(object, &namespace)
+        review.endpoint.check_namespace(object, &namespace)
     }
 
     /// No kind has more than one plugin in this phase.

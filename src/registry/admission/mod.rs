@@ -10,7 +10,7 @@ use serde_json::Value;
 
 pub(crate) use self::chain::{Chain, Outcome, Phase, Plugin, Provision};
 pub(crate) use self::review::Review;
-use super::{Endpoint, Part, Registry, Request, ResourceType};
+use super::{Endpoint, Part, Request, ResourceType};
 use crate::lifecycle::DeleteOptions;
 use crate::meta::ApiError;
 use crate::store::Stored;
@@ -34,7 +34,7 @@ pub(crate) trait Converter: Sync {
     ) -> Outcome<'a, Value>;
 }
 
-impl Converter for Registry {
+impl Converter for super::Converter {
     fn convert_one<'a>(
         &'a self,
         endpoint: &'a Endpoint,
@@ -42,34 +42,40 @@ impl Converter for Registry {
         to: &'a ResourceType,
     ) -> Outcome<'a, Value> {
         Box::pin(async move {
-            let mut converted = self.converter().convert(endpoint, vec![object], to).await?;
+            let mut converted = self.convert(endpoint, vec![object], to).await?;
             Ok(converted.pop().unwrap_or_default())
         })
     }
 }
 
-impl Registry {
+/// The points at which the verbs call the plugins.
+pub(crate) struct Admission {
+    pub(super) chain: Chain,
+    pub(super) converter: super::Converter,
+}
+
+impl Admission {
     pub(crate) async fn mutate(
         &self,
         attempt: Attempt<'_>,
         object: &mut Value,
     ) -> Result<(), ApiError> {
         let review = Review::of_write(attempt);
-        self.admission.mutate(&review, object, self).await
+        self.chain.mutate(&review, object, &self.converter).await
     }
 
-    pub(crate) async fn provide(
+    pub(crate) async fn provision(
         &self,
         attempt: Attempt<'_>,
         object: &Value,
     ) -> Result<Provision, ApiError> {
         let review = Review::of_write(attempt);
-        self.admission.provision(&review, object).await
+        self.chain.provision(&review, object).await
     }
 
     pub(crate) async fn admit(&self, attempt: Attempt<'_>, object: &Value) -> Result<(), ApiError> {
         let review = Review::of_write(attempt);
-        self.admission.validate(&review, object, self).await
+        self.chain.validate(&review, object, &self.converter).await
     }
 
     pub(crate) async fn admit_deletion(
@@ -81,10 +87,10 @@ impl Registry {
     ) -> Result<(), ApiError> {
         let mut review = Review::of_deletion(endpoint, options, request);
         // Reading the object may take a conversion, which a DELETE does not otherwise depend on.
-        if !self.admission.handles(&review).await? {
+        if !self.chain.handles(&review).await? {
             return Ok(());
         }
-        let old = self.converter().read_value(endpoint, stored).await?;
+        let old = self.converter.read_value(endpoint, stored).await?;
         review.old = Some(&old);
         Box::pin(self.admit_wholly(&review, &mut Value::Null)).await
     }
@@ -95,7 +101,7 @@ impl Registry {
         review: &Review<'_>,
         object: &mut Value,
     ) -> Result<(), ApiError> {
-        self.admission.mutate(review, object, self).await?;
-        self.admission.validate(review, object, self).await
+        self.chain.mutate(review, object, &self.converter).await?;
+        self.chain.validate(review, object, &self.converter).await
     }
 }

@@ -27,10 +27,10 @@ impl PreparedAnswer {
     }
 }
 
-impl Converter<'_> {
+impl Converter {
     /// Converts what a transaction of one write would store to the version and the part of the request.
     pub(crate) async fn prepare_answer(
-        self,
+        &self,
         endpoint: &Endpoint,
         part: Part,
         transaction: &Transaction,

@@ -52,10 +52,10 @@ impl Endpoint {
     }
 }
 
-impl Converter<'_> {
+impl Converter {
     /// Converts objects in one call, and does not prune them. None of them may be in the wanted version already.
     pub(crate) async fn convert_by_hook(
-        self,
+        &self,
         hook: &Value,
         objects: Vec<Value>,
         to: &ResourceType,
@@ -64,7 +64,7 @@ impl Converter<'_> {
     }
 
     /// Why an object cannot be read in every served version of its type, if it cannot. This asks the hook.
-    pub(crate) async fn conversion_fault(self, stored: &Stored) -> Option<String> {
+    pub(crate) async fn conversion_fault(&self, stored: &Stored) -> Option<String> {
         let definition = self.catalog.definition(&stored.key.resource)?;
         let served = definition.versions.iter().filter(|version| version.served);
         for version in served {
@@ -83,7 +83,7 @@ impl Converter<'_> {
     }
 
     async fn review_conversion(
-        self,
+        &self,
         hook: &Value,
         objects: Vec<Value>,
         to: &ResourceType,

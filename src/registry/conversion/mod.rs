@@ -2,37 +2,30 @@
 
 mod answer;
 pub(crate) mod hook;
+mod ownership;
 pub(crate) mod storage;
+
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Catalog, Endpoint, Registry, ResourceType};
+use super::{Catalog, Endpoint, ResourceType};
 use crate::meta::ApiError;
 use crate::store::{Document, Store, Stored};
 use crate::webhook;
 
 /// Reads objects in any version of their type, and brings writes to the storage version.
-#[derive(Clone, Copy)]
-pub(crate) struct Converter<'a> {
-    store: &'a Store,
-    catalog: &'a Catalog,
-    webhooks: &'a webhook::Client,
+#[derive(Clone)]
+pub(crate) struct Converter {
+    pub(super) store: Store,
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) webhooks: Arc<webhook::Client>,
 }
 
-impl Registry {
-    pub(crate) fn converter(&self) -> Converter<'_> {
-        Converter {
-            store: &self.store,
-            catalog: &self.catalog,
-            webhooks: &self.webhooks,
-        }
-    }
-}
-
-impl Converter<'_> {
+impl Converter {
     /// A stored object as the endpoint serves it.
     pub(crate) async fn serve_one(
-        self,
+        &self,
         endpoint: &Endpoint,
         stored: &Stored,
     ) -> Result<Document, ApiError> {
@@ -45,7 +38,7 @@ impl Converter<'_> {
     /// Stored objects in the endpoint's version, in the same order. Those that were written under its schema
     /// are not even parsed; the others are converted in one batch.
     pub(crate) async fn serve(
-        self,
+        &self,
         endpoint: &Endpoint,
         stored: Vec<Stored>,
     ) -> Result<Vec<Document>, ApiError> {
@@ -75,7 +68,7 @@ impl Converter<'_> {
 
     /// As `serve_one`, but parsed.
     pub(crate) async fn read_value(
-        self,
+        &self,
         endpoint: &Endpoint,
         stored: &Stored,
     ) -> Result<Value, ApiError> {
@@ -87,7 +80,7 @@ impl Converter<'_> {
     }
 
     async fn read_values(
-        self,
+        &self,
         endpoint: &Endpoint,
         stored: &[&Stored],
     ) -> Result<Vec<Value>, ApiError> {
@@ -98,7 +91,7 @@ impl Converter<'_> {
 
     /// Brings objects of any of the type's versions to one, and prunes them by its schema.
     pub(crate) async fn convert(
-        self,
+        &self,
         endpoint: &Endpoint,
         mut objects: Vec<Value>,
         to: &ResourceType,

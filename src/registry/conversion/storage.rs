@@ -10,11 +10,11 @@ use crate::meta::{ApiError, GroupResource};
 use crate::registry::Endpoint;
 use crate::store::{Draft, Guard};
 
-impl Converter<'_> {
+impl Converter {
     /// An object of the endpoint's version as it is to be stored, and the guard that its commit needs. The guard
     /// fails if the CRD has changed; the caller then refreshes the catalog and tries again.
     pub(crate) async fn draft(
-        self,
+        &self,
         endpoint: &Endpoint,
         object: &Value,
     ) -> Result<(Draft, Option<Guard>), ApiError> {
@@ -53,7 +53,7 @@ impl Converter<'_> {
 
     /// The storage version of a CRD's type, served or not.
     pub(crate) async fn storage_endpoint(
-        self,
+        &self,
         resource: &GroupResource,
     ) -> Result<Option<Endpoint>, ApiError> {
         loop {
@@ -61,7 +61,7 @@ impl Converter<'_> {
             let Some(definition) = self.catalog.definition(resource) else {
                 return Ok(None);
             };
-            if let Some(versions) = definition.load_versions(self.store).await? {
+            if let Some(versions) = definition.load_versions(&self.store).await? {
                 return Ok(Some(Endpoint {
                     served: versions.storage,
                     versions,

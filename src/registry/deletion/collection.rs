@@ -4,9 +4,11 @@
 //! the first commit. Only an object that changes while a collection of several chunks is being deleted can
 //! therefore cause a refusal that comes too late.
 
+use std::sync::Arc;
+
 use crate::lifecycle::{DeleteOptions, Deletion};
 use crate::meta::{ApiError, ObjectKey};
-use crate::registry::{Endpoint, Registry, Request};
+use crate::registry::{Deleter, Endpoint, Request};
 use crate::store::{Revision, Stored, Transaction};
 
 /// How often a chunk is tried as one transaction. After that each object goes on its own, so that writers
@@ -14,7 +16,7 @@ use crate::store::{Revision, Stored, Transaction};
 const ATOMIC_ATTEMPTS: usize = 3;
 
 pub(crate) struct CollectionDeletion {
-    registry: Registry,
+    deleter: Arc<Deleter>,
     endpoint: Endpoint,
     options: DeleteOptions,
     request: Request,
@@ -26,14 +28,14 @@ pub(crate) struct CollectionDeletion {
 impl CollectionDeletion {
     /// `revision` is that of the list which selects the objects.
     pub(crate) fn new(
-        registry: &Registry,
+        deleter: &Arc<Deleter>,
         endpoint: &Endpoint,
         options: DeleteOptions,
         request: &Request,
         revision: Revision,
     ) -> Self {
         Self {
-            registry: registry.clone(),
+            deleter: deleter.clone(),
             endpoint: endpoint.clone(),
             options,
             request: request.clone(),
@@ -55,7 +57,7 @@ impl CollectionDeletion {
 
     async fn check_one(&self, stored: &Stored) -> Result<(), ApiError> {
         let checked =
-            self.registry
+            self.deleter
                 .check_deletion(&self.endpoint, stored, &self.options, &self.request);
         checked.await.map(drop)
     }
@@ -79,7 +81,7 @@ impl CollectionDeletion {
             chunk.clear();
             for old in refused {
                 let uid = old.document.metadata()?.uid;
-                if let Some(current) = self.registry.current(&old.key, &uid).await? {
+                if let Some(current) = self.deleter.editor.current(&old.key, &uid).await? {
                     if current.revision != old.revision {
                         self.check_one(&current).await?;
                     }
@@ -96,18 +98,19 @@ impl CollectionDeletion {
         chunk: &[Stored],
         group_size: usize,
     ) -> Result<Vec<Stored>, ApiError> {
-        let registry = &self.registry;
-        registry.catalog.refresh().await?;
+        let deleter = &self.deleter;
+        deleter.catalog.refresh().await?;
         let mut transactions = Vec::new();
         for group in chunk.chunks(group_size) {
             let mut together = Transaction::default();
             for stored in group {
                 let metadata = stored.document.metadata()?;
-                let decision = registry
+                let decision = deleter
+                    .editor
                     .decide_deletion(stored, &metadata, &self.options)
                     .await?;
                 if decision != Deletion::Wait {
-                    let own = registry.carry_out(stored, &decision).await?;
+                    let own = deleter.editor.carry_out(stored, &decision).await?;
                     together.guards.extend(own.guards);
                     together.writes.extend(own.writes);
                     together.statements.extend(own.statements);
@@ -115,7 +118,7 @@ impl CollectionDeletion {
             }
             transactions.push(together);
         }
-        let outcomes = registry.store.commit_each(transactions).await?;
+        let outcomes = deleter.store.commit_each(transactions).await?;
         let refused = chunk
             .chunks(group_size)
             .zip(outcomes)

@@ -1,12 +1,9 @@
 //! The DELETE verb. The engine in `lifecycle/` decides what it does.
 
-use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
-
-use crate::lifecycle::{self, Container, DeleteOptions, Deletion, is_released, orphans_by_default};
+use crate::lifecycle::{Container, DeleteOptions, Deletion, orphans_by_default};
 use crate::meta::{ApiError, GroupResource, Metadata, ObjectKey};
-use crate::registry::{Endpoint, Part, Registry, Request, StoreGraph};
-use crate::store::{Document, Draft, Stored, Transaction, Write};
+use crate::registry::{Deleter, Endpoint, Part, Request, StoreGraph};
+use crate::store::{Document, Stored};
 
 const ORPHANED_PODS: &str = "child pods are preserved by default when jobs are deleted; set \
     propagationPolicy=Background to remove them or set propagationPolicy=Orphan to suppress this warning";
@@ -20,7 +17,7 @@ pub(crate) enum Deleted {
     Terminating(Document),
 }
 
-impl Registry {
+impl Deleter {
     pub(crate) async fn delete(
         &self,
         endpoint: &Endpoint,
@@ -40,7 +37,7 @@ impl Registry {
                     .answer_unstored(endpoint, stored, metadata.uid, &decision)
                     .await;
             }
-            let transaction = self.carry_out(&stored, &decision).await?;
+            let transaction = self.editor.carry_out(&stored, &decision).await?;
             // The answer may need a conversion, which must fail before the commit if it fails at all.
             if transaction
                 .writes
@@ -56,7 +53,7 @@ impl Registry {
                 continue;
             }
             let answer = self
-                .converter()
+                .converter
                 .prepare_answer(endpoint, Part::Whole, &transaction)
                 .await?;
             if let Ok(written) = self.store.commit(transaction).await?
@@ -80,7 +77,7 @@ impl Registry {
         check_preconditions(endpoint, key, &metadata, options)?;
         let mut last = None;
         if endpoint.strategy.returns_deleted_object() {
-            last = Some(self.converter().serve_one(endpoint, &removed).await?);
+            last = Some(self.converter.serve_one(endpoint, &removed).await?);
         }
         Ok(Deleted::Gone {
             uid: metadata.uid,
@@ -98,115 +95,17 @@ impl Registry {
     ) -> Result<(Metadata, Deletion), ApiError> {
         let metadata = stored.document.metadata()?;
         check_preconditions(endpoint, &stored.key, &metadata, options)?;
-        self.admit_deletion(endpoint, stored, options, request)
+        self.admission
+            .admit_deletion(endpoint, stored, options, request)
             .await?;
         if endpoint.kind == "Job" && orphans_by_default(&stored.key, &metadata, options) {
             request.warn([ORPHANED_PODS.to_owned()]);
         }
-        let decision = self.decide_deletion(stored, &metadata, options).await?;
+        let decision = self
+            .editor
+            .decide_deletion(stored, &metadata, options)
+            .await?;
         Ok((metadata, decision))
-    }
-
-    /// What a DELETE would do now. It refuses what may not be deleted, and changes nothing.
-    pub(crate) async fn decide_deletion(
-        &self,
-        stored: &Stored,
-        metadata: &Metadata,
-        options: &DeleteOptions,
-    ) -> Result<Deletion, ApiError> {
-        let now = self.time_of_deletion(metadata);
-        let mut graph = StoreGraph::new(self);
-        let node = graph.node_for_delete(stored, metadata.clone(), options.grace_period)?;
-        let decision = lifecycle::delete(&mut graph, &node, options, now).await?;
-        decision.or_forbidden(&stored.key)
-    }
-
-    /// The present, on the wall clock that the object's grace period began under. Otherwise a jump of the
-    /// clock would make a shortened deadline seem to have passed.
-    fn time_of_deletion(&self, metadata: &Metadata) -> Timestamp {
-        let (now, steady) = (self.clock.now(), self.clock.steady_now());
-        let period = SignedDuration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(0));
-        let began = metadata
-            .deletion_timestamp
-            .and_then(|deadline| deadline.checked_sub(period).ok());
-        match began {
-            // A jump is measured to the nearest second.
-            Some(began) if began.duration_since(steady).as_secs() <= 1 => {
-                steady.max(began).min(now)
-            }
-            _ => now,
-        }
-    }
-
-    /// The transaction for a decision. It is refused if the object has changed since.
-    pub(crate) async fn carry_out(
-        &self,
-        stored: &Stored,
-        decision: &Deletion,
-    ) -> Result<Transaction, ApiError> {
-        let object = match decision {
-            Deletion::Wait => return Ok(Transaction::default()),
-            Deletion::Remove(_) => return Ok(Write::Remove(stored.clone()).into()),
-            Deletion::Mark(_) => self.marked(stored, decision)?,
-        };
-        let (draft, container) = (
-            Draft::new(&object, stored.form),
-            Container::of(&stored.key.resource),
-        );
-        if is_released(&object, container) {
-            return Box::pin(self.release(stored.clone(), draft)).await;
-        }
-        // A create that races the DELETE of a protected CRD makes this guard fail.
-        let mut guards = None;
-        if let Some(container) = container
-            && StoreGraph::new(self).node(stored)?.protection.is_some()
-        {
-            guards = self.empty_guard(container, &stored.key);
-        }
-        Ok(Transaction::from(Write::Replace(stored.clone(), draft)).guard(guards))
-    }
-
-    /// Deletes each object as a DELETE would, in one commit. An object that changes meanwhile is decided
-    /// again; one that has gone, or was made anew, is left alone.
-    pub(crate) async fn delete_each(
-        &self,
-        objects: &[Stored],
-        options: &DeleteOptions,
-    ) -> Result<(), ApiError> {
-        let mut pending = objects.to_vec();
-        while !pending.is_empty() {
-            self.catalog.refresh().await?;
-            let (mut tried, mut transactions) = (Vec::new(), Vec::new());
-            for stored in pending.drain(..) {
-                let metadata = stored.document.metadata()?;
-                let decision = self.decide_deletion(&stored, &metadata, options).await?;
-                if decision != Deletion::Wait {
-                    transactions.push(self.carry_out(&stored, &decision).await?);
-                    tried.push((stored.key, metadata.uid));
-                }
-            }
-            for ((key, uid), outcome) in tried
-                .into_iter()
-                .zip(self.store.commit_each(transactions).await?)
-            {
-                if outcome.is_err() {
-                    pending.extend(self.current(&key, &uid).await?);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn marked(&self, stored: &Stored, decision: &Deletion) -> Result<Value, ApiError> {
-        let mut object = stored.document.to_value()?;
-        if let Deletion::Mark(marks) | Deletion::Remove(marks) = decision {
-            let is_first = object["metadata"]["deletionTimestamp"].is_null();
-            marks.set_on(&mut object);
-            if let Some(container) = Container::of(&stored.key.resource).filter(|_| is_first) {
-                container.begin_terminating(&mut object, self.clock.now());
-            }
-        }
-        Ok(object)
     }
 
     /// The answer to a DELETE that stores no new version: a removal, a dry run or a repetition.
@@ -223,9 +122,9 @@ impl Registry {
         }
         // Of the objects that are removed, only those of a graceful kind show the marks.
         if !is_removed || self.is_graceful(&stored)? {
-            stored.document = Document::encode(&self.marked(&stored, decision)?);
+            stored.document = Document::encode(&self.editor.marked(&stored, decision)?);
         }
-        let document = self.converter().serve_one(endpoint, &stored).await?;
+        let document = self.converter.serve_one(endpoint, &stored).await?;
         if !is_removed {
             return Ok(Deleted::Terminating(document));
         }
@@ -236,7 +135,10 @@ impl Registry {
     }
 
     fn is_graceful(&self, stored: &Stored) -> Result<bool, ApiError> {
-        Ok(StoreGraph::new(self).node(stored)?.grace_period.is_some())
+        Ok(StoreGraph::new(&self.editor)
+            .node(stored)?
+            .grace_period
+            .is_some())
     }
 }
 

@@ -10,11 +10,11 @@ use crate::meta::{
     ObjectKey, Reason, Status, format_time,
 };
 use crate::registry::admission::Review;
-use crate::registry::write::payload::take_in_payload;
-use crate::registry::{Endpoint, Registry, Request};
+use crate::registry::write::payload::decode_payload;
+use crate::registry::{Deleter, Endpoint, Request};
 use crate::store::Stored;
 
-impl Registry {
+impl Deleter {
     /// Checks an Eviction and shows it to the webhooks. Gives its `deleteOptions`.
     pub(crate) async fn admit_eviction(
         &self,
@@ -23,13 +23,14 @@ impl Registry {
         body: Decoded,
         request: &Request,
     ) -> Result<Value, ApiError> {
-        let mut eviction = take_in_payload("policy/v1", "Eviction", body, request)?;
-        pods.place(&mut eviction, &key.namespace)?;
-        self.admit_wholly(
-            &Review::of_payload(pods, key, "eviction", request),
-            &mut eviction,
-        )
-        .await?;
+        let mut eviction = decode_payload("policy/v1", "Eviction", body, request)?;
+        pods.check_namespace(&mut eviction, &key.namespace)?;
+        self.admission
+            .admit_wholly(
+                &Review::of_payload(pods, key, "eviction", request),
+                &mut eviction,
+            )
+            .await?;
         if eviction.meta_str("name") != &*key.name {
             return Err(ApiError::BadRequest(
                 "name in URL does not match name in Eviction object".to_owned(),
@@ -58,7 +59,9 @@ impl Registry {
             // What would refuse the DELETE must not cost the budget anything.
             let metadata = stored.document.metadata()?;
             check_preconditions(pods, key, &metadata, options)?;
-            self.decide_deletion(&stored, &metadata, options).await?;
+            self.editor
+                .decide_deletion(&stored, &metadata, options)
+                .await?;
             let budget = self
                 .budget_to_charge(key, &metadata, &stored.document.to_value()?)
                 .await?;
@@ -73,6 +76,7 @@ impl Registry {
                 "Eviction API: evicting",
             );
             let mut transaction = self
+                .editor
                 .revise(&stored, |pod| {
                     target.set_on(pod, now);
                     for condition in pod.list_mut("status.conditions") {
@@ -82,7 +86,7 @@ impl Registry {
                 })
                 .await?;
             if let Some(budget) = budget {
-                transaction = transaction.write(self.revision_of(&budget, |budget| {
+                transaction = transaction.write(self.editor.revision_of(&budget, |budget| {
                     budget.put(
                         "status.disruptionsAllowed",
                         budget.int("status.disruptionsAllowed") - 1,
@@ -94,7 +98,10 @@ impl Registry {
             }
             if let Ok(written) = self.store.commit(transaction).await? {
                 let marked = written.into_iter().find(|written| written.key == *key);
-                return self.delete_each(&[marked.unwrap_or(stored)], options).await;
+                return self
+                    .editor
+                    .delete_each(&[marked.unwrap_or(stored)], options)
+                    .await;
             }
         }
     }
@@ -121,13 +128,14 @@ impl Registry {
             }
         };
         let budgets = GroupResource::new("policy", "poddisruptionbudgets");
-        self.scan(
-            &budgets,
-            Some(&key.namespace),
-            self.store.revision(),
-            keep_covering,
-        )
-        .await?;
+        self.store
+            .scan(
+                &budgets,
+                Some(&key.namespace),
+                self.store.revision(),
+                keep_covering,
+            )
+            .await?;
         match covering.as_slice() {
             [] => Ok(None),
             [(_, budget)] if is_free_to_go(pod, budget) => Ok(None),

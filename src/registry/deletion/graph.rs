@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::lifecycle::{Container, Contents, Graph, Identity, KnownKind, Links, Node, find_kind};
 use crate::meta::{ApiError, GroupResource, Metadata, ObjectKey};
-use crate::registry::Registry;
+use crate::registry::Editor;
 use crate::registry::catalog::resource::builtin_strategy;
 use crate::schema::builtin;
 use crate::store::{Cursor, Range, Stored};
@@ -16,15 +16,15 @@ const READ_AT_ONCE: usize = 512;
 
 /// It remembers what kinds mean, so it serves one step or one question.
 pub(crate) struct StoreGraph<'a> {
-    registry: &'a Registry,
+    editor: &'a Editor,
     /// By group and spelling.
     kinds: HashMap<String, HashMap<String, Option<KnownKind>>>,
 }
 
 impl<'a> StoreGraph<'a> {
-    pub(crate) fn new(registry: &'a Registry) -> Self {
+    pub(crate) fn new(editor: &'a Editor) -> Self {
         let kinds = HashMap::new();
-        Self { registry, kinds }
+        Self { editor, kinds }
     }
 
     pub(crate) fn node(&self, stored: &Stored) -> Result<Arc<Node>, ApiError> {
@@ -39,7 +39,7 @@ impl<'a> StoreGraph<'a> {
         metadata: Metadata,
         requested: Option<i64>,
     ) -> Result<Node, ApiError> {
-        let catalog = &self.registry.catalog;
+        let catalog = &self.editor.catalog;
         let mut node = Node::new(stored.key.clone(), stored.revision, metadata);
         let resource = &stored.key.resource;
         match catalog.builtin(resource) {
@@ -61,7 +61,7 @@ impl<'a> StoreGraph<'a> {
     }
 
     fn served_kinds(&self, group: &str) -> Vec<(String, KnownKind)> {
-        let catalog = &self.registry.catalog;
+        let catalog = &self.editor.catalog;
         let mut kinds = Vec::new();
         for kind in builtin::kinds().iter().filter(|kind| kind.group == group) {
             // The two Event APIs are stored as one type.
@@ -92,7 +92,7 @@ impl Graph for StoreGraph<'_> {
             return Ok(known.clone());
         }
         let known = match find_kind(&self.served_kinds(group), spelling) {
-            None => find_kind(&self.registry.store.known_kinds(group).await?, spelling),
+            None => find_kind(&self.editor.store.known_kinds(group).await?, spelling),
             served => served,
         };
         let kinds = self.kinds.entry(group.to_owned()).or_default();
@@ -107,7 +107,7 @@ impl Graph for StoreGraph<'_> {
             // A reference may hold any name, and PostgreSQL cannot be asked for one with a NUL.
             missing.retain(|key| !key.name.contains('\0'));
             // A read of large objects is cut short, so only an empty one shows that the rest do not exist.
-            while let found @ [_, ..] = &self.registry.store.get_many(&missing).await?[..] {
+            while let found @ [_, ..] = &self.editor.store.get_many(&missing).await?[..] {
                 let mut read = HashSet::new();
                 for stored in found {
                     nodes.push(self.node(stored)?);
@@ -126,12 +126,12 @@ impl Graph for StoreGraph<'_> {
         links: Links,
         limit: usize,
     ) -> Result<Vec<Vec<ObjectKey>>, ApiError> {
-        Ok(self.registry.store.links_to(owners, links, limit).await?)
+        Ok(self.editor.store.links_to(owners, links, limit).await?)
     }
 
     async fn contents(&mut self, key: &ObjectKey) -> Result<Contents, ApiError> {
         match Container::of(&key.resource) {
-            Some(container) => self.registry.contents(container, key).await,
+            Some(container) => self.editor.contents(container, key).await,
             None => Ok(Contents::new()),
         }
     }
@@ -142,7 +142,7 @@ impl Graph for StoreGraph<'_> {
         namespace: Option<&str>,
         after: Option<&ObjectKey>,
     ) -> Result<Vec<Arc<Node>>, ApiError> {
-        let store = &self.registry.store;
+        let store = &self.editor.store;
         let mut cursor = Cursor::new(Range::within(resource, namespace), store.revision());
         if let Some(key) = after {
             cursor.pass(key);

@@ -4,13 +4,12 @@ use serde_json::{Value, json};
 
 use super::kind::{BuiltinStrategy, PLAIN};
 use crate::lifecycle::{NAMESPACE_FINALIZER, PERMANENT_NAMESPACES};
-use crate::meta::{ApiError, FieldError, GroupResource, NameRule, Object};
-use crate::registry::Registry;
+use crate::meta::{ApiError, Clock, FieldError, GroupResource, NameRule, Object};
 use crate::registry::catalog::resource::builtin_form;
 use crate::registry::write::create::stamp_new;
 use crate::registry::write::strategy::{Change, Part, Strategy};
 use crate::schema::builtin::Record;
-use crate::store::{Draft, Write};
+use crate::store::{Draft, Store, Write};
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
@@ -81,32 +80,30 @@ fn label_with_name(namespace: &mut Value) {
     }
 }
 
-impl Registry {
-    /// They skip the pipeline, so that start-up loads no schema.
-    pub(crate) async fn create_system_namespaces(&self) -> Result<(), ApiError> {
-        let now = self.clock.now();
-        let create = |name: &str| {
-            let mut namespace =
-                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-            stamp_new(&mut namespace, now);
-            NamespaceStrategy.prepare(
-                &mut namespace,
-                Change {
-                    old: None,
-                    part: Part::Whole,
-                    now,
-                },
-            );
-            Write::Create(
-                GroupResource::namespaces().key("", name),
-                Draft::new(&namespace, builtin_form("v1")),
-            )
-            .into()
-        };
-        // The store refuses those that exist.
-        self.store
-            .commit_each(system_namespaces().map(create).collect())
-            .await?;
-        Ok(())
-    }
+/// They skip the pipeline, so that start-up loads no schema.
+pub(crate) async fn create_system_namespaces(store: &Store, clock: &Clock) -> Result<(), ApiError> {
+    let now = clock.now();
+    let create = |name: &str| {
+        let mut namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        stamp_new(&mut namespace, now);
+        NamespaceStrategy.prepare(
+            &mut namespace,
+            Change {
+                old: None,
+                part: Part::Whole,
+                now,
+            },
+        );
+        Write::Create(
+            GroupResource::namespaces().key("", name),
+            Draft::new(&namespace, builtin_form("v1")),
+        )
+        .into()
+    };
+    // The store refuses those that exist.
+    store
+        .commit_each(system_namespaces().map(create).collect())
+        .await?;
+    Ok(())
 }

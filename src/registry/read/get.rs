@@ -1,10 +1,10 @@
 //! Reading one object.
 
 use crate::meta::{ApiError, ObjectKey};
-use crate::registry::{Endpoint, Part, Registry};
+use crate::registry::{Endpoint, Part, Reader};
 use crate::store::Document;
 
-impl Registry {
+impl Reader {
     pub(crate) async fn get(
         &self,
         endpoint: &Endpoint,
@@ -13,6 +13,6 @@ impl Registry {
     ) -> Result<Document, ApiError> {
         let stored = self.store.get(key).await?;
         let stored = stored.ok_or_else(|| ApiError::NotFound(key.clone()))?;
-        endpoint.view(part, self.converter().serve_one(endpoint, &stored).await?)
+        endpoint.view(part, self.converter.serve_one(endpoint, &stored).await?)
     }
 }

@@ -1,5 +1,6 @@
 //! Listing a collection, a chunk at a time, and deleting one.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
@@ -11,7 +12,7 @@ use crate::lifecycle::DeleteOptions;
 use crate::load;
 use crate::meta::{ApiError, Cause, Details, Reason, Status};
 use crate::registry::deletion::collection::CollectionDeletion;
-use crate::registry::{Endpoint, Registry, Request, Selectors};
+use crate::registry::{Deleter, Endpoint, Reader, Request, Selectors};
 use crate::store::{Cursor, Document, Revision, StoreError, Stored};
 
 /// How long a request waits for a revision that has not happened yet.
@@ -90,7 +91,7 @@ impl Token {
 
 /// A list under way. It holds no more than a chunk in memory.
 pub(crate) struct Listing {
-    registry: Registry,
+    reader: Reader,
     endpoint: Endpoint,
     filter: Filter,
     cursor: Cursor,
@@ -107,7 +108,7 @@ pub(crate) struct Listing {
     deletion: Option<Box<CollectionDeletion>>,
 }
 
-impl Registry {
+impl Reader {
     pub(crate) async fn list(
         &self,
         endpoint: &Endpoint,
@@ -140,7 +141,7 @@ impl Registry {
             total = Some(self.store.count(&cursor.range, cursor.revision).await?);
         }
         Ok(Listing {
-            registry: self.clone(),
+            reader: self.clone(),
             endpoint: endpoint.clone(),
             total: total.filter(|_| filter.selects_all()),
             filter,
@@ -183,9 +184,14 @@ impl Registry {
 
 impl Listing {
     /// Makes it a deletecollection: each chunk is deleted before it is given.
-    pub(crate) fn deleting(self, options: DeleteOptions, request: &Request) -> Self {
+    pub(crate) fn deleting(
+        self,
+        deleter: &Arc<Deleter>,
+        options: DeleteOptions,
+        request: &Request,
+    ) -> Self {
         let deletion = CollectionDeletion::new(
-            &self.registry,
+            deleter,
             &self.endpoint,
             options,
             request,
@@ -211,7 +217,7 @@ impl Listing {
                 Box::pin(deletion.delete(stored)).await?;
                 self.deletion = Some(deletion);
                 // Deleting makes history, so one snapshot would expire under a large collection.
-                self.cursor.revision = self.registry.store.revision();
+                self.cursor.revision = self.reader.store.revision();
             }
             if !documents.is_empty() {
                 return Ok(Some(documents));
@@ -234,7 +240,7 @@ impl Listing {
             wanted = wanted.min(self.stride);
         }
         let mut ahead = self.cursor.clone();
-        let page = self.registry.store.page(&mut ahead, wanted).await?;
+        let page = self.reader.store.page(&mut ahead, wanted).await?;
         if page.is_empty() || self.room == 0 {
             (self.is_done, self.is_cut) = (true, !page.is_empty());
             return Ok(Vec::new());
@@ -246,8 +252,8 @@ impl Listing {
         load::spend(cost).await;
         let candidates = self.take_candidates(page, batch_bytes, &mut ahead)?;
         let documents = self
-            .registry
-            .converter()
+            .reader
+            .converter
             .serve(&self.endpoint, candidates.clone())
             .await?;
         let mut matches = Vec::with_capacity(documents.len());
@@ -306,7 +312,7 @@ impl Listing {
             self.is_done,
         );
         while !self.is_done {
-            self.cursor.revision = self.registry.store.revision();
+            self.cursor.revision = self.reader.store.revision();
             let (chunk, _): (Vec<_>, Vec<_>) = self.next_matches().await?.into_iter().unzip();
             deletion.check(&chunk).await?;
         }

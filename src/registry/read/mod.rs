@@ -5,3 +5,16 @@ mod get;
 pub(crate) mod list;
 pub(crate) mod table;
 pub(crate) mod watch;
+
+use prometheus_client::metrics::gauge::Gauge;
+
+use super::Converter;
+use crate::store::Store;
+
+/// Serves stored objects in the version that a request names.
+#[derive(Clone)]
+pub(crate) struct Reader {
+    pub(super) store: Store,
+    pub(super) converter: Converter,
+    pub(super) open_watches: Gauge,
+}

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::filter::Filter;
 use crate::load;
 use crate::meta::ApiError;
-use crate::registry::{Endpoint, ListOptions, Listing, Registry, Selectors, Snapshot};
+use crate::registry::{Endpoint, ListOptions, Listing, Reader, Selectors, Snapshot};
 use crate::store::{Document, Event, Revision, Stored, Subscription};
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(30);
@@ -53,7 +53,7 @@ impl WatchEvent {
 }
 
 pub(crate) struct Watch {
-    registry: Registry,
+    reader: Reader,
     endpoint: Endpoint,
     filter: Filter,
     /// The present state that is still to be sent, and whether a bookmark closes it.
@@ -68,7 +68,7 @@ pub(crate) struct Watch {
     is_over: bool,
 }
 
-impl Registry {
+impl Reader {
     pub(crate) async fn watch(
         &self,
         endpoint: &Endpoint,
@@ -100,9 +100,9 @@ impl Registry {
             }
         };
         let now = Instant::now();
-        self.metrics.open_watches.inc();
+        self.open_watches.inc();
         Ok(Watch {
-            registry: self.clone(),
+            reader: self.clone(),
             endpoint: endpoint.clone(),
             changes: self.store.subscribe(&filter.range.resource, after),
             filter,
@@ -120,7 +120,7 @@ impl Watch {
     /// Waits for the next events; none when the watch has ended. A watch that is cancelled here must be dropped.
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<WatchEvent>>, ApiError> {
         if let Some(start) = self.unchecked_start.take() {
-            self.registry.store.check_history(start).await?;
+            self.reader.store.check_history(start).await?;
         }
         if let Some((listing, closing_bookmark)) = &mut self.state {
             if let Some(documents) = Box::pin(listing.next()).await? {
@@ -134,7 +134,7 @@ impl Watch {
         }
         while !self.is_over {
             if self.last_revision.is_none() && self.endpoint.versions.retired.is_cancelled() {
-                self.last_revision = Some(self.registry.store.revision());
+                self.last_revision = Some(self.reader.store.revision());
             }
             let now = Instant::now();
             if now >= self.deadline {
@@ -223,8 +223,8 @@ impl Watch {
     async fn served_match(&self, stored: Option<&Stored>) -> Result<Option<Document>, ApiError> {
         let document = match stored {
             Some(stored) if self.filter.may_match(stored)? => {
-                self.registry
-                    .converter()
+                self.reader
+                    .converter
                     .serve_one(&self.endpoint, stored)
                     .await?
             }
@@ -239,6 +239,6 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.registry.metrics.open_watches.dec();
+        self.reader.open_watches.dec();
     }
 }

@@ -2,20 +2,34 @@
 
 mod token_request;
 
+use serde::Deserialize;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::access::Attributes;
+use crate::access::Authorizer;
+use crate::access::tokens::TokenIssuer;
 use crate::access::tokens::{AUDIENCE, Holder};
 use crate::codec::Decoded;
+use crate::meta::Clock;
 use crate::meta::{ApiError, FieldError, FieldPath, Lookup, Object, format_time};
-use crate::registry::write::payload::take_in_payload;
-use crate::registry::{Registry, Request, User};
+use crate::registry::Admission;
+use crate::registry::write::payload::decode_payload;
+use crate::registry::{Request, User};
 use crate::schema::builtin::BuiltinKind;
+use crate::store::Store;
 
-impl Registry {
+/// Answers the kinds that are never stored.
+pub(crate) struct Reviewer {
+    pub(super) store: Store,
+    pub(super) clock: Clock,
+    pub(super) authorizer: Arc<Authorizer>,
+    pub(super) tokens: Arc<TokenIssuer>,
+    pub(super) admission: Arc<Admission>,
+}
+
+impl Reviewer {
     /// `listed_holder` knows the tokens that the server was configured with.
     pub(crate) async fn review(
         &self,
@@ -26,7 +40,7 @@ impl Registry {
         listed_holder: impl FnOnce(&str) -> Option<Arc<User>>,
     ) -> Result<Value, ApiError> {
         let api_version = format!("{}/{}", kind.group, kind.version);
-        let mut review = take_in_payload(&api_version, &kind.kind, body, request)?;
+        let mut review = decode_payload(&api_version, &kind.kind, body, request)?;
         let caller = &*request.user;
         let spec = &review["spec"];
         let namespace = kind.namespaced.then_some(namespace);

@@ -7,10 +7,10 @@ use crate::access::tokens::{AUDIENCE, Claims, bound_key};
 use crate::codec::Decoded;
 use crate::meta::{ApiError, FieldPath, GroupResource, Lookup, Object, ObjectKey, format_time};
 use crate::registry::admission::Review;
-use crate::registry::write::payload::take_in_payload;
-use crate::registry::{Endpoint, Registry, Request};
+use crate::registry::write::payload::decode_payload;
+use crate::registry::{Endpoint, Request, Reviewer};
 
-impl Registry {
+impl Reviewer {
     /// Answers a TokenRequest for the account at `key`.
     pub(crate) async fn issue_token(
         &self,
@@ -19,11 +19,10 @@ impl Registry {
         body: Decoded,
         request: &Request,
     ) -> Result<Value, ApiError> {
-        let mut answer =
-            take_in_payload("authentication.k8s.io/v1", "TokenRequest", body, request)?;
+        let mut answer = decode_payload("authentication.k8s.io/v1", "TokenRequest", body, request)?;
         let account = self.store.value_at(key).await?;
         let review = Review::of_payload(accounts, key, "token", request);
-        self.admit_wholly(&review, &mut answer).await?;
+        self.admission.admit_wholly(&review, &mut answer).await?;
         let seconds = check_request(&answer, key)?;
         if !answer.has("spec.audiences") {
             answer.put("spec.audiences", json!([AUDIENCE]));

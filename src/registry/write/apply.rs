@@ -8,9 +8,9 @@ use super::update::Update;
 use crate::codec::Decoded;
 use crate::meta::{ApiError, Lookup, Object, dedup_owner_references, split_api_version};
 use crate::patch::managed::Manager;
-use crate::registry::{Input, Registry, Request};
+use crate::registry::{Input, Request, Writer};
 
-impl Registry {
+impl Writer {
     /// The object that results from an applied configuration.
     pub(crate) async fn merge_applied(
         &self,
@@ -28,17 +28,18 @@ impl Registry {
         } = update;
         check_config(config, &endpoint.api_version, &endpoint.kind, request)?;
         let mut object = self
+            .converter
             .merge_config(endpoint, old, &config.value, manager, force)
             .await?;
         // A null status says nothing new about an object without one.
         if object.get("status") == Some(&Value::Null) && old.is_none_or(|old| !old.has("status")) {
             object.unset("status");
         }
-        endpoint.take_in(&mut object, &[], Source::Apply, request)?;
+        endpoint.prune_and_default(&mut object, &[], Source::Apply, request)?;
         if old.is_none() && object.meta_str("name").is_empty() {
             object.set_meta("name", &*key.name);
         }
-        endpoint.place_at(&mut object, key)?;
+        endpoint.check_name(&mut object, key)?;
         request.warn(dedup_owner_references(&mut object["metadata"]));
         Ok(object)
     }

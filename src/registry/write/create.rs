@@ -13,7 +13,7 @@ use crate::meta::{
 };
 use crate::patch::managed;
 use crate::registry::admission::Attempt;
-use crate::registry::{Endpoint, Registry, Request, Written};
+use crate::registry::{Endpoint, Request, Writer, Written};
 use crate::store::{Document, Guard, Refusal, Transaction, Write};
 
 /// How often a generated name is drawn again after a collision.
@@ -21,7 +21,7 @@ const NAME_ATTEMPTS: usize = 8;
 const NAME_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const MAX_PREFIX_CHARS: usize = 58;
 
-impl Registry {
+impl Writer {
     pub(crate) async fn create(
         &self,
         endpoint: &Endpoint,
@@ -30,8 +30,8 @@ impl Registry {
         request: &Request,
     ) -> Result<Written, ApiError> {
         let mut object = body.value;
-        endpoint.take_in(&mut object, &body.duplicates, Source::Body, request)?;
-        endpoint.place(&mut object, namespace)?;
+        endpoint.prune_and_default(&mut object, &body.duplicates, Source::Body, request)?;
+        endpoint.check_namespace(&mut object, namespace)?;
         if !matches!(object.meta_str("resourceVersion"), "" | "0") {
             let cause = FieldPath::from("metadata.resourceVersion")
                 .forbidden("resourceVersion should not be set on objects to be created");
@@ -67,7 +67,7 @@ impl Registry {
         let key_of =
             |object: &Value| endpoint.key(object.meta_str("namespace"), object.meta_str("name"));
         let mut guards = self.open_containers(endpoint, &key_of(&object)).await?;
-        self.mutate(attempt, &mut object).await?;
+        self.admission.mutate(attempt, &mut object).await?;
 
         let now = self.clock.now();
         stamp_new(&mut object, now);
@@ -99,12 +99,12 @@ impl Registry {
             object = self
                 .validate(endpoint, object, None, Part::Whole, request)
                 .await?;
-            let provision = self.provide(attempt, &object).await?;
+            let provision = self.admission.provision(attempt, &object).await?;
             let object = provision.object.as_ref().unwrap_or(&object);
-            self.admit(attempt, object).await?;
+            self.admission.admit(attempt, object).await?;
             let (key, (draft, storage)) = (
                 key_of(object),
-                self.converter().draft(endpoint, object).await?,
+                self.converter.draft(endpoint, object).await?,
             );
             check_size(&draft)?;
             let outcome = match request.dry_run {
@@ -124,7 +124,7 @@ impl Registry {
                     let guards = guards.iter().cloned().chain(provision.guard).chain(storage);
                     let transaction = Transaction::from(write).guard(guards);
                     let answer = self
-                        .converter()
+                        .converter
                         .prepare_answer(endpoint, Part::Whole, &transaction)
                         .await?;
                     let outcome = self.store.commit(transaction).await?;

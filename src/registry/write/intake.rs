@@ -15,7 +15,7 @@ pub(crate) enum Source {
 
 impl ResourceType {
     /// `duplicates` are the fields that the decoder saw twice.
-    pub(crate) fn take_in(
+    pub(crate) fn prune_and_default(
         &self,
         object: &mut Value,
         duplicates: &[String],
@@ -106,7 +106,11 @@ impl ResourceType {
     }
 
     /// Makes the object's namespace that of the request, which it may leave out but not contradict.
-    pub(crate) fn place(&self, object: &mut Value, namespace: &str) -> Result<(), ApiError> {
+    pub(crate) fn check_namespace(
+        &self,
+        object: &mut Value,
+        namespace: &str,
+    ) -> Result<(), ApiError> {
         match object.meta_str("namespace") {
             _ if !self.namespaced => object.set_meta("namespace", Value::Null),
             "" => object.set_meta("namespace", namespace),
@@ -120,8 +124,8 @@ impl ResourceType {
     }
 
     /// As `place`, for a request that names the object too.
-    pub(crate) fn place_at(&self, object: &mut Value, key: &ObjectKey) -> Result<(), ApiError> {
-        self.place(object, &key.namespace)?;
+    pub(crate) fn check_name(&self, object: &mut Value, key: &ObjectKey) -> Result<(), ApiError> {
+        self.check_namespace(object, &key.namespace)?;
         match object.meta_str("name") {
             name if name == &*key.name => Ok(()),
             "" => Err(ApiError::BadRequest(format!(

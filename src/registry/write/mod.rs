@@ -1,9 +1,8 @@
-//! The steps that creates and updates share.
+//! The write pipeline: create, update, patch and apply, and the steps that they share.
 
 pub(crate) mod apply;
 pub(crate) mod create;
 pub(crate) mod intake;
-pub(crate) mod ownership;
 pub(crate) mod payload;
 pub(crate) mod request;
 pub(crate) mod revise;
@@ -17,12 +16,13 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::write::strategy::{Change, Part};
-use super::{Endpoint, Registry, Request};
+use super::{Admission, Catalog, Converter, Editor, Endpoint, Naming, Request};
+use crate::access::Authorizer;
 use crate::codec::{MAX_OBJECT_BYTES, approximate_size};
 use crate::load;
-use crate::meta::{self, ApiError, FieldPath, Object};
+use crate::meta::{self, ApiError, Clock, FieldPath, Object};
 use crate::patch::managed::Manager;
-use crate::store::{Document, Draft};
+use crate::store::{Document, Draft, Store};
 
 /// About how often a write walks through its object between two waits.
 const PASSES: usize = 4;
@@ -33,7 +33,19 @@ pub(crate) struct Written {
     pub created: bool,
 }
 
-impl Registry {
+/// Takes a client's write from its body to its commit.
+pub(crate) struct Writer {
+    pub(super) store: Store,
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) clock: Clock,
+    pub(super) authorizer: Arc<Authorizer>,
+    pub(super) admission: Arc<Admission>,
+    pub(super) converter: Converter,
+    pub(super) editor: Editor,
+    pub(super) naming: Arc<Naming>,
+}
+
+impl Writer {
     pub(crate) fn manager(&self, endpoint: &Endpoint, part: Part, request: &Request) -> Manager {
         Manager {
             name: request.manager.clone(),
@@ -53,15 +65,11 @@ impl Registry {
     pub(crate) async fn validate(
         &self,
         endpoint: &Endpoint,
-        mut object: Value,
+        object: Value,
         old: Option<&Arc<Value>>,
         part: Part,
         request: &Request,
     ) -> Result<Value, ApiError> {
-        if endpoint.resource.is_migrations() {
-            Box::pin(self.admit_migration(endpoint, &mut object, old.map(Arc::as_ref), request))
-                .await?;
-        }
         let cost = endpoint
             .strategy
             .validation_cost(&object, part)
@@ -103,7 +111,7 @@ impl Registry {
     /// A CRD's names are settled before its write is answered.
     pub(crate) async fn after_write(&self, endpoint: &Endpoint) {
         if endpoint.resource.is_definitions()
-            && let Err(error) = Box::pin(self.establish_definitions()).await
+            && let Err(error) = Box::pin(self.naming.establish_definitions()).await
         {
             // The write itself is durable, and the naming controller tries again.
             tracing::warn!(%error, "a CRD was stored but not yet established");

@@ -9,7 +9,7 @@ use crate::registry::Request;
 use crate::schema::builtin::{self, Record};
 
 /// Checks the body's kind and types, and drops what the kind does not know.
-pub(crate) fn take_in_payload(
+pub(crate) fn decode_payload(
     api_version: &str,
     kind: &str,
     body: Decoded,

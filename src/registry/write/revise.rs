@@ -7,15 +7,23 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::lifecycle::{Container, is_released};
-use crate::meta::{ApiError, GroupResource, Object, ObjectKey};
+use crate::meta::{ApiError, Clock, GroupResource, Object, ObjectKey};
 use crate::patch::managed::{self, Manager};
-use crate::registry::Registry;
+use crate::registry::Catalog;
 use crate::schema::{Schema, builtin};
-use crate::store::{Draft, Guard, Stored, Transaction, Write};
+use crate::store::{Draft, Guard, Store, Stored, Transaction, Write};
 
 const MANAGER: &str = "crdlite";
 
-impl Registry {
+/// Builds the transactions of the server's own edits and deletions. It holds no admission and no converter.
+#[derive(Clone)]
+pub(crate) struct Editor {
+    pub(in crate::registry) store: Store,
+    pub(in crate::registry) catalog: Arc<Catalog>,
+    pub(in crate::registry) clock: Clock,
+}
+
+impl Editor {
     /// The transaction that stores an edit, or removes the object if the edit releases it.
     pub(crate) async fn revise(
         &self,

@@ -226,7 +226,7 @@ impl Endpoint {
             report_fields(duplicates, &unknown, update.request)
         };
         shape(&mut scale).map_err(|why| undecodable("Scale", "v1", &why))?;
-        self.place_at(&mut scale, update.key)?;
+        self.check_name(&mut scale, update.key)?;
         if !matches!(update.input, Input::Apply { .. }) {
             managed::record_update(&schema, Some(&live), &mut scale, &manager);
         }

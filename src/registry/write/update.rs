@@ -13,7 +13,7 @@ use crate::load;
 use crate::meta::{ApiError, FieldPath, Object, ObjectKey, dedup_owner_references, same_except};
 use crate::patch::{Patch, managed};
 use crate::registry::admission::Attempt;
-use crate::registry::{Attributes, Endpoint, Registry, Request, Written};
+use crate::registry::{Attributes, Endpoint, Request, Writer, Written};
 use crate::store::{Document, Stored, Write};
 
 /// What a request says the object should become.
@@ -45,7 +45,7 @@ pub(crate) struct Update<'a> {
     pub request: &'a Request,
 }
 
-impl Registry {
+impl Writer {
     pub(crate) async fn update(
         &self,
         endpoint: &Endpoint,
@@ -56,8 +56,8 @@ impl Registry {
     ) -> Result<Written, ApiError> {
         // A faulty body is refused whether or not the object exists.
         if let (Input::Replace(body), false) = (&mut input, part == Part::Scale) {
-            endpoint.take_in(&mut body.value, &body.duplicates, Source::Body, request)?;
-            endpoint.place_at(&mut body.value, key)?;
+            endpoint.prune_and_default(&mut body.value, &body.duplicates, Source::Body, request)?;
+            endpoint.check_name(&mut body.value, key)?;
         }
         let update = Update {
             endpoint,
@@ -97,10 +97,11 @@ impl Registry {
             return Err(ApiError::NotFound(key.clone()));
         }
         let named = endpoint.resource.key(&key.namespace, &key.name);
-        self.authorize(&request.user, &Attributes::on("create", &named))
+        self.authorizer
+            .authorize(&request.user, &Attributes::on("create", &named))
             .await?;
         load::spend(update.input.cost(0)).await;
-        let object = self.propose(update, None).await?;
+        let object = self.requested_object(update, None).await?;
         let uid = object.meta_str("uid");
         if !uid.is_empty() {
             let why = format!(
@@ -129,9 +130,9 @@ impl Registry {
         // Each step that may wait, for a webhook or the database, returns to the async runtime.
         let cost = update.input.cost(stored.document.bytes().len());
         load::spend(cost).await;
-        let old = Arc::new(self.converter().read_value(endpoint, &stored).await?);
+        let old = Arc::new(self.converter.read_value(endpoint, &stored).await?);
         load::spend(cost).await;
-        let mut object = self.propose(update, Some(&old)).await?;
+        let mut object = self.requested_object(update, Some(&old)).await?;
         check_preconditions(update, &object, &old)?;
         let attempt = Attempt {
             endpoint,
@@ -139,10 +140,10 @@ impl Registry {
             old: Some(&old),
             request,
         };
-        self.mutate(attempt, &mut object).await?;
+        self.admission.mutate(attempt, &mut object).await?;
         load::spend(cost).await;
 
-        confine(endpoint, part, &mut object, &old);
+        reset_other_subresources(endpoint, part, &mut object, &old);
         keep_server_fields(&mut object, &old);
         endpoint.strategy.prepare(
             &mut object,
@@ -159,9 +160,9 @@ impl Registry {
                 .validate(endpoint, object, Some(&old), part, request)
                 .await?;
         }
-        let provision = self.provide(attempt, &object).await?;
+        let provision = self.admission.provision(attempt, &object).await?;
         let mut object = provision.object.unwrap_or(object);
-        self.admit(attempt, &object).await?;
+        self.admission.admit(attempt, &object).await?;
         load::spend(cost).await;
 
         let answer = |document: Document| {
@@ -171,7 +172,7 @@ impl Registry {
             }))
         };
         managed::keep_times_if_unchanged(&mut object, &old);
-        let (draft, storage) = self.converter().draft(endpoint, &object).await?;
+        let (draft, storage) = self.converter.draft(endpoint, &object).await?;
         if !is_exempt {
             check_size(&draft)?;
         }
@@ -182,7 +183,7 @@ impl Registry {
             return answer(Document::encode(&old));
         }
         let transaction = match is_released(&object, Container::of(&stored.key.resource)) {
-            true => self.release(stored, draft).await?,
+            true => self.editor.release(stored, draft).await?,
             false => Write::Replace(stored, draft).into(),
         };
         let transaction = match &request.release {
@@ -192,7 +193,7 @@ impl Registry {
             _ => transaction,
         };
         let prepared = self
-            .converter()
+            .converter
             .prepare_answer(endpoint, part, &transaction)
             .await?;
         let Ok(written) = self
@@ -215,7 +216,11 @@ impl Registry {
     }
 
     /// The object that the request asks for, with its `managedFields`.
-    async fn propose(&self, update: Update<'_>, old: Option<&Value>) -> Result<Value, ApiError> {
+    async fn requested_object(
+        &self,
+        update: Update<'_>,
+        old: Option<&Value>,
+    ) -> Result<Value, ApiError> {
         let Update {
             endpoint,
             key,
@@ -237,13 +242,19 @@ impl Registry {
             (Input::Patch(patch), _) => {
                 let mut patched =
                     patch.apply(old.cloned().unwrap_or_default(), &endpoint.schema)?;
-                endpoint.take_in(&mut patched, patch.duplicates(), Source::Patch, request)?;
-                endpoint.place_at(&mut patched, key)?;
+                endpoint.prune_and_default(
+                    &mut patched,
+                    patch.duplicates(),
+                    Source::Patch,
+                    request,
+                )?;
+                endpoint.check_name(&mut patched, key)?;
                 patched
             }
         };
         request.warn(dedup_owner_references(&mut object["metadata"]));
-        self.record_update(endpoint, old, &mut object, &manager)
+        self.converter
+            .record_update(endpoint, old, &mut object, &manager)
             .await;
         Ok(object)
     }
@@ -289,7 +300,7 @@ fn check_preconditions(update: Update<'_>, object: &Value, old: &Value) -> Resul
 }
 
 /// Undoes the changes that do not belong to the part that is written.
-fn confine(endpoint: &Endpoint, part: Part, object: &mut Value, old: &Value) {
+fn reset_other_subresources(endpoint: &Endpoint, part: Part, object: &mut Value, old: &Value) {
     let mut take = |field: &str| {
         object
             .as_object_mut()

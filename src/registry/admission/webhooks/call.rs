@@ -14,7 +14,7 @@ use crate::load;
 use crate::meta::{ApiError, GroupResource, Lookup, ObjectKey, Status};
 use crate::patch::{Patch, PatchType};
 use crate::registry::write::intake::Source;
-use crate::registry::write::payload::take_in_payload;
+use crate::registry::write::payload::decode_payload;
 use crate::registry::{FieldValidation, ResourceType};
 use crate::schema::Condition;
 use crate::webhook::wire;
@@ -195,7 +195,7 @@ impl Allowed<'_> {
         lenient.validation = FieldValidation::Ignore;
         if review.shows_own_kind() {
             version
-                .take_in(&mut patched, &[], Source::Body, &lenient)
+                .prune_and_default(&mut patched, &[], Source::Body, &lenient)
                 .map_err(unusable)?;
             let patched = in_version(review.endpoint, review, patched, converter).await?;
             return Ok(Some(patched));
@@ -213,7 +213,7 @@ impl Allowed<'_> {
             value: patched,
             duplicates: Vec::new(),
         };
-        let patched = take_in_payload(api_version, kind, body, &lenient).map_err(unusable)?;
+        let patched = decode_payload(api_version, kind, body, &lenient).map_err(unusable)?;
         Ok(Some(match scale {
             Some(paths) => {
                 let mut object = object.clone();

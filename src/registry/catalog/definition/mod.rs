@@ -1,6 +1,6 @@
 //! CustomResourceDefinitions: their summary in the catalog, their strategy, and their names.
 
-mod naming;
+pub(crate) mod naming;
 mod strategy;
 mod versions;
 

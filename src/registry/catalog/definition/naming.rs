@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Definition, Names};
 use crate::meta::{ApiError, Condition, GroupResource, Object};
-use crate::registry::Registry;
+use crate::registry::Editor;
 use crate::schema::definition::Approval;
 use crate::store::{Guard, KnownKind, Transaction};
 
@@ -20,14 +20,31 @@ struct Grant {
     conditions: Vec<Condition>,
 }
 
-impl Registry {
+/// Hands out names to CRDs.
+pub(crate) struct Naming {
+    editor: Editor,
+    /// One decision at a time, since the commit of one would void the others.
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Naming {
+    pub(crate) fn new(editor: Editor) -> Self {
+        let turn = tokio::sync::Mutex::default();
+        Self { editor, turn }
+    }
+
     /// Brings the names and conditions of every CRD up to date. It runs before a CRD write is answered, so
     /// the next request can use the type.
     pub(crate) async fn establish_definitions(&self) -> Result<(), ApiError> {
-        let _alone = self.naming.lock().await;
+        let _alone = self.turn.lock().await;
+        let Editor {
+            store,
+            catalog,
+            clock,
+        } = &self.editor;
         'decide: loop {
-            let seen = self.catalog.refresh().await?;
-            let grants = decide(self.catalog.definitions());
+            let seen = catalog.refresh().await?;
+            let grants = decide(catalog.definitions());
             if grants.is_empty() {
                 return Ok(());
             }
@@ -39,11 +56,11 @@ impl Registry {
                 conditions,
             } in grants
             {
-                let Some(stored) = self.store.get(&definition.key).await? else {
+                let Some(stored) = store.get(&definition.key).await? else {
                     continue 'decide;
                 };
-                let now = self.clock.now();
-                let write = self.revision_of(&stored, |crd| {
+                let now = clock.now();
+                let write = self.editor.revision_of(&stored, |crd| {
                     crd.child_mut("status")
                         .insert("acceptedNames".to_owned(), json!(accepted));
                     conditions
@@ -63,7 +80,7 @@ impl Registry {
                 }
             }
             // Refused or not, decide again: a name that one CRD gave up may be what another waits for.
-            let _ = self.store.commit(transaction).await?;
+            let _ = store.commit(transaction).await?;
         }
     }
 }

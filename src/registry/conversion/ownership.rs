@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use crate::meta::{ApiError, Lookup};
 use crate::patch::managed::{self, Manager, Versions};
-use crate::registry::{Endpoint, Registry};
+use crate::registry::{Converter, Endpoint};
 
-impl Registry {
+impl Converter {
     /// Sets the `managedFields` of what an update or a patch made of `old`.
     pub(crate) async fn record_update(
         &self,
@@ -75,7 +75,6 @@ impl Registry {
             let to = endpoint.sibling(&wanted.api_version).unwrap_or(endpoint);
             // Not pruned: an apply's result has to reach validation as it is.
             let converted = self
-                .converter()
                 .convert_by_hook(hook, vec![wanted.object.clone()], to)
                 .await?
                 .pop();
