@@ -16,8 +16,8 @@ use crate::meta::{
     ApiError, FieldPath, GroupResource, Lookup, ObjectKey, format_time, split_api_version,
 };
 use crate::patch::{Patch, PatchType};
-use crate::registry::{Endpoint, Input, Part, Request};
-use crate::store::{Cursor, Range, Release, Stored, Terminating};
+use crate::registry::{Endpoint, Input, Part, Request, Retries};
+use crate::store::{Actor, Cursor, Range, Release, Stored, Terminating};
 
 /// Objects to a commit, so that other writers get their turn.
 const BATCH: usize = 256;
@@ -228,14 +228,12 @@ impl Releasing<'_> {
     /// Edits all objects in one commit. One that changes meanwhile is read again.
     async fn edit_as_stored(&mut self, mut objects: Vec<Stored>) -> Result<(), ApiError> {
         let (registry, finalizer) = (&self.caller.registry, &self.request.finalizer);
+        let mut retries = Retries::default();
         while !objects.is_empty() {
+            retries.begin_round()?;
             let (mut tried, mut transactions) = (Vec::new(), Vec::new());
             for stored in objects.drain(..) {
                 if self.parts_to_write(&stored)?.is_empty() {
-                    continue;
-                }
-                if self.request.dry_run {
-                    self.released += 1;
                     continue;
                 }
                 let edit = |object: &mut Value| {
@@ -251,10 +249,12 @@ impl Releasing<'_> {
                         .editor
                         .revise(&stored, edit)
                         .await?
-                        .record_release(record),
+                        .record_release(record)
+                        .dry_run(self.request.dry_run),
                 );
             }
-            let outcomes = registry.store.commit_each(transactions).await?;
+            let actor = Actor::User(self.caller.user.name.clone());
+            let outcomes = registry.store.commit_each(actor, transactions).await?;
             for ((key, uid), outcome) in tried.iter().zip(outcomes) {
                 match outcome {
                     Ok(_) => self.released += 1,

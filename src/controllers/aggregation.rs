@@ -44,7 +44,7 @@ impl Controller for Aggregation {
                     .editor
                     .revise(&stored, |role| role.put("rules", rules));
                 // A refusal means that the ClusterRole has changed, which brings another step anyway.
-                let _refused = registry.store.commit(write.await?).await?;
+                let _refused = registry.store.commit(Self::ACTOR, write.await?).await?;
             }
         }
         Ok(Next::WhenWoken)

@@ -198,7 +198,7 @@ impl Job {
 
     async fn advance(&mut self) -> Result<Next, ApiError> {
         let registry = self.registry.clone();
-        let mut round = Round::begin(&registry).await?;
+        let mut round = Round::begin(&registry, Cleanup::ACTOR).await?;
         // This read shows only what has been published, so the sweep sees every create before the DELETE.
         let stored = registry.store.get(&self.key).await?;
         let node = stored.map(|stored| round.keep(stored)).transpose()?;
@@ -344,7 +344,12 @@ impl Job {
             let write = registry.editor.revise(&stored, |object| {
                 conditions.iter().for_each(|new| new.set_on(object, now))
             });
-            if registry.store.commit(write.await?).await?.is_err() {
+            if registry
+                .store
+                .commit(Cleanup::ACTOR, write.await?)
+                .await?
+                .is_err()
+            {
                 return Ok(Next::Now);
             }
         }

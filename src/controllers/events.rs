@@ -81,7 +81,7 @@ impl Controller for EventExpiry {
         }
         // The DELETE of an Event that was written meanwhile fails its version check, so that Event stays.
         if !deletions.is_empty() {
-            store.commit_each(deletions).await?;
+            store.commit_each(Self::ACTOR, deletions).await?;
         }
         (self.sweep, self.due) = (Some(cursor), due);
         Ok(Next::Now)

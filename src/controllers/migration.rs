@@ -141,7 +141,11 @@ impl Pace {
         let transaction = writes
             .into_iter()
             .fold(record.guard(guard), |all, write| all.write(write));
-        let is_committed = registry.store.commit(transaction).await?.is_ok();
+        let is_committed = registry
+            .store
+            .commit(Migrations::ACTOR, transaction)
+            .await?
+            .is_ok();
         // A hook may also time out because it is sent too much at once.
         self.limit = if is_committed && !is_waiting {
             BATCH_OBJECTS.min(self.limit * 2)

@@ -11,11 +11,12 @@ use jiff::Timestamp;
 use crate::lifecycle::{Action, Change, Identity, Node, Premise};
 use crate::meta::{ApiError, ObjectKey};
 use crate::registry::{Registry, StoreGraph};
-use crate::store::{Dependents, Guard, Revision, Stored, Transaction, Write};
+use crate::store::{Actor, Dependents, Guard, Revision, Stored, Transaction, Write};
 
 /// Some reads, and the one commit that follows from them.
 pub(super) struct Round<'a> {
     registry: &'a Registry,
+    actor: Actor,
     pub graph: StoreGraph<'a>,
     /// Every read of the round shows this revision or a later one.
     pub seen: Revision,
@@ -34,9 +35,10 @@ pub(super) struct Undone {
 }
 
 impl<'a> Round<'a> {
-    pub(super) async fn begin(registry: &'a Registry) -> Result<Self, ApiError> {
+    pub(super) async fn begin(registry: &'a Registry, actor: Actor) -> Result<Self, ApiError> {
         Ok(Self {
             registry,
+            actor,
             graph: StoreGraph::new(&registry.editor),
             seen: registry.catalog.refresh().await?,
             now: registry.clock.now(),
@@ -92,7 +94,7 @@ impl<'a> Round<'a> {
             }
         }
         transactions.extend(bookkeeping);
-        let outcomes = store.commit_each(transactions).await?;
+        let outcomes = store.commit_each(self.actor.clone(), transactions).await?;
         let refused = tried
             .into_iter()
             .zip(outcomes)

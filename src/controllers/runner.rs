@@ -11,9 +11,11 @@ use super::leader_only::LeaderOnly;
 use super::restarting::Restarting;
 use crate::meta::{ApiError, Clock, Moment};
 use crate::registry::Registry;
+use crate::store::Actor;
 
 pub(super) trait Controller: Send + 'static {
     const NAME: &'static str;
+    const ACTOR: Actor = Actor::Controller(Self::NAME);
 
     /// Does a bounded amount of work.
     fn step(&mut self) -> impl Future<Output = Result<Next, ApiError>> + Send;

@@ -111,7 +111,7 @@ impl Controller for Usage {
             return self.find_due().await;
         }
         let keys: Vec<_> = self.due.iter().take(BATCH).cloned().collect();
-        let mut round = Round::begin(&self.registry).await?;
+        let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
         let objects = round.graph.objects(&keys).await?;
         let actions = lifecycle::release_unused(&mut round.graph, &objects).await?;
         let undone = round.commit(actions, Vec::new()).await?;

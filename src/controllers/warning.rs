@@ -9,15 +9,26 @@ use crate::meta::{ApiError, GroupResource, Object, digest, format_time};
 use crate::registry::Registry;
 use crate::registry::catalog::resource::builtin_form;
 use crate::registry::write::create::stamp_new;
-use crate::store::{Draft, Guard, Stored, Transaction, Write};
+use crate::store::{Actor, Draft, Guard, Stored, Transaction, Write};
 
 const MAX_MESSAGE_CHARS: usize = 1024;
 
 /// Says it in the log and in an Event.
-pub(super) async fn warn_about(registry: &Registry, about: &Stored, reason: &str, message: &str) {
+pub(super) async fn warn_about(
+    registry: &Registry,
+    actor: Actor,
+    about: &Stored,
+    reason: &str,
+    message: &str,
+) {
     let record = async {
         let event = warning(registry, about, reason, message).await?;
-        Ok::<_, ApiError>(registry.store.commit_each(Vec::from_iter(event)).await?)
+        Ok::<_, ApiError>(
+            registry
+                .store
+                .commit_each(actor, Vec::from_iter(event))
+                .await?,
+        )
     };
     if let Err(error) = record.await {
         tracing::debug!(%error, "an Event was not recorded");

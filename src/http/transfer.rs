@@ -16,11 +16,11 @@ use serde_json::json;
 
 use super::authenticate::require_administrator;
 use super::{AppState, body, respond};
-use crate::admin::import::ImportOptions;
+use crate::admin::import::{self, ImportOptions};
 use crate::codec::manifests::Manifest;
 use crate::meta::ApiError;
 use crate::registry::User;
-use crate::store::{Cursor, Range, Store, StoreError};
+use crate::store::{Actor, Cursor, Range, Store, StoreError};
 
 pub(crate) const MAX_IMPORT_BYTES: usize = 64 << 20;
 
@@ -88,8 +88,9 @@ async fn import(
     let bytes = body::read_up_to(body, MAX_IMPORT_BYTES).await?;
     let ImportRequest { options, manifests } = serde_json::from_slice(&bytes)
         .map_err(|error| ApiError::BadRequest(format!("the import cannot be read: {error}")))?;
-    let report = Box::pin(crate::admin::import::import(
+    let report = Box::pin(import::import(
         &state.registry,
+        Actor::User(user.name.clone()),
         manifests,
         options,
         &|_| {},

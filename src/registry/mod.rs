@@ -33,6 +33,7 @@ use self::reviews::Reviewer;
 use self::write::Writer;
 pub(crate) use self::write::Written;
 pub(crate) use self::write::request::{FieldValidation, Request};
+pub(crate) use self::write::retries::Retries;
 pub(crate) use self::write::revise::Editor;
 use self::write::seed::Seeder;
 pub(crate) use self::write::strategy::Part;

@@ -100,6 +100,13 @@ impl Document {
         Ok(splice(head, revision, &rest[digits..]))
     }
 
+    /// As the dry run of a create shows it.
+    pub(crate) fn without_revision(&self) -> Result<Self, StoreError> {
+        let mut object = self.to_value()?;
+        object.set_meta("resourceVersion", Value::Null);
+        Ok(Self::encode(&object))
+    }
+
     pub(super) fn as_str(&self) -> Result<&str, StoreError> {
         str::from_utf8(&self.0).map_err(damaged)
     }

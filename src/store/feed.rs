@@ -409,7 +409,11 @@ mod tests {
     async fn create(store: &Store, resource: &GroupResource, name: usize, bytes: usize) {
         let draft = Draft::new(&json!({"metadata": {}, "spec": "x".repeat(bytes)}), 0);
         let write = Write::Create(resource.key("", &name.to_string()), draft);
-        store.commit(write.into()).await.unwrap().unwrap();
+        store
+            .commit(crate::store::Actor::Server, write.into())
+            .await
+            .unwrap()
+            .unwrap();
     }
 
     async fn drain(subscription: &mut Subscription) -> Vec<Arc<Event>> {

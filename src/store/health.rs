@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::commit::room;
 use super::db::sql::params;
 use super::{Shared, Store, StoreError, Transaction};
+use crate::store::Actor;
 
 /// Anyone may ask for readiness, so the result of a trial write is reused for this long.
 const TRIAL_INTERVAL: Duration = Duration::from_secs(1);
@@ -117,9 +118,9 @@ impl Store {
             ON CONFLICT (name) DO UPDATE SET value = excluded.value";
         let mut trial = Transaction::default().statement(insert, params!["-".repeat(TRIAL_BYTES)]);
         trial.is_trial = true;
-        self.commit(trial).await.map(drop)?;
+        self.commit(Actor::Server, trial).await.map(drop)?;
         let delete = "DELETE FROM settings WHERE name = 'trial-write'";
-        self.commit(Transaction::default().statement(delete, []))
+        self.commit(Actor::Server, Transaction::default().statement(delete, []))
             .await
             .map(drop)
     }

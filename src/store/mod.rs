@@ -33,7 +33,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use self::cache::Cache;
-pub(crate) use self::commit::transaction::{Guard, Outcome, Refusal, Transaction, Write};
+pub(crate) use self::commit::transaction::{Actor, Guard, Outcome, Refusal, Transaction, Write};
 use self::compact::bytes::HistoryBytes;
 pub(crate) use self::db::database::Database;
 use self::db::format::Upgrade;

@@ -2,6 +2,7 @@
 
 use super::db::sql::params;
 use super::{Store, StoreError, Transaction};
+use crate::store::Actor;
 
 impl Store {
     pub(crate) async fn setting(&self, name: &str) -> Result<Option<String>, StoreError> {
@@ -39,6 +40,6 @@ impl Store {
     ) -> Result<(), StoreError> {
         let write =
             Transaction::default().statement(sql, params![name.to_owned(), value.to_owned()]);
-        self.commit(write).await.map(drop)
+        self.commit(Actor::Server, write).await.map(drop)
     }
 }

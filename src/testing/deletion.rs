@@ -1,5 +1,6 @@
 //! Waiting for an object to go, and saying what holds it if it stays.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Harness;
@@ -65,7 +66,7 @@ impl Harness {
 
 /// None if the type itself has been deleted. A type that never existed is a mistake in the test.
 async fn resolve(
-    registry: &Registry,
+    registry: &Arc<Registry>,
     target: &str,
     namespace: &str,
 ) -> Result<Option<ObjectKey>, Error> {

@@ -17,7 +17,7 @@ use crate::codec::manifests::{Manifest, Origin};
 use crate::lifecycle::{OwnerState, find_owners};
 use crate::meta::{ApiError, GroupResource, Object, ObjectKey, same_except, split_api_version};
 use crate::registry::{Registry, StoreGraph};
-use crate::store::{Draft, Guard, Stored, Write};
+use crate::store::{Actor, Draft, Guard, Stored, Write};
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -94,6 +94,7 @@ struct Import<'a> {
 /// `progress` is told how many objects have been judged.
 pub(crate) async fn import(
     registry: &Registry,
+    actor: Actor,
     mut manifests: Vec<Manifest>,
     options: ImportOptions,
     progress: &(dyn Fn(usize) + Sync),
@@ -118,7 +119,7 @@ pub(crate) async fn import(
     let guards = import.open_containers().await?;
     if import.report.faults.is_empty() {
         import.warn_of_lost_owners().await?;
-        return import.commit(guards).await;
+        return import.commit(actor, guards).await;
     }
     Ok(import.report)
 }
@@ -291,7 +292,7 @@ impl Import<'_> {
         Ok(())
     }
 
-    async fn commit(mut self, guards: Vec<Guard>) -> Result<ImportReport, ApiError> {
+    async fn commit(mut self, actor: Actor, guards: Vec<Guard>) -> Result<ImportReport, ApiError> {
         let mut transaction = self.types.begin().guard(guards);
         // Containers first, so that a watcher never sees an object before its namespace.
         self.keys.sort_by_key(|key| !key.namespace.is_empty());
@@ -312,7 +313,13 @@ impl Import<'_> {
             };
         }
         if !self.options.dry_run {
-            if self.registry.store.commit(transaction).await?.is_err() {
+            if self
+                .registry
+                .store
+                .commit(actor, transaction)
+                .await?
+                .is_err()
+            {
                 let why = "another write got in the way, and nothing was imported; run it again";
                 return Err(ApiError::Unavailable(why.to_owned()));
             }

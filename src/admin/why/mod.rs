@@ -6,6 +6,7 @@ mod holds;
 mod tree;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
@@ -31,7 +32,10 @@ const SKIP_DEPTH: usize = 5;
 const MOST_DEPTH: usize = 12;
 
 /// The tree of one object as text, with nothing hidden.
-pub(crate) async fn why_text(registry: &Registry, key: &ObjectKey) -> Result<String, ApiError> {
+pub(crate) async fn why_text(
+    registry: &Arc<Registry>,
+    key: &ObjectKey,
+) -> Result<String, ApiError> {
     Ok(Caller::internal(registry)
         .await?
         .why(key)

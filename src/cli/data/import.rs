@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::ServerOrDatabase;
-use crate::admin::import::{ImportOptions, ImportReport, Remark};
+use crate::admin::import::{self, ImportOptions, ImportReport, Remark};
 use crate::admin::text::printable;
 use crate::cli::Failure;
 use crate::cli::client::Client;
@@ -17,7 +17,7 @@ use crate::http::transfer::{ImportRequest, MAX_IMPORT_BYTES};
 use crate::meta::{Clock, Metrics};
 use crate::registry::{Registry, RegistryOptions};
 use crate::store::maintenance::{MaintenanceError, Snapshot};
-use crate::store::{Database, Store, StoreError, StoreOptions};
+use crate::store::{Actor, Database, Store, StoreError, StoreOptions};
 
 /// `-o json` has them all.
 const REMARKS_SHOWN: usize = 50;
@@ -140,7 +140,14 @@ async fn into_database(
         let registry = Registry::open(store.clone(), options).await?;
         let all = request.manifests.len();
         let progress = |done| bar.show("importing", done as u64, all as u64);
-        crate::admin::import::import(&registry, request.manifests, request.options, &progress).await
+        import::import(
+            &registry,
+            Actor::Server,
+            request.manifests,
+            request.options,
+            &progress,
+        )
+        .await
     };
     let report = import.await;
     store.close().await;

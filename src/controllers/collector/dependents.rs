@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{BATCH, Collector, Work};
 use crate::controllers::round::Round;
+use crate::controllers::runner::Controller;
 use crate::controllers::warning::warning;
 use crate::lifecycle::{
     self, Change, Deletion, Graph, Identity, Judgement, Links, Overlay, OwnerState, Verdict,
@@ -18,7 +19,7 @@ const NARROW: usize = 64;
 impl Collector {
     pub(super) async fn judge_dependents(&mut self) -> Result<Work, ApiError> {
         let store = &self.registry.store;
-        let mut round = Round::begin(&self.registry).await?;
+        let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
         let keys = store.unchecked_dependents(BATCH).await?;
         let mut generation = round.read(&keys).await?;
         // Each generation is judged as if those before it were gone. The commit confirms that they are.
@@ -70,7 +71,7 @@ impl Collector {
         if self.protected.is_empty() {
             return Ok(Work::NoneLeft);
         }
-        let mut round = Round::begin(&self.registry).await?;
+        let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
         let keys = Vec::from_iter(self.protected.iter().cloned());
         let objects = round.graph.objects(&keys).await?;
         let mut protected = BTreeSet::new();
@@ -138,7 +139,7 @@ impl Collector {
                 );
             }
         }
-        store.commit_each(events).await?;
+        store.commit_each(Self::ACTOR, events).await?;
         Ok(())
     }
 }

@@ -64,13 +64,15 @@ impl Collector {
         let definitions = lifecycle::Container::Definition.resource();
         self.protected.extend(store.owned(&definitions).await?);
         let requeue = store.requeue_waiting().await?;
-        store.commit_each(Vec::from_iter(requeue)).await?;
+        store
+            .commit_each(Self::ACTOR, Vec::from_iter(requeue))
+            .await?;
         self.has_started = true;
         Ok(())
     }
 
     async fn free_owners(&mut self) -> Result<Work, ApiError> {
-        let mut round = Round::begin(&self.registry).await?;
+        let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
         let due = self.registry.store.due_owners(BATCH).await?;
         let owners = round.read(&due).await?;
         let freeing = lifecycle::free_owners(&mut round.graph, &owners, BATCH).await?;
@@ -88,7 +90,7 @@ impl Collector {
         if self.blocked.is_empty() {
             return Ok(Work::NoneLeft);
         }
-        let mut round = Round::begin(&self.registry).await?;
+        let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
         let blocked = Vec::from_iter(self.blocked.iter().cloned());
         let mut cuts = lifecycle::break_rings(&mut round.graph, &blocked).await?;
         if cuts.is_empty() {

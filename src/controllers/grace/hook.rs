@@ -9,6 +9,8 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::Grace;
+use crate::controllers::runner::Controller;
 use crate::controllers::warning::warn_about;
 use crate::lifecycle::Hook;
 use crate::meta::{HookLabels, Metadata, Moment, ObjectKey};
@@ -104,12 +106,19 @@ impl Call {
             Some(Ok(())) => "success",
             Some(Err(why)) => {
                 let record = Transaction::default().record_hook_failure(&self.key, &self.uid, &why);
-                if let Err(error) = self.registry.store.commit(record).await {
+                if let Err(error) = self.registry.store.commit(Grace::ACTOR, record).await {
                     tracing::warn!(%error, "the failure of a pre-stop hook was not recorded");
                 }
                 if let Ok(Some(stored)) = self.registry.editor.current(&self.key, &self.uid).await {
                     let message = format!("the pre-stop hook failed: {why}");
-                    warn_about(&self.registry, &stored, "FailedPreStopHook", &message).await;
+                    warn_about(
+                        &self.registry,
+                        Grace::ACTOR,
+                        &stored,
+                        "FailedPreStopHook",
+                        &message,
+                    )
+                    .await;
                 }
                 "failure"
             }

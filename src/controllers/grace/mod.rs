@@ -201,7 +201,10 @@ impl Grace {
             grace_period: Some(0),
             ..DeleteOptions::default()
         };
-        self.registry.editor.delete_each(&objects, &options).await?;
+        self.registry
+            .editor
+            .delete_each(Self::ACTOR, &objects, &options)
+            .await?;
         for uid in ended {
             self.timers.remove(&uid);
         }

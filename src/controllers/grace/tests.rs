@@ -29,7 +29,7 @@ async fn delete(registry: &Registry, key: &ObjectKey, period: i64) {
     };
     registry
         .editor
-        .delete_each(&[stored], &options)
+        .delete_each(Grace::ACTOR, &[stored], &options)
         .await
         .unwrap();
 }

@@ -37,16 +37,11 @@ impl Converter {
     ) -> Result<PreparedAnswer, ApiError> {
         let mut converted = None;
         if let Some(write) = transaction.writes.first()
-            && let Some(draft) = write.draft()
-            && (draft.form() != endpoint.form || part == Part::Scale)
+            && write
+                .draft()
+                .is_some_and(|draft| draft.form() != endpoint.form || part == Part::Scale)
+            && let Some(unstored) = write.uncommitted_result()
         {
-            let revision = write.old().map(|old| old.revision).unwrap_or_default();
-            let unstored = Stored {
-                key: write.key().clone(),
-                revision,
-                form: draft.form(),
-                document: draft.at(revision),
-            };
             let whole = Box::pin(self.serve_one(endpoint, &unstored)).await?;
             converted = Some(endpoint.view(part, whole)?);
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::lifecycle::{DeleteOptions, Deletion};
 use crate::meta::{ApiError, ObjectKey};
-use crate::registry::{Deleter, Endpoint, Request};
+use crate::registry::{Deleter, Endpoint, Request, Retries};
 use crate::store::{Revision, Stored, Transaction};
 
 /// How often a chunk is tried as one transaction. After that each object goes on its own, so that writers
@@ -70,7 +70,9 @@ impl CollectionDeletion {
             }
         }
         let mut attempts = 0;
-        while !chunk.is_empty() && !self.request.dry_run {
+        let mut retries = Retries::default();
+        while !chunk.is_empty() {
+            retries.begin_round()?;
             attempts += 1;
             let group_size = if attempts <= ATOMIC_ATTEMPTS {
                 chunk.len()
@@ -116,9 +118,12 @@ impl CollectionDeletion {
                     together.statements.extend(own.statements);
                 }
             }
-            transactions.push(together);
+            transactions.push(together.dry_run(self.request.dry_run));
         }
-        let outcomes = deleter.store.commit_each(transactions).await?;
+        let outcomes = deleter
+            .store
+            .commit_each(self.request.actor(), transactions)
+            .await?;
         let refused = chunk
             .chunks(group_size)
             .zip(outcomes)

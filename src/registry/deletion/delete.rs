@@ -2,7 +2,7 @@
 
 use crate::lifecycle::{Container, DeleteOptions, Deletion, orphans_by_default};
 use crate::meta::{ApiError, GroupResource, Metadata, ObjectKey};
-use crate::registry::{Deleter, Endpoint, Part, Request, StoreGraph};
+use crate::registry::{Deleter, Endpoint, Part, Request, Retries, StoreGraph};
 use crate::store::{Document, Stored};
 
 const ORPHANED_PODS: &str = "child pods are preserved by default when jobs are deleted; set \
@@ -25,14 +25,16 @@ impl Deleter {
         options: &DeleteOptions,
         request: &Request,
     ) -> Result<Deleted, ApiError> {
+        let mut retries = Retries::default();
         loop {
+            retries.begin_round()?;
             let Some(stored) = self.store.get(key).await? else {
                 return Box::pin(self.delete_missing(endpoint, key, options)).await;
             };
             let (metadata, decision) = self
                 .check_deletion(endpoint, &stored, options, request)
                 .await?;
-            if request.dry_run || decision == Deletion::Wait {
+            if decision == Deletion::Wait {
                 return self
                     .answer_unstored(endpoint, stored, metadata.uid, &decision)
                     .await;
@@ -47,7 +49,7 @@ impl Deleter {
                 let answer = self
                     .answer_unstored(endpoint, stored, metadata.uid, &decision)
                     .await?;
-                if self.store.commit(transaction).await?.is_ok() {
+                if request.commit(&self.store, transaction).await?.is_ok() {
                     return Ok(answer);
                 }
                 continue;
@@ -56,7 +58,7 @@ impl Deleter {
                 .converter
                 .prepare_answer(endpoint, Part::Whole, &transaction)
                 .await?;
-            if let Ok(written) = self.store.commit(transaction).await?
+            if let Ok(written) = request.commit(&self.store, transaction).await?
                 && let Some(document) = answer.complete(written)?
             {
                 return Ok(Deleted::Terminating(document));
@@ -108,7 +110,7 @@ impl Deleter {
         Ok((metadata, decision))
     }
 
-    /// The answer to a DELETE that stores no new version: a removal, a dry run or a repetition.
+    /// The answer to a DELETE that stores no new version: a removal or a repetition.
     async fn answer_unstored(
         &self,
         endpoint: &Endpoint,

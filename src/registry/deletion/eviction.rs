@@ -11,7 +11,7 @@ use crate::meta::{
 };
 use crate::registry::admission::Review;
 use crate::registry::write::payload::decode_payload;
-use crate::registry::{Deleter, Endpoint, Request};
+use crate::registry::{Deleter, Endpoint, Request, Retries};
 use crate::store::Stored;
 
 impl Deleter {
@@ -50,7 +50,9 @@ impl Deleter {
         options: &DeleteOptions,
         request: &Request,
     ) -> Result<(), ApiError> {
+        let mut retries = Retries::default();
         loop {
+            retries.begin_round()?;
             let stored = self
                 .store
                 .get(key)
@@ -65,9 +67,6 @@ impl Deleter {
             let budget = self
                 .budget_to_charge(key, &metadata, &stored.document.to_value()?)
                 .await?;
-            if request.dry_run {
-                return Ok(());
-            }
             let now = self.clock.now();
             let target = Condition::new(
                 "DisruptionTarget",
@@ -96,11 +95,15 @@ impl Deleter {
                         .insert(key.name.to_string(), format_time(now).into());
                 })?);
             }
-            if let Ok(written) = self.store.commit(transaction).await? {
+            if let Ok(written) = request.commit(&self.store, transaction).await? {
+                // The DELETE would build on a version that a dry run has not stored.
+                if request.dry_run {
+                    return Ok(());
+                }
                 let marked = written.into_iter().find(|written| written.key == *key);
                 return self
                     .editor
-                    .delete_each(&[marked.unwrap_or(stored)], options)
+                    .delete_each(request.actor(), &[marked.unwrap_or(stored)], options)
                     .await;
             }
         }

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use crate::lifecycle::{self, Container, DeleteOptions, Deletion, is_released};
 use crate::meta::{ApiError, Metadata};
-use crate::registry::{Editor, StoreGraph};
-use crate::store::{Draft, Stored, Transaction, Write};
+use crate::registry::{Editor, Retries, StoreGraph};
+use crate::store::{Actor, Draft, Stored, Transaction, Write};
 
 impl Editor {
     /// What a DELETE would do now. It refuses what may not be deleted, and changes nothing.
@@ -72,11 +72,14 @@ impl Editor {
     /// again; one that has gone, or was made anew, is left alone.
     pub(crate) async fn delete_each(
         &self,
+        actor: Actor,
         objects: &[Stored],
         options: &DeleteOptions,
     ) -> Result<(), ApiError> {
         let mut pending = objects.to_vec();
+        let mut retries = Retries::default();
         while !pending.is_empty() {
+            retries.begin_round()?;
             self.catalog.refresh().await?;
             let (mut tried, mut transactions) = (Vec::new(), Vec::new());
             for stored in pending.drain(..) {
@@ -89,7 +92,7 @@ impl Editor {
             }
             for ((key, uid), outcome) in tried
                 .into_iter()
-                .zip(self.store.commit_each(transactions).await?)
+                .zip(self.store.commit_each(actor.clone(), transactions).await?)
             {
                 if outcome.is_err() {
                     pending.extend(self.current(&key, &uid).await?);

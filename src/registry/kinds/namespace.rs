@@ -9,7 +9,7 @@ use crate::registry::catalog::resource::builtin_form;
 use crate::registry::write::create::stamp_new;
 use crate::registry::write::strategy::{Change, Part, Strategy};
 use crate::schema::builtin::Record;
-use crate::store::{Draft, Store, Write};
+use crate::store::{Actor, Draft, Store, Write};
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
@@ -103,7 +103,7 @@ pub(crate) async fn create_system_namespaces(store: &Store, clock: &Clock) -> Re
     };
     // The store refuses those that exist.
     store
-        .commit_each(system_namespaces().map(create).collect())
+        .commit_each(Actor::Server, system_namespaces().map(create).collect())
         .await?;
     Ok(())
 }

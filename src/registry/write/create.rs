@@ -13,7 +13,7 @@ use crate::meta::{
 };
 use crate::patch::managed;
 use crate::registry::admission::Attempt;
-use crate::registry::{Endpoint, Request, Writer, Written};
+use crate::registry::{Endpoint, Request, Retries, Writer, Written};
 use crate::store::{Document, Guard, Refusal, Transaction, Write};
 
 /// How often a generated name is drawn again after a collision.
@@ -84,7 +84,9 @@ impl Writer {
         let is_generated =
             object.meta_str("name").is_empty() && !object.meta_str("generateName").is_empty();
         let mut attempts = 1..;
+        let mut retries = Retries::default();
         loop {
+            retries.begin_round()?;
             if is_generated {
                 object.set_meta("name", generate_name(object.meta_str("generateName")));
             }
@@ -107,35 +109,25 @@ impl Writer {
                 self.converter.draft(endpoint, object).await?,
             );
             check_size(&draft)?;
-            let outcome = match request.dry_run {
-                true => match self.store.get(&key).await? {
-                    Some(taken) => Err(Refusal::Exists {
-                        terminating: taken.document.metadata()?.is_terminating(),
-                    }),
-                    None => {
-                        return Ok(Written {
-                            document: Document::encode(object),
-                            created: true,
-                        });
-                    }
-                },
-                false => {
-                    let write = Write::Create(key.clone(), draft);
-                    let guards = guards.iter().cloned().chain(provision.guard).chain(storage);
-                    let transaction = Transaction::from(write).guard(guards);
-                    let answer = self
-                        .converter
-                        .prepare_answer(endpoint, Part::Whole, &transaction)
-                        .await?;
-                    let outcome = self.store.commit(transaction).await?;
-                    outcome.map(|written| answer.complete(written))
-                }
-            };
-            match outcome {
-                Ok(answer) => {
+            let transaction = Transaction::from(Write::Create(key.clone(), draft))
+                .guard(guards.iter().cloned())
+                .guard(provision.guard)
+                .guard(storage);
+            let answer = self
+                .converter
+                .prepare_answer(endpoint, Part::Whole, &transaction)
+                .await?;
+            match request.commit(&self.store, transaction).await? {
+                Ok(written) => {
                     self.after_write(endpoint).await;
+                    let mut document = answer
+                        .complete(written)?
+                        .unwrap_or_else(|| Document::encode(object));
+                    if request.dry_run {
+                        document = document.without_revision()?;
+                    }
                     return Ok(Written {
-                        document: answer?.unwrap_or_else(|| Document::encode(object)),
+                        document,
                         created: true,
                     });
                 }

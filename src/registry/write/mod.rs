@@ -5,6 +5,7 @@ pub(crate) mod create;
 pub(crate) mod intake;
 pub(crate) mod payload;
 pub(crate) mod request;
+pub(crate) mod retries;
 pub(crate) mod revise;
 pub(crate) mod scale;
 pub(crate) mod seed;

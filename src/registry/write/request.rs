@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::access::User;
-use crate::store::Release;
+use crate::store::{Actor, Outcome, Release, Store, StoreError, Transaction};
 
 /// What happens to unknown and duplicate fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,6 +63,21 @@ impl Request {
             manager: manager.to_owned(),
             ..Self::by(Arc::new(user))
         }
+    }
+
+    pub(crate) fn actor(&self) -> Actor {
+        Actor::User(self.user.name.clone())
+    }
+
+    /// The one place where a dry run parts from the real write.
+    pub(crate) async fn commit(
+        &self,
+        store: &Store,
+        transaction: Transaction,
+    ) -> Result<Outcome, StoreError> {
+        store
+            .commit(self.actor(), transaction.dry_run(self.dry_run))
+            .await
     }
 
     /// Repeats are dropped, so a write that is tried again warns once.

@@ -11,7 +11,7 @@ use crate::access::{Seed, bootstrap};
 use crate::meta::{ApiError, Clock, GroupResource, Lookup, Object, ObjectKey};
 use crate::registry::catalog::resource::{builtin_form, builtin_strategy};
 use crate::schema::builtin;
-use crate::store::{Draft, Store, Transaction, Write};
+use crate::store::{Actor, Draft, Store, Transaction, Write};
 
 type Objects = fn() -> Vec<Value>;
 
@@ -111,7 +111,7 @@ impl Seeder {
         }
         // The store refuses those that another server has created meanwhile.
         if !creates.is_empty() {
-            self.store.commit_each(creates).await?;
+            self.store.commit_each(Actor::Server, creates).await?;
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use crate::load;
 use crate::meta::{ApiError, FieldPath, Object, ObjectKey, dedup_owner_references, same_except};
 use crate::patch::{Patch, managed};
 use crate::registry::admission::Attempt;
-use crate::registry::{Attributes, Endpoint, Request, Writer, Written};
+use crate::registry::{Attributes, Endpoint, Request, Retries, Writer, Written};
 use crate::store::{Document, Stored, Write};
 
 /// What a request says the object should become.
@@ -67,7 +67,9 @@ impl Writer {
             request,
         };
         // Each round that loses a race starts again from the winner's object.
+        let mut retries = Retries::default();
         loop {
+            retries.begin_round()?;
             let written = match self.store.get(key).await? {
                 Some(stored) => self.try_update(update, stored).await?,
                 None => match Box::pin(self.create_on_update(update)).await {
@@ -176,9 +178,6 @@ impl Writer {
         if !is_exempt {
             check_size(&draft)?;
         }
-        if request.dry_run {
-            return answer(Document::encode(&object));
-        }
         if draft.at(stored.revision) == stored.document {
             return answer(Document::encode(&old));
         }
@@ -196,9 +195,11 @@ impl Writer {
             .converter
             .prepare_answer(endpoint, part, &transaction)
             .await?;
-        let Ok(written) = self
-            .store
-            .commit(transaction.guard(provision.guard).guard(storage))
+        let Ok(written) = request
+            .commit(
+                &self.store,
+                transaction.guard(provision.guard).guard(storage),
+            )
             .await?
         else {
             self.catalog.refresh().await?;

@@ -70,6 +70,11 @@ impl<'a> Batch<'a> {
         for transaction in transactions {
             outcomes.push(match batch.refusal(transaction).await? {
                 Some(refusal) => Err(refusal),
+                None if transaction.is_dry_run => Ok(transaction
+                    .writes
+                    .iter()
+                    .filter_map(Write::uncommitted_result)
+                    .collect()),
                 None => Ok(batch.accept(transaction).await?),
             });
         }
@@ -165,12 +170,7 @@ impl<'a> Batch<'a> {
             Some(object) => self.objects.insert(key.clone(), object.clone()),
             None => self.objects.remove(key),
         };
-        let new = write.draft().map(|draft| Stored {
-            key: key.clone(),
-            revision,
-            form: draft.form,
-            document: draft.at(revision),
-        });
+        let new = write.result(revision);
         self.pending_keys.insert(key);
         self.pending.push(Change {
             write,

@@ -1,8 +1,30 @@
 //! What a caller asks the store to commit, and what it gets back.
 
+use std::fmt;
+
 use crate::meta::{GroupResource, ObjectKey};
 use crate::store::db::sql::Param;
 use crate::store::{Dependents, Draft, Revision, Stored};
+
+/// On whose behalf a commit is made.
+#[derive(Clone, Debug)]
+pub(crate) enum Actor {
+    /// The sender of a request, by name.
+    User(String),
+    Controller(&'static str),
+    /// Start-up, and the store's own bookkeeping.
+    Server,
+}
+
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User(name) => write!(f, "user {name:?}"),
+            Self::Controller(name) => write!(f, "controller {name}"),
+            Self::Server => f.write_str("the server"),
+        }
+    }
+}
 
 /// Writes that commit together, and only if all their guards hold.
 #[derive(Debug, Default)]
@@ -11,6 +33,8 @@ pub(crate) struct Transaction {
     pub(crate) writes: Vec<Write>,
     /// Bookkeeping that has no revision.
     pub(crate) statements: Vec<(&'static str, Vec<Param<'static>>)>,
+    /// It is judged like any other, and then left out of the commit.
+    pub(in crate::store) is_dry_run: bool,
     /// Set on the readiness check's write, which must need as much room on the disk as a client's.
     pub(in crate::store) is_trial: bool,
 }
@@ -19,6 +43,11 @@ impl Transaction {
     pub(crate) fn guard(mut self, guards: impl IntoIterator<Item = Guard>) -> Self {
         self.guards.extend(guards);
         self
+    }
+
+    /// The outcome of a dry run shows each object at the revision that it has now; a new one has revision 0.
+    pub(crate) fn dry_run(self, is_dry_run: bool) -> Self {
+        Self { is_dry_run, ..self }
     }
 
     /// Each write of a transaction must be to a different object.
@@ -71,6 +100,21 @@ impl Write {
             Self::Create(_, draft) | Self::Replace(_, draft) => Some(draft),
             Self::Remove(_) => None,
         }
+    }
+
+    /// The object that the write stores, if it gets this revision.
+    pub(crate) fn result(&self, revision: Revision) -> Option<Stored> {
+        self.draft().map(|draft| Stored {
+            key: self.key().clone(),
+            revision,
+            form: draft.form(),
+            document: draft.at(revision),
+        })
+    }
+
+    /// As `result`, before there is a new revision.
+    pub(crate) fn uncommitted_result(&self) -> Option<Stored> {
+        self.result(self.old().map(|old| old.revision).unwrap_or_default())
     }
 }
 

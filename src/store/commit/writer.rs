@@ -13,7 +13,7 @@ use super::batch::{Batch, Effects};
 use super::room::RoomCheck;
 use crate::store::db::sql::Connection;
 use crate::store::db::sqlite::checkpoint;
-use crate::store::{Outcome, Revision, Shared, Store, StoreError, Transaction, read};
+use crate::store::{Actor, Outcome, Revision, Shared, Store, StoreError, Transaction, read};
 
 pub(crate) const QUEUE_LENGTH: usize = 1024;
 /// No more jobs join a commit that has this many transactions.
@@ -22,28 +22,48 @@ const BATCH_LIMIT: usize = 512;
 const URGENT_STEP: Revision = 1024;
 
 pub(crate) struct Job {
+    actor: Actor,
     transactions: Vec<Transaction>,
     reply: oneshot::Sender<Result<Vec<Outcome>, StoreError>>,
 }
 
+impl Job {
+    fn log(&self, outcomes: &[Outcome]) {
+        for (transaction, outcome) in self.transactions.iter().zip(outcomes) {
+            if outcome.is_ok() && !transaction.is_dry_run {
+                for write in &transaction.writes {
+                    let is_removal = write.draft().is_none();
+                    tracing::debug!(object = ?write.key().to_string(), is_removal, by = %self.actor, "committed");
+                }
+            }
+        }
+    }
+}
+
 impl Store {
-    pub(crate) async fn commit(&self, transaction: Transaction) -> Result<Outcome, StoreError> {
-        let mut outcomes = self.commit_each(vec![transaction]).await?;
+    pub(crate) async fn commit(
+        &self,
+        actor: Actor,
+        transaction: Transaction,
+    ) -> Result<Outcome, StoreError> {
+        let mut outcomes = self.commit_each(actor, vec![transaction]).await?;
         outcomes.pop().ok_or(StoreError::Closed)
     }
 
     /// Commits independent transactions at the price of one. Each has an outcome of its own.
     pub(crate) async fn commit_each(
         &self,
+        actor: Actor,
         transactions: Vec<Transaction>,
     ) -> Result<Vec<Outcome>, StoreError> {
-        self.shared.submit(transactions).await
+        self.shared.submit(actor, transactions).await
     }
 }
 
 impl Shared {
     pub(crate) async fn submit(
         &self,
+        actor: Actor,
         transactions: Vec<Transaction>,
     ) -> Result<Vec<Outcome>, StoreError> {
         if transactions.is_empty() {
@@ -51,6 +71,7 @@ impl Shared {
         }
         let (reply, answer) = oneshot::channel();
         let job = Job {
+            actor,
             transactions,
             reply,
         };
@@ -286,10 +307,13 @@ impl Writer<'_> {
         }
         let mut outcomes = result.map(Vec::into_iter);
         for job in jobs {
-            let share = match &mut outcomes {
+            let share: Result<Vec<_>, _> = match &mut outcomes {
                 Ok(outcomes) => Ok(outcomes.take(job.transactions.len()).collect()),
                 Err(Failure::RolledBack(error) | Failure::Unconfirmed(error)) => Err(error.clone()),
             };
+            if let Ok(outcomes) = &share {
+                job.log(outcomes);
+            }
             // A caller that went away still has its write committed.
             let _ = job.reply.send(share);
         }

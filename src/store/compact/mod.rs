@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::db::sql::{Connection, params};
 use super::{Revision, Shared, Store, StoreError, StoreOptions, Transaction, read};
+use crate::store::Actor;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 /// Revisions for each commit: few, so that other writers get their turn.
@@ -34,11 +35,16 @@ impl Store {
         let head = self.sync().await?;
         self.compact(head).await?;
         let skip = "UPDATE history SET compacted = ? WHERE compacted < ?";
-        self.commit(Transaction::default().statement(skip, params![head + 1, head + 1]))
+        self.commit(
+            Actor::Server,
+            Transaction::default().statement(skip, params![head + 1, head + 1]),
+        )
+        .await
+        .map(drop)?;
+        // The next commit starts from the skipped revision, and shows it to readers.
+        self.commit(Actor::Server, Transaction::default())
             .await
             .map(drop)?;
-        // The next commit starts from the skipped revision, and shows it to readers.
-        self.commit(Transaction::default()).await.map(drop)?;
         self.shared.horizon.fetch_max(head + 1, Ordering::SeqCst);
         Ok(())
     }

@@ -6,7 +6,7 @@ use super::*;
 use crate::meta::GroupResource;
 use crate::store::db::format::Step;
 use crate::store::tests::blank_postgres;
-use crate::store::{Draft, Store, StoreOptions, Write};
+use crate::store::{Actor, Draft, Store, StoreOptions, Write};
 
 fn with_step(sql: &'static str, is_allowed: bool) -> Upgrade {
     let step = Step {
@@ -32,7 +32,9 @@ async fn fill(database: &Database) -> Store {
         (map("b"), "n"),
     ] {
         let draft = draft(json!({"name": *key.name, "namespace": namespace, "uid": *key.name}));
-        let made = store.commit(Write::Create(key, draft).into()).await;
+        let made = store
+            .commit(Actor::Server, Write::Create(key, draft).into())
+            .await;
         last = made.unwrap().unwrap().pop();
     }
     let held = draft(json!({
@@ -40,7 +42,11 @@ async fn fill(database: &Database) -> Store {
         "ownerReferences": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "a", "uid": "a"}],
     }));
     let replace = Write::Replace(last.unwrap(), held);
-    store.commit(replace.into()).await.unwrap().unwrap();
+    store
+        .commit(Actor::Server, replace.into())
+        .await
+        .unwrap()
+        .unwrap();
     store
 }
 

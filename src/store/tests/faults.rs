@@ -17,7 +17,9 @@ pub(super) async fn a_commit_that_is_not_confirmed_answers_503(store: Store) {
         CREATE TABLE child (id BIGINT REFERENCES parent DEFERRABLE INITIALLY DEFERRED)";
     run_sql(&store, tables).await;
     let code = async |sql| {
-        let error = store.commit(creation("a").statement(sql, [])).await;
+        let error = store
+            .commit(Actor::Server, creation("a").statement(sql, []))
+            .await;
         ApiError::from(error.unwrap_err()).to_status().code
     };
     // Only the commit itself checks a deferred constraint.
@@ -49,7 +51,7 @@ async fn the_writer_outlives_a_panic_within_a_transaction() {
     for database in [Database::Memory, Database::File(folder.path().join("db"))] {
         let store = open(&database).await;
         run_sql(&store, "UPDATE history SET compacted = 0x7fffffffffffffff").await;
-        let failed = store.commit(creation("a")).await;
+        let failed = store.commit(Actor::Server, creation("a")).await;
         assert!(matches!(failed, Err(StoreError::Panicked)), "{failed:?}");
         run_sql(&store, "UPDATE history SET compacted = 1").await;
         assert_eq!(create(&store, "a", json!(1)).await.revision, 2);
@@ -73,7 +75,7 @@ async fn the_writer_of_a_file_asks_for_a_full_sync() {
     let store = open(&Database::File(folder.path().join("db"))).await;
     let record = "INSERT INTO settings
         SELECT 'sync', fullfsync || ' ' || synchronous FROM pragma_fullfsync, pragma_synchronous";
-    let recorded = store.commit(Transaction::default().statement(record, []));
+    let recorded = store.commit(Actor::Server, Transaction::default().statement(record, []));
     recorded.await.unwrap().unwrap();
     assert_eq!(store.setting("sync").await.unwrap().unwrap(), "1 2");
 }

@@ -89,7 +89,12 @@ fn draft(name: &str, spec: Value) -> Draft {
 }
 
 async fn write(store: &Store, write: Write) -> Option<Stored> {
-    store.commit(write.into()).await.unwrap().unwrap().pop()
+    store
+        .commit(Actor::Server, write.into())
+        .await
+        .unwrap()
+        .unwrap()
+        .pop()
 }
 
 async fn create(store: &Store, name: &str, spec: Value) -> Stored {
@@ -156,7 +161,7 @@ async fn one_refusal_does_not_fail_its_neighbours(store: Store) {
             .guard([Guard::NoInstances(widgets())]),
     ];
     let refusals: Vec<_> = store
-        .commit_each(transactions)
+        .commit_each(Actor::Server, transactions)
         .await
         .unwrap()
         .into_iter()
@@ -201,7 +206,7 @@ async fn guards_see_the_earlier_writes_of_their_own_commit(store: Store) {
     transactions.push(Write::Remove(a).into());
     transactions.extend(guards.into_iter().map(check));
     let passed: Vec<_> = store
-        .commit_each(transactions)
+        .commit_each(Actor::Server, transactions)
         .await
         .unwrap()
         .iter()
@@ -279,7 +284,7 @@ async fn a_subscriber_that_falls_behind_misses_nothing(store: Store) {
         .into()
     });
     let first = store
-        .commit_each(creates.collect())
+        .commit_each(Actor::Server, creates.collect())
         .await
         .unwrap()
         .remove(0)

@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::{Definition, Names};
 use crate::meta::{ApiError, Condition, GroupResource, Object};
-use crate::registry::Editor;
+use crate::registry::{Editor, Retries};
 use crate::schema::definition::Approval;
-use crate::store::{Guard, KnownKind, Transaction};
+use crate::store::{Actor, Guard, KnownKind, Transaction};
 
 const APPROVAL: &str = "KubernetesAPIApprovalPolicyConformant";
 
@@ -42,7 +42,9 @@ impl Naming {
             catalog,
             clock,
         } = &self.editor;
+        let mut retries = Retries::default();
         'decide: loop {
+            retries.begin_round()?;
             let seen = catalog.refresh().await?;
             let grants = decide(catalog.definitions());
             if grants.is_empty() {
@@ -80,7 +82,9 @@ impl Naming {
                 }
             }
             // Refused or not, decide again: a name that one CRD gave up may be what another waits for.
-            let _ = store.commit(transaction).await?;
+            let _ = store
+                .commit(Actor::Controller("naming"), transaction)
+                .await?;
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use crate::store::db::sql::Connection;
-use crate::store::{Shared, StoreError, Transaction};
+use crate::store::{Actor, Shared, StoreError, Transaction};
 
 /// The length of the log, in pages, at which the writer copies it: as a rule, and during compaction.
 const USUAL_PAGES: i64 = 1000;
@@ -77,13 +77,18 @@ impl Shared {
         transaction: Transaction,
     ) -> Result<(), StoreError> {
         if self.pools.file().is_none() {
-            return self.submit(vec![transaction]).await.map(drop);
+            return self
+                .submit(Actor::Server, vec![transaction])
+                .await
+                .map(drop);
         }
         let deferral = self.checkpoints.defer();
-        self.submit(vec![transaction]).await?;
+        self.submit(Actor::Server, vec![transaction]).await?;
         self.pools.writer().await?.script(COPY).await?;
         drop(deferral);
         // The log starts over only once all of it is copied, which only the writer can bring about.
-        self.submit(vec![Transaction::default()]).await.map(drop)
+        self.submit(Actor::Server, vec![Transaction::default()])
+            .await
+            .map(drop)
     }
 }
