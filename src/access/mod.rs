@@ -80,10 +80,12 @@ pub(crate) struct Authorizer {
     store: Store,
     defaults: Arc<dyn Seed>,
     policy: Derived<Policy>,
+    /// The mode `AlwaysAllow`, which only envtest can ask for.
+    allows_everything: bool,
 }
 
 impl Authorizer {
-    pub(crate) fn new(store: Store, defaults: Arc<dyn Seed>) -> Self {
+    pub(crate) fn new(store: Store, defaults: Arc<dyn Seed>, allows_everything: bool) -> Self {
         let plurals = [
             "clusterroles",
             "clusterrolebindings",
@@ -93,14 +95,19 @@ impl Authorizer {
         Self {
             store,
             defaults,
+allows_everything,
             policy: Derived::new(RBAC_GROUP, &plurals),
         }
+    }
+
+    fn is_unrestricted(&self, user: &User) -> bool {
+        self.allows_everything || user.is_administrator()
     }
 
     /// For many questions about one user.
     pub(crate) async fn rights(&self, user: &Arc<User>) -> Result<Rights, ApiError> {
         let mut policy = None;
-        if !user.is_administrator() {
+        if !self.is_unrestricted(user) {
             policy = Some(self.policy().await?);
         }
         let user = user.clone();
@@ -113,7 +120,7 @@ impl Authorizer {
         user: &User,
         asked: &Attributes<'_>,
     ) -> Result<(), ApiError> {
-        if user.is_administrator() {
+        if self.is_unrestricted(user) {
             return Ok(());
         }
         let policy = self.policy().await?;
@@ -220,6 +227,7 @@ impl Authorizer {
         revision: Revision,
     ) -> Result<Policy, ApiError> {
         let mut policy = Policy::default();
+policy.allows_everything = self.allows_everything;
         for resource in resources {
             let add = |_: &_, object: Value| policy.add(&object);
             self.store.scan(resource, None, revision, add).await?;

@@ -14,6 +14,7 @@ pub(super) const ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 
 #[derive(Default)]
 pub(super) struct Policy {
+    pub allows_everything: bool,
     /// By namespace and name. The namespace of a ClusterRole is empty.
     roles: BTreeMap<(String, String), Role>,
     /// By namespace, which is empty for ClusterRoleBindings.
@@ -207,7 +208,7 @@ impl Policy {
 
     /// Whether it is allowed, and the `reason` of an access review.
     pub(super) fn verdict(&self, user: &User, asked: &Attributes) -> (bool, String) {
-        if user.is_administrator() {
+        if self.allows_everything || user.is_administrator() {
             return (true, String::new());
         }
         if let Some(grant) = self.grant_for(user, asked) {

@@ -128,6 +128,8 @@ struct Job {
     key: ObjectKey,
     /// None unless the last step found a terminating container under the key.
     uid: Option<String>,
+    /// Until then a namespace is left to a client that wants to finalize it.
+    starts_at: Moment,
     next: Next,
     backoff: Backoff,
     sweep: Sweep,
@@ -157,6 +159,7 @@ impl Job {
             container,
             key: key.clone(),
             uid: None,
+starts_at: registry.clock.moment().saturating_add(registry.control_plane.namespace_cleanup_delay),
             next: Next::Now,
             backoff: Backoff::default(),
             sweep: Sweep::default(),
@@ -210,6 +213,9 @@ impl Job {
             *self = Self::new(&registry, self.container, &self.key);
             self.uid = Some(node.metadata.uid.clone());
         }
+        if self.container == Container::Namespace && !emptying.is_forced && registry.clock.moment() < self.starts_at {
+ return Ok(Next::At(self.starts_at));
+ }
         let mut remaining = emptying.first_of(round.graph.contents(&self.key).await?);
         // A forced emptying starts from the beginning each time, since it leaves nothing behind.
         let mut sweep = self.sweep.clone();

@@ -39,6 +39,9 @@ pub(super) async fn handle(
     else {
         return respond::page_not_found();
     };
+    if !state.registry.control_plane.serves(&target.group, &target.version) {
+ return respond::page_not_found();
+ }
     let query = Query::parse(head.uri.query());
     let verb = *verb;
     let mut call = Call {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use ipnet::Ipv4Net;
 
+use crate::meta::split_api_version;
+
 #[derive(Clone, Debug)]
 pub(crate) struct ControlPlane {
     /// The admission plugins to run beside the default ones, and those to leave out.
@@ -32,5 +34,12 @@ impl Default for ControlPlane {
             namespace_cleanup_delay: Duration::ZERO,
             releases_unused_storage: true,
         }
+    }
+}
+
+impl ControlPlane {
+    pub(crate) fn serves(&self, group: &str, version: &str) -> bool {
+        let mut disabled = self.disabled_apis.iter();
+        !disabled.any(|api| split_api_version(api) == (group, version))
     }
 }

@@ -4,6 +4,7 @@
 
 pub(crate) mod admission;
 pub(crate) mod catalog;
+mod control_plane;
 pub(crate) mod conversion;
 pub(crate) mod deletion;
 pub(crate) mod kinds;
@@ -20,6 +21,7 @@ pub(crate) use self::catalog::Catalog;
 pub(crate) use self::catalog::definition::Definition;
 use self::catalog::definition::naming::Naming;
 pub(crate) use self::catalog::resource::{Endpoint, ResourceType};
+pub(crate) use self::control_plane::ControlPlane;
 pub(crate) use self::conversion::Converter;
 pub(crate) use self::deletion::Deleter;
 pub(crate) use self::deletion::delete::Deleted;
@@ -50,6 +52,7 @@ pub(crate) struct RegistryOptions {
     pub clock: Clock,
     pub metrics: Metrics,
     pub garbage_collector: bool,
+    pub control_plane: ControlPlane,
     /// Where the webhooks that name a Service really listen: `NAMESPACE/NAME` to `HOST:PORT`.
     pub webhook_services: HashMap<String, String>,
     /// Makes the admission plugin of a tool above the registry. It runs last.
@@ -77,6 +80,7 @@ pub(crate) struct Registry {
     pub metrics: Metrics,
     /// Whether objects whose owners are gone are deleted.
     pub garbage_collector: bool,
+    pub control_plane: ControlPlane,
 }
 
 impl Registry {
@@ -85,9 +89,10 @@ impl Registry {
         options: RegistryOptions,
     ) -> Result<Arc<Self>, ApiError> {
         let clock = options.clock;
+let control_plane = options.control_plane;
         let catalog = Arc::new(Catalog::load(&store).await?);
-        let seeder = Arc::new(Seeder::new(store.clone(), clock.clone()));
-        let authorizer = Arc::new(Authorizer::new(store.clone(), seeder.clone()));
+        let seeder = Arc::new(Seeder::new(store.clone(), clock.clone(), control_plane.service_range));
+        let authorizer = Arc::new(Authorizer::new(store.clone(), seeder.clone(), control_plane.allows_everything));
         let tokens = Arc::new(TokenIssuer::new(store.clone(), clock.clone()));
         let webhooks = Arc::new(webhook::Client::new(options.webhook_services));
         let converter = Converter {
@@ -101,7 +106,8 @@ impl Registry {
             clock: clock.clone(),
         };
         let naming = Arc::new(Naming::new(editor.clone()));
-        let mut chain = Chain::new(&store, &seeder, &authorizer, &webhooks);
+        let parts = admission::Parts { store: &store, catalog: &catalog, converter: &converter, seeder: &seeder, authorizer: &authorizer, client: &webhooks };
+let mut chain = Chain::new(&parts, &control_plane);
         chain.push((options.tool_plugin)(&authorizer, &converter));
         let admission = Arc::new(Admission {
             chain,
@@ -154,6 +160,7 @@ impl Registry {
             clock,
             metrics: options.metrics,
             garbage_collector: options.garbage_collector,
+control_plane,
         }))
     }
 }

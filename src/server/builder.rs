@@ -10,6 +10,7 @@ use axum::Router;
 use super::{Error, Limits, Server};
 use crate::codec::manifests::Manifest;
 use crate::meta::Clock;
+use crate::registry::ControlPlane;
 use crate::store::Store;
 
 /// Wraps the routes of a server, inside its authentication.
@@ -40,6 +41,7 @@ pub struct ServerBuilder {
     pub(crate) rotate_token: bool,
     pub(crate) webhook_services: HashMap<String, String>,
     pub(crate) garbage_collector: bool,
+    pub(crate) control_plane: ControlPlane,
     pub(crate) limits: Limits,
     pub(crate) clock: Clock,
     pub(crate) wrapper: Option<Wrapper>,
@@ -64,6 +66,7 @@ impl Default for ServerBuilder {
             rotate_token: false,
             webhook_services: HashMap::new(),
             garbage_collector: true,
+control_plane: ControlPlane::default(),
             limits: Limits::default(),
             clock: Clock::system(),
             wrapper: None,

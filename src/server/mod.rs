@@ -137,6 +137,7 @@ impl Server {
             clock: settings.clock,
             metrics: Metrics::default(),
             garbage_collector: settings.garbage_collector,
+control_plane: settings.control_plane,
             webhook_services: settings.webhook_services,
         };
         // Together, so that a new database gets its first rows in one commit.

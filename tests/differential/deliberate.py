@@ -15,9 +15,7 @@ UNCHECKED = {
     "admin access to devices requires": "admin access to devices needs no label on the namespace",
 }
 ALLOCATION = re.compile("failed to allocate|provided port is|duplicate nodePort")
-PLUGINS = re.compile("RuntimeClass|invalid resource name|priority admission controller|no PriorityClass with name")
 DIFFERENT_CONTENT = {
-    **dict.fromkeys(["PersistentVolume", "PersistentVolumeClaim", "VolumeAttributesClass", "Node"], "not all admission plugins apply"),
     "HorizontalPodAutoscaler": "autoscaling/v1 keeps the fields of v2 in an annotation of its own",
     "FlowSchema": "nothing looks for a flow schema's priority level",
     **dict.fromkeys(["ResourceSlice", "EndpointSlice"], "a write of dropped fields alone does not raise a slice's generation"),
@@ -125,10 +123,6 @@ def excuse_builtin(request: Request, ours: Json, theirs: Json) -> str | None:
     ours, theirs = copy.deepcopy(ours["body"]), copy.deepcopy(theirs["body"])
     for body in (ours, theirs):
         match body["kind"]:
-            case "PersistentVolume" | "PersistentVolumeClaim" | "VolumeAttributesClass":
-                body["finalizers"] = [name for name in body["metadata"].pop("finalizers", []) if not name.endswith("-protection")]
-            case "Node":
-                body["taints"] = [taint for taint in body["spec"].pop("taints", []) if "not-ready" not in taint["key"]]
             case "HorizontalPodAutoscaler":
                 annotations = body["metadata"].pop("annotations", {})
                 body["annotations"] = {key: value for key, value in annotations.items() if not key.startswith("autoscaling.")}

@@ -6,6 +6,7 @@ use uuid::Uuid;
 use super::Import;
 use crate::codec::check_depth;
 use crate::meta::{self, ApiError, FieldPath, Object, ObjectKey, format_time};
+use crate::registry::admission::no_effect_warning;
 use crate::registry::write::check_size;
 use crate::registry::write::intake::Source;
 use crate::registry::write::strategy::{Change, Generation, Part};
@@ -28,7 +29,8 @@ impl Import<'_> {
         let (endpoint, may_stay) = self.types.find(registry, &object).await?;
         endpoint.prune_and_default(&mut object, &[], Source::Body, &request)?;
         let dropped = request.take_warnings().into_iter();
-        let warnings = dropped.map(|field| format!("{field} is dropped")).collect();
+        let mut warnings: Vec<_> = dropped.map(|field| format!("{field} is dropped")).collect();
+warnings.extend(no_effect_warning(&endpoint.resource, &object).map(str::to_owned));
         let namespace = match object.meta_str("namespace") {
             "" => "default".to_owned(),
             own => own.to_owned(),

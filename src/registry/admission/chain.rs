@@ -6,15 +6,24 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 
+use super::certificates::{SignerPermission, SubjectRestriction};
+use super::classes::{ClaimResize, DefaultClass};
 use super::escalation::Escalation;
+use super::limit_ranger::LimitRanger;
+use super::no_effect::NoEffect;
+use super::owner_permissions::{self, OwnerPermissions};
+use super::pod_security::PodSecurity;
+use super::policies::Policies;
 use super::priority::Priority;
+use super::runtime_class::RuntimeClass;
 use super::webhooks::{HookProgress, Webhooks};
-use super::{Converter, Review};
+use super::{Converter, Review, defaults};
 use crate::access::Authorizer;
 use crate::meta::{ApiError, Object};
 use crate::registry::kinds::addresses::ServiceAllocator;
 use crate::registry::kinds::certificate::Requester;
 use crate::registry::write::seed::Seeder;
+use crate::registry::{Catalog, ControlPlane};
 use crate::store::{Guard, Store};
 use crate::webhook::Client;
 
@@ -86,32 +95,79 @@ pub(crate) struct Provision {
     pub _turn: Option<OwnedMutexGuard<()>>,
 }
 
-pub(crate) struct Chain(Vec<Box<dyn Plugin>>);
+/// What the plugins are made from.
+pub(crate) struct Parts<'a> {
+    pub store: &'a Store,
+    pub catalog: &'a Arc<Catalog>,
+    pub converter: &'a crate::registry::Converter,
+    pub seeder: &'a Arc<Seeder>,
+    pub authorizer: &'a Arc<Authorizer>,
+    pub client: &'a Arc<Client>,
+}
+
+pub(crate) struct Chain {
+    plugins: Vec<Box<dyn Plugin>>,
+    /// How many of the first plugins concern built-in kinds alone. A custom resource skips them.
+    builtin_only: usize,
+}
 
 impl Chain {
-    pub(crate) fn new(
-        store: &Store,
-        seeder: &Arc<Seeder>,
-        authorizer: &Arc<Authorizer>,
-        client: &Arc<Client>,
-    ) -> Self {
-        Self(vec![
-            Box::new(Priority(store.clone(), seeder.clone())),
-            Box::new(ServiceAllocator::new(store.clone(), seeder.clone())),
+    pub(crate) fn new(parts: &Parts, settings: &ControlPlane) -> Self {
+        let Parts { store, seeder, authorizer, client, .. } = *parts;
+        let mut plugins: Vec<Box<dyn Plugin>> = vec![
+            Box::new(ServiceAllocator::new(store.clone(), seeder.clone(), settings.service_range)),
             Box::new(Requester),
             Box::new(Escalation(authorizer.clone())),
+            Box::new(LimitRanger::new(store)),
+            Box::new(defaults::NODE_TAINT),
+            Box::new(PodSecurity(store.clone())),
+            Box::new(Priority::new(parts)),
+            Box::new(defaults::TOLERATION_SECONDS),
+            Box::new(DefaultClass::of_claims(store)),
+            Box::new(defaults::STORAGE_PROTECTION),
+            Box::new(ClaimResize(store.clone())),
+            Box::new(RuntimeClass(store.clone())),
+            Box::new(SignerPermission::to_approve(authorizer)),
+            Box::new(SignerPermission::to_sign(authorizer)),
+            Box::new(SubjectRestriction),
+            Box::new(DefaultClass::of_ingresses(store)),
+            Box::new(NoEffect),
+        ];
+        let mut for_all_types: Vec<Box<dyn Plugin>> = vec![
             Box::new(Webhooks::new(Phase::Mutate, store, authorizer, client)),
+            Box::new(Policies::new(parts)),
             Box::new(Webhooks::new(Phase::Validate, store, authorizer, client)),
-        ])
+        ];
+        for name in &settings.enabled_plugins {
+            let is_known = plugins.iter().chain(&for_all_types).any(|plugin| plugin.name() == name);
+            match name.as_str() {
+                _ if is_known => {}
+                // Its work is part of every create.
+                "NamespaceLifecycle" => {}
+                owner_permissions::NAME => for_all_types.insert(0, Box::new(OwnerPermissions::new(parts))),
+                _ => tracing::warn!(plugin = name, "crdlite does not have this admission plugin"),
+            }
+        }
+        for list in [&mut plugins, &mut for_all_types] {
+            list.retain(|plugin| !settings.disabled_plugins.iter().any(|name| name == plugin.name()));
+        }
+        let builtin_only = plugins.len();
+        plugins.append(&mut for_all_types);
+        Self { plugins, builtin_only }
     }
 
     pub(crate) fn push(&mut self, plugin: Box<dyn Plugin>) {
-        self.0.push(plugin);
+        self.plugins.push(plugin);
+    }
+
+    fn plugins_for(&self, review: &Review) -> &[Box<dyn Plugin>] {
+        let first = if review.endpoint.is_custom() { self.builtin_only } else { 0 };
+        &self.plugins[first..]
     }
 
     /// Whether any plugin would mutate or validate the request.
     pub(super) async fn handles(&self, review: &Review<'_>) -> Result<bool, ApiError> {
-        for plugin in &self.0 {
+        for plugin in self.plugins_for(review) {
             let handles =
                 || plugin.handles(Phase::Mutate, review) || plugin.handles(Phase::Validate, review);
             if handles() {
@@ -134,7 +190,7 @@ impl Chain {
         let mut reinvocation = Reinvocation::default();
         let mut has_run = false;
         for _round in 0..2 {
-            for plugin in &self.0 {
+            for plugin in self.plugins_for(review) {
                 if takes_part(&**plugin, Phase::Mutate, review) {
                     plugin
                         .mutate(review, object, &mut reinvocation, converter)
@@ -160,7 +216,7 @@ impl Chain {
         object: &Value,
     ) -> Result<Provision, ApiError> {
         let plugin = self
-            .0
+            .plugins_for(review)
             .iter()
             .find(|plugin| takes_part(&***plugin, Phase::Provision, review));
         match plugin {
@@ -175,7 +231,7 @@ impl Chain {
         object: &Value,
         converter: &dyn Converter,
     ) -> Result<(), ApiError> {
-        for plugin in &self.0 {
+        for plugin in self.plugins_for(review) {
             if takes_part(&**plugin, Phase::Validate, review) {
                 plugin.validate(review, object, converter).await?;
             }

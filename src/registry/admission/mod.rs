@@ -1,14 +1,27 @@
 //! Admission: the plugins that may change or refuse a request, and the points where the verbs call them.
 
+mod certificates;
 mod chain;
+mod classes;
+mod defaults;
 mod escalation;
+mod limit_ranger;
+mod listed;
+mod matching;
+mod no_effect;
+mod owner_permissions;
+mod pod_security;
+mod policies;
 mod priority;
 mod review;
+mod runtime_class;
 mod webhooks;
 
 use serde_json::Value;
 
-pub(crate) use self::chain::{Chain, Outcome, Phase, Plugin, Provision};
+use self::chain::Reinvocation;
+pub(crate) use self::no_effect::no_effect_warning;
+pub(crate) use self::chain::{Chain, Outcome, Parts, Phase, Plugin, Provision};
 pub(crate) use self::review::Review;
 use super::{Endpoint, Part, Request, ResourceType};
 use crate::lifecycle::DeleteOptions;

@@ -20,7 +20,9 @@ mod workload;
 use std::sync::Arc;
 
 pub(super) use autoscaler::autoscaler_as_v2;
+pub(crate) use pod::total_of_containers;
 use serde_json::Value;
+pub(crate) use storage::PROTECTION_FINALIZERS;
 pub(super) use service::{wants_health_port, wants_node_ports};
 
 use super::write::strategy::{Generation, Strategy};

@@ -2,6 +2,7 @@
 //! start-up pays for none. One that was deleted comes back after a restart, as in Kubernetes.
 
 use futures_util::future::BoxFuture;
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
@@ -28,6 +29,7 @@ const SEEDS: [(&str, Objects); 4] = [
 pub(crate) struct Seeder {
     store: Store,
     clock: Clock,
+    service_range: Ipv4Net,
     /// Which types this process has seeded.
     done: [OnceCell<()>; SEEDS.len()],
 }
@@ -47,7 +49,7 @@ fn api_service() -> Vec<Value> {
         "apiVersion": "v1",
         "kind": "Service",
         "metadata": {"name": "kubernetes", "namespace": "default", "labels": labels},
-        "spec": {"clusterIP": "10.0.0.1", "ports": [{"name": "https", "port": 443}]},
+        "spec": {"ports": [{"name": "https", "port": 443}]},
     })]
 }
 
@@ -67,9 +69,9 @@ impl Seed for Seeder {
 }
 
 impl Seeder {
-    pub(crate) fn new(store: Store, clock: Clock) -> Self {
+    pub(crate) fn new(store: Store, clock: Clock, service_range: Ipv4Net) -> Self {
         let done = Default::default();
-        Self { store, clock, done }
+        Self { store, clock, service_range, done }
     }
 
     pub(crate) async fn seed(&self, resource: &GroupResource) -> Result<(), ApiError> {
@@ -95,6 +97,10 @@ impl Seeder {
         for mut object in objects {
             let key = resource.key(object.meta_str("namespace"), object.meta_str("name"));
             if self.store.get(&key).await?.is_none() {
+                // The API's own Service has the first address of the range.
+                if object["kind"] == "Service" && let Some(first) = self.service_range.hosts().next() {
+                    object.put("spec.clusterIP", first.to_string());
+                }
                 stamp_new(&mut object, now);
                 strategy.apply_defaults(&mut object);
                 strategy.prepare(

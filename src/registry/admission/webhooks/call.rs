@@ -6,13 +6,14 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::hook::{Hook, labels_of};
+use super::hook::Hook;
 use super::{Converter, Review, Webhooks};
 use crate::cel::Authorizer;
 use crate::codec;
 use crate::load;
-use crate::meta::{ApiError, GroupResource, Lookup, ObjectKey, Status};
+use crate::meta::{ApiError, Lookup, Status};
 use crate::patch::{Patch, PatchType};
+use crate::registry::admission::matching::{as_requested, in_version};
 use crate::registry::write::intake::Source;
 use crate::registry::write::payload::decode_payload;
 use crate::registry::{FieldValidation, ResourceType};
@@ -49,16 +50,12 @@ impl Webhooks {
         object: &Value,
         converter: &dyn Converter,
     ) -> Result<Option<Allowed<'a>>, ApiError> {
-        let Some(version) = hook.version_for(review) else {
+        let Some(version) = hook.matcher.version_for(review, None) else {
             return Ok(None);
         };
         let key = review.key(object);
-        let old = review.old.unwrap_or(&Value::Null);
-        let [new, old] = [object, old].map(|object| match &review.endpoint.scale {
-            Some(paths) if review.subresource == "scale" => paths.scale_of(object),
-            _ => object.clone(),
-        });
-        if !hook.selects([&new, &old]) || !self.selects_namespace(hook, &key, [&new, &old]).await? {
+        let [new, old] = as_requested(review, object);
+        if !hook.matcher.selects(&self.store, &key, [&new, &old]).await? {
             return Ok(None);
         }
         let shown = [
@@ -106,25 +103,6 @@ impl Webhooks {
             shown,
             version,
         }))
-    }
-
-    /// A Namespace is judged by its own labels. Other cluster-scoped objects always match.
-    async fn selects_namespace(
-        &self,
-        hook: &Hook,
-        key: &ObjectKey,
-        [new, old]: [&Value; 2],
-    ) -> Result<bool, ApiError> {
-        let labels = match &*key.namespace {
-            _ if hook.namespaces.is_empty() => return Ok(true),
-            _ if key.resource.is_namespaces() => labels_of(if new.is_null() { old } else { new }),
-            "" => return Ok(true),
-            name => {
-                let namespace = GroupResource::namespaces().key("", name);
-                labels_of(&self.store.value_at(&namespace).await?)
-            }
-        };
-        Ok(hook.namespaces.matches(&labels))
     }
 
     /// Takes the request and gives it back, because expressions may run long and so move to another thread.
@@ -223,21 +201,6 @@ impl Allowed<'_> {
             None => patched,
         }))
     }
-}
-
-/// Converts an object of the endpoint's own kind. Others, such as a Scale, have one version only.
-async fn in_version(
-    version: &ResourceType,
-    review: &Review<'_>,
-    object: Value,
-    converter: &dyn Converter,
-) -> Result<Value, ApiError> {
-    if object.is_null() || !review.shows_own_kind() || object["apiVersion"] == version.api_version {
-        return Ok(object);
-    }
-    converter
-        .convert_one(review.endpoint, object, version)
-        .await
 }
 
 /// The older version of the review is checked less strictly, as in Kubernetes.
