@@ -3,6 +3,7 @@
 import copy
 import json
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from random import Random
 
@@ -81,7 +82,7 @@ class Damage:
 
     def change(self, parent: Json, route: list[Step]) -> str:
         record = self.record
-        for (name, field), (following, _) in zip(route, route[1:], strict=False):
+        for (name, field), (following, _) in pairwise(route):
             record = element(field["type"])
             parent = self.enter(parent, name, field["type"], following)
         name, field = route[-1]
