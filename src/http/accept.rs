@@ -1,9 +1,9 @@
 //! Content negotiation: the encoding and the shape of an answer.
 
-use axum::http::HeaderMap;
 use axum::http::header::{ACCEPT, USER_AGENT};
+use axum::http::{HeaderMap, HeaderValue};
 
-use super::body::OBJECT_TYPES;
+use super::body::{OBJECT_TYPES, PROTOBUF};
 use super::query::Query;
 use crate::meta::{ApiError, FieldPath};
 
@@ -13,6 +13,8 @@ pub(super) struct Format {
     pub shape: Shape,
     /// The `apiVersion` of a table or of a metadata-only object.
     pub meta_version: &'static str,
+    /// Whether the client takes the same shape as JSON too, if only as a second choice.
+    pub takes_json: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,6 +22,7 @@ pub(super) enum Encoding {
     Json,
     IndentedJson,
     Yaml,
+    Protobuf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,15 +48,40 @@ pub(super) fn user_agent(headers: &HeaderMap) -> &str {
         .unwrap_or_default()
 }
 
+/// For an answer that has no protobuf form.
 pub(super) fn negotiate(headers: &HeaderMap, query: &Query<'_>) -> Result<Format, ApiError> {
-    let accept = headers
-        .get(ACCEPT)
+    negotiate_among(headers, query, |format| format.encoding != Encoding::Protobuf)
+}
+
+/// Any encoding will do for a `Status`, whatever shape was asked for.
+pub(super) fn status_encoding(accept: Option<&HeaderValue>) -> Encoding {
+    best(clauses(accept)).map_or(Encoding::Json, |format| format.encoding)
+}
+
+fn clauses(accept: Option<&HeaderValue>) -> impl Iterator<Item = (f32, Format)> {
+    let accept = accept
         .and_then(|value| value.to_str().ok())
         .filter(|value| !value.trim().is_empty());
-    let offers = accept.unwrap_or("*/*").split(',').filter_map(read_clause);
+    accept.unwrap_or("*/*").split(',').filter_map(read_clause)
+}
+
+fn best(clauses: impl Iterator<Item = (f32, Format)>) -> Option<Format> {
     // The first of the best: `max_by` would give the last.
-    let best = offers.min_by(|(a, _), (b, _)| b.total_cmp(a));
-    let (_, mut format) = best.ok_or(ApiError::NotAcceptable(OBJECT_TYPES))?;
+    let best = clauses.min_by(|(a, _), (b, _)| b.total_cmp(a));
+    best.map(|(_, format)| format)
+}
+
+/// The client's favourite of the formats that `is_served`.
+pub(super) fn negotiate_among(
+    headers: &HeaderMap,
+    query: &Query<'_>,
+    is_served: impl Fn(&Format) -> bool,
+) -> Result<Format, ApiError> {
+    let accept = headers.get(ACCEPT);
+    let served = clauses(accept).filter(|(_, format)| is_served(format));
+    let mut format = best(served).ok_or(ApiError::NotAcceptable(OBJECT_TYPES))?;
+    format.takes_json = format.takes_json
+        || clauses(accept).any(|(_, other)| other.takes_json && other.shape == format.shape);
     if let Shape::Table(row_object) = &mut format.shape {
         *row_object = match query.text("includeObject") {
             "" | "Metadata" => RowObject::Metadata,
@@ -85,6 +113,7 @@ fn read_clause(clause: &str) -> Option<(f32, Format)> {
     let (encoding, mut quality) = match parts.next()? {
         "application/json" => (Encoding::Json, 1.0),
         "application/yaml" => (Encoding::Yaml, 1.0),
+        PROTOBUF => (Encoding::Protobuf, 1.0),
         "*/*" | "application/*" => (Encoding::Json, 0.999),
         _ => return None,
     };
@@ -116,6 +145,7 @@ fn read_clause(clause: &str) -> Option<(f32, Format)> {
             encoding,
             shape,
             meta_version,
+            takes_json: encoding == Encoding::Json,
         },
     ))
 }

@@ -15,6 +15,7 @@ use crate::schema::protobuf;
 
 pub(super) const OBJECT_TYPES: &str =
     "application/json, application/yaml, application/vnd.kubernetes.protobuf";
+pub(super) const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const APPLY: &str = "application/apply-patch+yaml";
 
 pub(super) async fn read(body: Body) -> Result<Bytes, ApiError> {
@@ -78,7 +79,7 @@ pub(super) fn object(headers: &HeaderMap, bytes: &[u8], kind: &str) -> Result<De
         "" | "application/json" => codec::json(bytes)
             .map_err(|why| format!("couldn't get version/kind; json parse error: {why}")),
         "application/yaml" => codec::yaml(bytes),
-        "application/vnd.kubernetes.protobuf" => protobuf::decode(bytes).map(|value| Decoded {
+        PROTOBUF => protobuf::decode(bytes).map(|value| Decoded {
             value,
             duplicates: Vec::new(),
         }),

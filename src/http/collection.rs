@@ -10,13 +10,16 @@ use super::accept::{Encoding, Shape};
 use super::render::Renderer;
 use crate::codec::to_yaml;
 use crate::load;
-use crate::meta::{ApiError, Clock};
+use crate::meta::{ApiError, Clock, Reason, Status};
 use crate::registry::Listing;
+use crate::schema::protobuf::{self, Message};
 
 /// So much is read before the headers go out. Until then a failure can still be a `Status`.
 pub(super) const LIST_HEAD_START: usize = 256 << 10;
 /// A deletecollection gets more, so that all but the largest are over by then.
 pub(super) const DELETE_HEAD_START: usize = 16 << 20;
+/// Protobuf starts with its length, so such a list is held in memory until its end.
+const MAX_PROTOBUF_BYTES: usize = 32 << 20;
 
 pub(super) async fn respond(
     listing: Listing,
@@ -32,6 +35,12 @@ pub(super) async fn respond(
         has_items: false,
         is_done: false,
     };
+    if encoding == Encoding::Protobuf
+        && !writer.renderer.format.takes_json
+        && let Some(message) = writer.renderer.message()
+    {
+        return Box::pin(writer.respond_in_protobuf(message)).await;
+    }
     let mut start = Vec::new();
     while !writer.is_done && start.len() < head_start {
         writer.write(&mut start).await?;
@@ -42,7 +51,7 @@ pub(super) async fn respond(
     }
     if writer.is_done {
         let whole = match encoding {
-            Encoding::IndentedJson => {
+            Encoding::IndentedJson | Encoding::Protobuf => {
                 load::spend(start.len()).await;
                 encoding.transcode(start.into())?
             }
@@ -50,6 +59,11 @@ pub(super) async fn respond(
         };
         return Ok(encoding.response(StatusCode::OK, whole));
     }
+    // A long list is streamed, which takes the client's second choice.
+    let encoding = match encoding {
+        Encoding::Protobuf => Encoding::Json,
+        other => other,
+    };
     // An error from here on breaks the connection, so no client takes half a list for a whole one.
     let rest = stream::try_unfold(writer, |mut writer| async move {
         let mut chunk = Vec::new();
@@ -78,6 +92,35 @@ struct ListWriter {
 }
 
 impl ListWriter {
+    async fn respond_in_protobuf(mut self, message: Message) -> Result<Response, ApiError> {
+        let mut chunks = Vec::new();
+        let mut length = 0;
+        while let Some(documents) = self.listing.next().await? {
+            let cost = documents.iter().map(|one| self.renderer.cost(one)).sum();
+            load::spend(cost).await;
+            let mut chunk = Vec::new();
+            for document in &documents {
+                let item = message.put_item(&document.to_value()?, &mut chunk);
+                item.map_err(ApiError::Internal)?;
+            }
+            length += chunk.len();
+            if length > MAX_PROTOBUF_BYTES {
+                let why = format!(
+                    "a list in protobuf may have {MAX_PROTOBUF_BYTES} bytes: set a limit, or accept application/json too"
+                );
+                return Err(Status::failure(Reason::NotAcceptable, why, None).into());
+            }
+            chunk.shrink_to_fit();
+            chunks.push(load::send(chunk.into()));
+        }
+        let (mut list, _) = self.renderer.list_frame();
+        list["metadata"] = self.metadata();
+        let head = protobuf::list_head(&list, length).map_err(ApiError::Internal)?;
+        chunks.insert(0, load::send(head.into()));
+        let body = stream::iter(chunks).map(Ok::<_, ApiError>);
+        Ok(Encoding::Protobuf.response(StatusCode::OK, Body::from_stream(body)))
+    }
+
     /// Writes the next items, or the end.
     async fn write(&mut self, out: &mut Vec<u8>) -> Result<(), ApiError> {
         let (is_yaml, now) = (

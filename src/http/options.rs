@@ -120,6 +120,7 @@ pub(super) struct Deletion {
 impl Deletion {
     pub(super) fn from_body(body: &Value) -> Result<Self, ApiError> {
         match body["kind"].as_str() {
+            None if body.is_null() => Ok(Self::default()),
             None | Some("" | "DeleteOptions") => Self::deserialize(body)
                 .map_err(|error| ApiError::BadRequest(format!("invalid DeleteOptions: {error}"))),
             Some(kind) => Err(ApiError::BadRequest(format!(

@@ -1,20 +1,78 @@
 //! Objects in the shape that a client negotiated: whole, metadata only, or as rows of a table.
 
+use std::sync::LazyLock;
+
+use axum::http::HeaderMap;
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::accept::{Encoding, Format, RowObject, Shape};
+use super::accept::{self, Encoding, Format, RowObject, Shape};
+use super::query::Query;
+use super::request_info::Verb;
+use super::watch;
 use crate::meta::{ApiError, Object, Reason, Status};
-use crate::registry::Endpoint;
+use crate::registry::read::table::Printer;
+use crate::registry::{Endpoint, Part};
+use crate::schema::protobuf::Message;
 use crate::store::Document;
 
 pub(super) struct Renderer {
     pub endpoint: Endpoint,
     pub format: Format,
+    part: Part,
+}
+
+static SCALE_PRINTER: LazyLock<Printer> = LazyLock::new(|| {
+    Printer::for_custom(&json!([
+        {"name": "Desired", "type": "integer", "jsonPath": ".spec.replicas"},
+        {"name": "Available", "type": "integer", "jsonPath": ".status.replicas"},
+        {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+    ]))
+});
+
+/// The protobuf message of an answer. Tables and whole custom resources have none.
+fn message(endpoint: &Endpoint, part: Part, shape: Shape) -> Option<Message> {
+    match shape {
+        Shape::Metadata | Shape::MetadataList => Some(Message::PartialObjectMetadata),
+        Shape::Whole if part == Part::Scale => Message::of("autoscaling/v1", "Scale"),
+        Shape::Whole if !endpoint.is_custom() => Message::of(&endpoint.api_version, &endpoint.kind),
+        Shape::Whole | Shape::Table(_) => None,
+    }
 }
 
 impl Renderer {
+    pub(super) fn negotiate(
+        endpoint: Endpoint,
+        part: Part,
+        verb: Verb,
+        headers: &HeaderMap,
+        query: &Query<'_>,
+    ) -> Result<Self, ApiError> {
+        let is_watch = verb == Verb::Watch;
+        let mut format = accept::negotiate_among(headers, query, |format| match format.encoding {
+            Encoding::Json | Encoding::IndentedJson => true,
+            Encoding::Yaml => !is_watch,
+            Encoding::Protobuf if is_watch && watch::asks_for_websocket(headers) => false,
+            Encoding::Protobuf => message(&endpoint, part, format.shape).is_some(),
+        })?;
+        if part == Part::Scale && !endpoint.is_custom() && matches!(format.shape, Shape::Table(_)) {
+            format.shape = Shape::Whole;
+        }
+        Ok(Self { endpoint, format, part })
+    }
+
+    pub(super) fn message(&self) -> Option<Message> {
+        message(&self.endpoint, self.part, self.format.shape)
+    }
+
+    fn printer(&self) -> &Printer {
+        match self.part {
+            Part::Scale => &SCALE_PRINTER,
+            _ => self.endpoint.printer(),
+        }
+    }
+
     /// What it costs to render a document, for `load::spend`. Whole objects in compact JSON are only copied.
     pub(super) fn cost(&self, document: &Document) -> usize {
         let passes = match (self.format.encoding, self.format.shape) {
@@ -121,7 +179,7 @@ impl Renderer {
     }
 
     fn table(&self, metadata: Value, rows: Vec<Value>, with_columns: bool) -> Value {
-        let columns = with_columns.then(|| self.endpoint.printer().columns());
+        let columns = with_columns.then(|| self.printer().columns());
         json!({
             "apiVersion": self.format.meta_version, "kind": "Table", "metadata": metadata,
             "columnDefinitions": columns, "rows": rows,
@@ -129,7 +187,7 @@ impl Renderer {
     }
 
     fn row(&self, mut object: Value, row_object: RowObject, now: Timestamp) -> Value {
-        let mut row = json!({"cells": self.endpoint.printer().cells(&object, now)});
+        let mut row = json!({"cells": self.printer().cells(&object, now)});
         row["object"] = match row_object {
             RowObject::None => Value::Null,
             RowObject::Whole => object,

@@ -1,31 +1,38 @@
 //! Building responses: encodings, errors and warnings.
 
 use axum::body::Body;
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WARNING, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WARNING, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::accept::Encoding;
+use super::accept::{self, Encoding};
+use super::body::PROTOBUF;
 use crate::codec::to_yaml;
+use crate::load;
 use crate::meta::ApiError;
+use crate::schema::protobuf;
 
 /// Beyond this many characters in all, each warning is cut to `SHORT_WARNING`.
 const WARNING_BUDGET: usize = 4096;
 const SHORT_WARNING: usize = 256;
 
 impl Encoding {
-    pub(super) fn response(self, code: StatusCode, body: impl Into<Body>) -> Response {
-        let content_type = match self {
+    fn content_type(self) -> HeaderValue {
+        HeaderValue::from_static(match self {
             Self::Json | Self::IndentedJson => "application/json",
             Self::Yaml => "application/yaml",
-        };
+            Self::Protobuf => PROTOBUF,
+        })
+    }
+
+    pub(super) fn response(self, code: StatusCode, body: impl Into<Body>) -> Response {
         let mut response = Response::new(body.into());
         *response.status_mut() = code;
         response
             .headers_mut()
-            .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+            .insert(CONTENT_TYPE, self.content_type());
         response
     }
 
@@ -39,6 +46,7 @@ impl Encoding {
             Self::Json => json,
             Self::IndentedJson => format!("{:#}\n", value()?).into(),
             Self::Yaml => to_yaml(&value()?).into(),
+            Self::Protobuf => protobuf::encode(&value()?).map_err(ApiError::Internal)?.into(),
         })
     }
 }
@@ -47,11 +55,36 @@ pub(crate) fn json(code: StatusCode, value: &Value) -> Response {
     Encoding::Json.response(code, format!("{value}\n"))
 }
 
+/// Marks a response whose body is a `Status` in JSON.
+#[derive(Clone)]
+struct FailureText(Bytes);
+
+/// Puts a failure into the encoding that the request asked for. Other responses stay as they are.
+pub(crate) async fn encode_failure(mut response: Response, accept: Option<&HeaderValue>) -> Response {
+    let Some(FailureText(text)) = response.extensions_mut().remove::<FailureText>() else {
+        return response;
+    };
+    let encoding = accept::status_encoding(accept);
+    if encoding == Encoding::Json {
+        return response;
+    }
+    Box::pin(load::spend(3 * text.len())).await;
+    if let Ok(body) = encoding.transcode(text) {
+        *response.body_mut() = body.into();
+        let headers = response.headers_mut();
+        headers.remove(CONTENT_LENGTH);
+        headers.insert(CONTENT_TYPE, encoding.content_type());
+    }
+    response
+}
+
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = self.to_status();
         let code = StatusCode::from_u16(status.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = json(code, &status.to_json());
+        let text = Bytes::from(status.to_text() + "\n");
+        let mut response = Encoding::Json.response(code, text.clone());
+        response.extensions_mut().insert(FailureText(text));
         if let Some(seconds) = status
             .details
             .and_then(|details| details.retry_after_seconds)

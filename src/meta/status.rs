@@ -101,16 +101,45 @@ impl Status {
     }
 
     pub(crate) fn to_json(&self) -> Value {
-        let mut status = json!(self);
-        status["kind"] = "Status".into();
-        status["apiVersion"] = "v1".into();
-        status["status"] = "Failure".into();
-        status["metadata"] = match &self.continue_token {
-            Some(token) => json!({ "continue": token }),
-            None => json!({}),
-        };
-        status
+        json!(self.whole())
     }
+
+    /// As JSON, with the keys in Kubernetes' order: some clients compare the text.
+    pub(crate) fn to_text(&self) -> String {
+        serde_json::to_string(&self.whole()).unwrap_or_default()
+    }
+
+    /// The text of a success, whose last member is `details` or `code`.
+    pub(crate) fn success_text(name: &str, rest: &impl Serialize) -> String {
+        let rest = serde_json::to_string(rest).unwrap_or_default();
+        format!(
+            r#"{{"kind":"Status","apiVersion":"v1","metadata":{{}},"status":"Success","{name}":{rest}}}"#
+        )
+    }
+
+    fn whole(&self) -> Whole<'_> {
+        Whole {
+            kind: "Status",
+            api_version: "v1",
+            metadata: match &self.continue_token {
+                Some(token) => json!({ "continue": token }),
+                None => json!({}),
+            },
+            status: "Failure",
+            failure: self,
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Whole<'a> {
+    kind: &'static str,
+    api_version: &'static str,
+    metadata: Value,
+    status: &'static str,
+    #[serde(flatten)]
+    failure: &'a Status,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
@@ -160,5 +189,21 @@ impl From<&FieldError> for Cause {
             message: error.message(),
             field: error.path.to_string(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_come_in_the_order_of_kubernetes() {
+        let details = Details::of(&GroupResource::new("example.com", "widgets"), "a");
+        let status = Status::failure(Reason::NotFound, "gone".to_owned(), Some(details));
+        let want = concat!(
+            r#"{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure","message":"gone","#,
+            r#""reason":"NotFound","details":{"name":"a","group":"example.com","kind":"widgets"},"code":404}"#,
+        );
+        assert_eq!(status.to_text(), want);
     }
 }

@@ -6,12 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::Request;
+use axum::body::Body;
+use axum::http::header::ACCEPT;
+use axum::http::{Request, StatusCode};
 use axum::response::{IntoResponse, Response};
+use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
@@ -24,12 +28,13 @@ use tower::ServiceExt;
 
 use super::Limits;
 use super::activity::Activity;
-use super::download;
 use super::overload::{self, Load};
 use super::upload::Upload;
+use super::{download, websocket};
 use crate::http::authenticate::Peer;
 use crate::http::gate::Gate;
 use crate::http::request_info::RequestInfo;
+use crate::http::respond::encode_failure;
 use crate::load::Ticket;
 use crate::meta::ApiError;
 
@@ -83,16 +88,30 @@ impl Connections {
         let client = Arc::new((self.clone(), peer));
         let activity = Arc::new(Activity::default());
         let hang_up = Arc::new(Notify::new());
-        let service = service_fn(|request| {
+        let upgraded = Arc::new(Mutex::new(None));
+        let service = service_fn(|mut request: Request<Incoming>| {
+            let upgraded = upgraded.clone();
+            let upgrade = hyper::upgrade::on(&mut request);
+            let accept = request.headers().get(ACCEPT).cloned();
             let client = client.clone();
             let hang_up = hang_up.clone();
             let open = activity.begin();
             async move {
                 let (server, peer) = &*client;
                 let answer = server.answer(peer, request, hang_up).await;
-                let (response, ticket) =
-                    answer.unwrap_or_else(|refusal| (refusal.into_response(), None));
-                Ok::<_, Infallible>(response.map(|body| open.follow(body, ticket)))
+                let (response, ticket) = match answer {
+                    Ok(answer) => answer,
+                    Err(refusal) => (encode_failure(refusal.into_response(), accept.as_ref()).await, None),
+                };
+                let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+                Ok::<_, Infallible>(response.map(|body| {
+                    let body = open.follow(body, ticket);
+                    if !is_upgrade {
+                        return Either::Left(body);
+                    }
+                    *upgraded.lock() = Some((upgrade, body));
+                    Either::Right(Body::empty())
+                }))
             }
         });
         let mut builder = auto::Builder::new(Spawner(self.tracker.clone()));
@@ -105,18 +124,32 @@ impl Connections {
             .keep_alive_interval(PING_INTERVAL)
             .max_concurrent_streams(MAX_STREAMS)
             .max_header_list_size(MAX_HEADER_BYTES);
-        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+        let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
         // A token of its own, so that connections do not contend for one lock on every poll.
         let shutdown = self.shutdown.child_token();
+        let mut must_close = pin!(async {
+            let stalled = activity.stalled(self.opening_time(), self.limits.idle_timeout);
+            shutdown.run_until_cancelled(stalled).await;
+        });
         tokio::select! {
             biased;
-            () = shutdown.cancelled() => {}
-            _ = connection.as_mut() => return,
+            () = &mut must_close => {
+                connection.as_mut().graceful_shutdown();
+                let _ = timeout(CLOSING, connection).await;
+                return;
+            }
+            _ = connection.as_mut() => {}
             () = hang_up.notified() => return,
-            () = activity.stalled(self.opening_time(), self.limits.idle_timeout) => {}
         }
-        connection.as_mut().graceful_shutdown();
-        let _ = timeout(CLOSING, connection).await;
+        let Some((upgrade, lines)) = upgraded.lock().take() else {
+            return;
+        };
+        let mut relay = Box::pin(websocket::relay(upgrade, lines));
+        tokio::select! {
+            () = &mut relay => {}
+            () = hang_up.notified() => {}
+            () = must_close => _ = timeout(CLOSING, relay).await,
+        }
     }
 
     fn opening_time(&self) -> Duration {
@@ -146,8 +179,13 @@ impl Connections {
             .load
             .admit(overload::kind_of(&info, &head.method), hang_up)?;
         head.extensions.insert(info);
-        let request = Request::from_parts(head, body);
-        let Ok(response) = ticket.run(routes.clone().oneshot(request)).await;
+        let accept = head.headers.get(ACCEPT).cloned();
+        let routing = routes.clone().oneshot(Request::from_parts(head, body));
+        let responding = async move {
+            let Ok(response) = routing.await;
+            encode_failure(response, accept.as_ref()).await
+        };
+        let response = ticket.run(responding).await;
         download::count(response, ticket).await
     }
 }

@@ -23,3 +23,4 @@ mod serving;
 mod support;
 mod test_server;
 mod versions;
+mod wire;

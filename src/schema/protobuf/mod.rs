@@ -1,4 +1,6 @@
-//! Turns a protobuf request body of a built-in kind into the JSON that means the same.
+//! Turns a protobuf request body of a built-in kind into the JSON that means the same. `encode` goes back.
+
+mod encode;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -6,6 +8,7 @@ use jiff::Timestamp;
 use prost::encoding::decode_varint;
 use serde_json::{Map, Value};
 
+pub(crate) use self::encode::{Message, encode, list_head, watch_frame};
 use super::builtin::{MAX_RECORDS, Precision, Record, Type, time_text};
 use crate::codec::{self, MAX_DEPTH};
 use crate::meta::split_api_version;

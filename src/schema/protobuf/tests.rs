@@ -140,3 +140,36 @@ fn a_damaged_body_gives_an_object_or_an_error() {
     }
     assert!(refused > 0);
 }
+
+#[test]
+fn what_is_encoded_decodes_to_the_same() {
+    let schema = json!({
+        "maximum": 1.5, "enum": [1, "a"], "items": [{"type": "string"}], "additionalItems": false,
+        "additionalProperties": {"type": "string"}, "dependencies": {"a": ["b"], "c": {"type": "object"}},
+    });
+    let mut crd = decode(&definition(Vec::new())).unwrap();
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = schema;
+    let objects = [
+        crd,
+        json!({"apiVersion": "v1", "kind": "Secret", "data": {"a": "/w==", "b": ""}}),
+        json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": {"renewTime": "1969-01-02T03:04:05.123456Z"}}),
+        json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {"extra": {"scopes": ["a"]}}}),
+    ];
+    let decoded = samples().map(|sample| decode(&sample).unwrap());
+    for object in objects.into_iter().chain(decoded) {
+        assert_eq!(decode(&encode(&object).unwrap()), Ok(object));
+    }
+}
+
+#[test]
+fn lists_and_events_have_the_layout_of_kubernetes() {
+    let list = json!({
+        "apiVersion": "v1", "kind": "ConfigMapList",
+        "metadata": {"resourceVersion": "7"}, "items": [{"metadata": {"name": "a"}}],
+    });
+    let item = message(2, [message(1, [bytes(1, "a")])]);
+    let want = envelope("v1", "ConfigMapList", [message(1, [bytes(2, "7")]), item]);
+    assert_eq!(encode(&list), Ok(want));
+    let event = [vec![0, 0, 0, 12], bytes(1, "ADDED"), message(2, [bytes(1, "x")])];
+    assert_eq!(watch_frame("ADDED", b"x"), event.concat());
+}
