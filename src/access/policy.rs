@@ -68,7 +68,10 @@ pub(super) fn role_of(binding: &Value) -> RoleRef {
 impl Policy {
     /// Adds a role or a binding. Call `aggregate` once all are added.
     pub(super) fn add(&mut self, object: &Value) {
-        let metadata = object.metadata();
+        // A stored object's metadata is readable; one that was not would grant nothing.
+        let Ok(metadata) = object.metadata() else {
+            return;
+        };
         if object.has("roleRef") {
             let bindings = self.bindings.entry(metadata.namespace.clone()).or_default();
             bindings.push(Binding {

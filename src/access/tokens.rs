@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::policy::ACCOUNT_PREFIX;
 use super::{AUTHENTICATED, User};
-use crate::meta::{ApiError, Clock, GroupResource, Object, ObjectKey};
+use crate::meta::{ApiError, Clock, GroupResource, Object, ObjectKey, Uid};
 use crate::store::Store;
 
 /// The issuer of every token, and the audience that this server answers to.
@@ -49,7 +49,7 @@ struct Scope {
 #[derive(Deserialize, Serialize)]
 struct Bound {
     name: String,
-    uid: String,
+    uid: Uid,
 }
 
 impl Claims {

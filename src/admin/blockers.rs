@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use crate::lifecycle::{self, Container, Hold, MOST_OBJECTS, Propagation};
 use crate::meta::{ApiError, ObjectKey};
 use crate::registry::{Registry, StoreGraph};
-use crate::store::{Cursor, Range, Terminating};
+use crate::store::{Cursor, Range, Revision, Terminating};
 
 #[derive(Default)]
 pub(super) struct Blockers {
@@ -30,7 +30,7 @@ pub(super) async fn contents(
         let room = limit - found.terminating.len();
         let page = registry
             .store
-            .terminating_page(&mut Cursor::new(range, 0), room)
+            .terminating_page(&mut Cursor::new(range, Revision::ZERO), room)
             .await?;
         found.is_cut |= page.len() == room && count as usize > room;
         found.total += count as usize;

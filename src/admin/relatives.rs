@@ -9,7 +9,7 @@ use super::{Caller, Name};
 use crate::lifecycle::{self, Container, Graph, Links, Node, Propagation};
 use crate::meta::{ApiError, ObjectKey};
 use crate::registry::StoreGraph;
-use crate::store::{Cursor, Range};
+use crate::store::{Cursor, Range, Revision};
 
 /// Generations of owners, and of dependents.
 const GENERATIONS: i32 = 3;
@@ -110,7 +110,7 @@ impl Caller {
             };
             for (resource, _) in graph.contents(&member.key).await? {
                 let range = Range::within(&resource, emptying.container.namespace(&member.key));
-                let mut cursor = Cursor::new(range, 0);
+                let mut cursor = Cursor::new(range, Revision::ZERO);
                 let page = self
                     .registry
                     .store

@@ -13,7 +13,7 @@ use super::overview::{Page, bad_token};
 use super::{Caller, Name, blockers};
 use crate::lifecycle::{Container, remove_finalizer};
 use crate::meta::{
-    ApiError, FieldPath, GroupResource, Lookup, ObjectKey, format_time, split_api_version,
+    ApiError, FieldPath, GroupResource, Lookup, ObjectKey, Uid, format_time, split_api_version,
 };
 use crate::patch::{Patch, PatchType};
 use crate::registry::{Endpoint, Input, Part, Request, Retries};
@@ -70,7 +70,7 @@ pub(crate) struct Record {
     pub time: String,
     pub user: String,
     pub object: Name,
-    pub uid: String,
+    pub uid: Uid,
     pub finalizer: String,
     pub reason: String,
 }

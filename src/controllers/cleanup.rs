@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use super::round::Round;
 use super::runner::{Backoff, Controller, Next};
 use crate::lifecycle::{Container, Contents, Emptying, Graph, Node, Progress};
-use crate::meta::{ApiError, Condition, GroupResource, Moment, ObjectKey};
+use crate::meta::{ApiError, Condition, GroupResource, Moment, ObjectKey, Uid};
 use crate::registry::Registry;
 use crate::store::{Cursor, Range, Revision, Stored};
 
@@ -25,7 +25,7 @@ const BATCH_BYTES: usize = 1 << 20;
 /// Containers that take a step side by side, and so share commits.
 const AT_ONCE: usize = 8;
 /// How many revisions of the log one step looks through.
-const LOG_SPAN: Revision = 8192;
+const LOG_SPAN: i64 = 8192;
 /// A message whose numbers change is rewritten no more often than this. Counting takes time, so it is
 /// once more as long for each `COUNTED_PER_INTERVAL` objects.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
@@ -45,7 +45,7 @@ impl Cleanup {
             registry: registry.clone(),
             changed: registry.store.terminating_changed(),
             jobs: HashMap::new(),
-            seen: -1,
+            seen: Revision(-1),
         }
     }
 
@@ -127,7 +127,7 @@ struct Job {
     container: Container,
     key: ObjectKey,
     /// None unless the last step found a terminating container under the key.
-    uid: Option<String>,
+    uid: Option<Uid>,
     /// Until then a namespace is left to a client that wants to finalize it.
     starts_at: Moment,
     next: Next,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::runner::{Backoff, Controller, Next};
 use crate::admin::migration::{BATCH_OBJECTS, Migration, Migrator, Progress, Step, WAITING_REASON};
-use crate::meta::{ApiError, Condition, GroupResource, Lookup, Moment, Object};
+use crate::meta::{ApiError, Condition, GroupResource, Lookup, Moment, Object, Uid};
 use crate::registry::Registry;
 use crate::store::{Cursor, Range, Stored, Subscription};
 
@@ -16,7 +16,7 @@ pub(super) struct Migrations {
     registry: Arc<Registry>,
     changes: Subscription,
     /// By the migration's uid. They only set the speed; the progress is in each migration's status.
-    paces: HashMap<String, Pace>,
+    paces: HashMap<Uid, Pace>,
 }
 
 /// How much one migration may do in its next step, and when.
@@ -38,7 +38,7 @@ impl Migrations {
     }
 
     /// The oldest unfinished migration of each type, with its uid.
-    async fn due(&self) -> Result<Vec<(String, Stored, Migration)>, ApiError> {
+    async fn due(&self) -> Result<Vec<(Uid, Stored, Migration)>, ApiError> {
         let store = &self.registry.store;
         let mut cursor = Cursor::new(
             Range::all(&GroupResource::migrations()),

@@ -72,7 +72,7 @@ pub(super) async fn warning(
     });
     stamp_new(&mut event, now);
     let key = GroupResource::from("events").key(place, &name);
-    let create = Write::Create(key, Draft::new(&event, builtin_form("v1")));
+    let create = Write::Create(key, Draft::new(&event, builtin_form("v1"))?);
     let open = Guard::Open {
         key: namespace_key,
         uid: namespace.document.metadata()?.uid,

@@ -39,7 +39,7 @@ pub(super) async fn scrape(
     all.register(
         "revision",
         "The latest resourceVersion",
-        ConstGauge::new(revision),
+        ConstGauge::new(revision.0),
     );
     all.register("objects", "Stored objects", objects);
     all.register(

@@ -177,10 +177,10 @@ impl Deletion {
 /// 0 if the request names none.
 pub(super) fn revision(query: &Query<'_>) -> Result<Revision, ApiError> {
     match query.text("resourceVersion") {
-        "" => Ok(0),
+        "" => Ok(Revision::ZERO),
         text => text
             .parse::<u64>()
-            .map(|number| number.try_into().unwrap_or(Revision::MAX))
+            .map(|number| number.try_into().map_or(Revision::MAX, Revision))
             .map_err(|_| {
                 let cause = FieldPath::from("resourceVersion").invalid(
                     text,
@@ -246,8 +246,8 @@ pub(super) fn list(query: &Query<'_>) -> Result<ListOptions, ApiError> {
     }
     check("ListOptions", errors)?;
     let snapshot = match (revision(query)?, token) {
-        (0, "") => Snapshot::Latest,
-        (0, token) => Snapshot::Continue(token.to_owned()),
+        (Revision::ZERO, "") => Snapshot::Latest,
+        (Revision::ZERO, token) => Snapshot::Continue(token.to_owned()),
         (revision, "") if matching == "Exact" || (matching.is_empty() && limit.is_some()) => {
             Snapshot::Exact(revision)
         }
@@ -295,11 +295,11 @@ pub(super) fn watch(query: &Query<'_>, name: &str) -> Result<WatchOptions, ApiEr
             not_older_than,
             closing_bookmark: bookmarks,
         },
-        (None, 0) => WatchStart::State {
-            not_older_than: 0,
+        (None, Revision::ZERO) => WatchStart::State {
+            not_older_than: Revision::ZERO,
             closing_bookmark: false,
         },
-        (Some(false), 0) => WatchStart::Now,
+        (Some(false), Revision::ZERO) => WatchStart::Now,
         (_, revision) => WatchStart::After(revision),
     };
     let timeout = match query.integer("timeoutSeconds")?.map(u64::try_from) {

@@ -205,9 +205,8 @@ impl<'a> Call<'a> {
     }
 
     async fn get(&self, out: &Renderer, key: &ObjectKey, part: Part) -> Result<Response, ApiError> {
-        if let revision @ 1.. = options::revision(&self.query)? {
-            self.registry().reader.reach(revision).await?;
-        }
+        let not_older_than = options::revision(&self.query)?;
+        self.registry().reader.reach(not_older_than).await?;
         self.answer(
             out,
             StatusCode::OK,
@@ -325,7 +324,7 @@ impl<'a> Call<'a> {
             } => self.answer(out, StatusCode::OK, &document).await,
             Deleted::Gone { uid, last: None } => {
                 let details = Details {
-                    uid,
+                    uid: uid.to_string(),
                     ..Details::of(&out.endpoint.resource, &key.name)
                 };
                 let status = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details});

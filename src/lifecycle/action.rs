@@ -9,7 +9,7 @@ use super::container::CLEANUP_FINALIZER;
 use super::{
     Container, Deletion, Identity, Links, NAMESPACE_FINALIZER, Node, Progress, remove_finalizer,
 };
-use crate::meta::{Object, ObjectKey, OwnerReference};
+use crate::meta::{Object, ObjectKey, OwnerReference, Revision};
 
 /// One change to one object. It is void if the object has changed since it was read, or if a premise fails.
 #[derive(Debug)]
@@ -43,7 +43,7 @@ pub(crate) enum Edit {
 pub(crate) enum Premise {
     Gone(Identity),
     /// The object is still at this revision.
-    Unchanged(ObjectKey, i64),
+    Unchanged(ObjectKey, Revision),
     /// No such reference to the target has been written since the graph was read.
     NoNewDependents(Links),
     /// The target holds nothing.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Policy, Protection, usage};
-use crate::meta::{ApiError, GroupResource, Lookup, Metadata, ObjectKey};
+use crate::meta::{ApiError, GroupResource, Lookup, Metadata, ObjectKey, Revision, Uid};
 
 /// One question is answered from about this many objects at most.
 pub(crate) const MOST_OBJECTS: usize = 100_000;
@@ -85,7 +85,7 @@ pub(crate) enum Links {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Identity {
     pub key: ObjectKey,
-    pub uid: String,
+    pub uid: Uid,
 }
 
 /// One version of an object, reduced to what deletion depends on.
@@ -93,7 +93,7 @@ pub(crate) struct Identity {
 pub(crate) struct Node {
     pub key: ObjectKey,
     /// A later write has a higher one.
-    pub revision: i64,
+    pub revision: Revision,
     /// Without the labels.
     pub metadata: Metadata,
     /// The period that a first DELETE gives it. None if its type is not graceful.
@@ -107,7 +107,7 @@ pub(crate) struct Node {
 
 impl Node {
     /// If `needs_body` then says so, the node is complete only after `read_body`.
-    pub(crate) fn new(key: ObjectKey, revision: i64, mut metadata: Metadata) -> Self {
+    pub(crate) fn new(key: ObjectKey, revision: Revision, mut metadata: Metadata) -> Self {
         metadata.labels.clear();
         Self {
             key,

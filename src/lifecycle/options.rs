@@ -1,5 +1,7 @@
 //! What a DELETE asks for.
 
+use crate::meta::Uid;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct DeleteOptions {
     pub grace_period: Option<i64>,
@@ -14,7 +16,7 @@ pub(crate) struct DeleteOptions {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Preconditions {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub uid: Option<String>,
+    pub uid: Option<Uid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_version: Option<String>,
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Action, Container, Contents, Graph, Identity, KnownKind, Links, Node};
-use crate::meta::{ApiError, GroupResource, ObjectKey};
+use crate::meta::{ApiError, GroupResource, ObjectKey, Revision, Uid};
 
 /// Above any real revision, so that what the overlay changes counts as written last.
 const FIRST_REVISION: i64 = i64::MAX / 2;
@@ -16,8 +16,8 @@ pub(crate) struct Overlay<G> {
     /// How many objects of a type have been removed from a container.
     removed: HashMap<(ObjectKey, GroupResource), i64>,
     /// All the candidates of some owners, by uid. A cascade asks about each owner several times.
-    candidates: HashMap<String, Vec<ObjectKey>>,
-    revision: i64,
+    candidates: HashMap<Uid, Vec<ObjectKey>>,
+    revision: Revision,
 }
 
 impl<G: Graph> Overlay<G> {

@@ -12,9 +12,11 @@ pub(crate) mod names;
 mod normalize;
 mod object;
 mod quantity;
+mod revision;
 mod selector;
 mod show;
 mod status;
+mod uid;
 mod validate;
 mod version;
 
@@ -30,9 +32,11 @@ pub(crate) use names::NameRule;
 pub(crate) use normalize::{json_type, normalize_metadata, parse_time};
 pub(crate) use object::{Metadata, Object, OwnerReference, same_except};
 pub(crate) use quantity::Quantity;
+pub(crate) use revision::{AtomicRevision, Revision};
 pub(crate) use selector::{FieldSelector, LabelSelector};
 pub(crate) use show::{is_printable, show, show_json};
 pub(crate) use status::{Cause, Details, Reason, Status};
+pub(crate) use uid::Uid;
 pub(crate) use validate::{
     MAX_ANNOTATION_BYTES, dedup_owner_references, finalizer_warnings, validate_field_manager,
     validate_metadata, validate_metadata_update,

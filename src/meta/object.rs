@@ -6,13 +6,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Uid;
+
 /// The metadata that decisions rest on. Fields that no decision reads are left out.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Metadata {
     pub name: String,
     pub namespace: String,
-    pub uid: String,
+    pub uid: Uid,
     pub resource_version: String,
     pub generation: Option<i64>,
     pub creation_timestamp: Option<Timestamp>,
@@ -39,7 +41,7 @@ pub(crate) struct OwnerReference {
     pub api_version: String,
     pub kind: String,
     pub name: String,
-    pub uid: String,
+    pub uid: Uid,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub controller: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -54,8 +56,8 @@ impl OwnerReference {
 
 /// Accessors that never panic, whatever shape the JSON has.
 pub(crate) trait Object {
-    /// The typed metadata. It is the default if the JSON's was never normalised and is malformed.
-    fn metadata(&self) -> Metadata;
+    /// The typed metadata. It can fail only if the JSON's was never normalised.
+    fn metadata(&self) -> serde_json::Result<Metadata>;
 
     /// A string of the metadata, or "" if it is absent.
     fn meta_str(&self, field: &str) -> &str;
@@ -68,8 +70,8 @@ pub(crate) trait Object {
 }
 
 impl Object for Value {
-    fn metadata(&self) -> Metadata {
-        Metadata::deserialize(&self["metadata"]).unwrap_or_default()
+    fn metadata(&self) -> serde_json::Result<Metadata> {
+        Metadata::deserialize(&self["metadata"])
     }
 
     fn meta_str(&self, field: &str) -> &str {

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::{Document, Event, Form, Revision, Stored};
+use super::{Document, Event, Revision, SchemaFingerprint, Stored};
 use crate::meta::ObjectKey;
 
 /// What an entry costs beside its document.
@@ -30,7 +30,7 @@ impl Cache {
         let state = State {
             objects: LruCache::unbounded(),
             bytes: 0,
-            changed: Box::new([0; STRIPES]),
+            changed: Box::new([Revision::ZERO; STRIPES]),
         };
         Self {
             budget,
@@ -47,7 +47,7 @@ impl Cache {
     pub(super) fn peek_versions(
         &self,
         versions: &[(ObjectKey, Revision)],
-    ) -> Vec<Option<(Form, Document)>> {
+    ) -> Vec<Option<(SchemaFingerprint, Document)>> {
         let state = self.state.lock();
         let body = |(key, revision): &(ObjectKey, Revision)| {
             let stored = state

@@ -11,22 +11,30 @@ use serde_json::value::RawValue;
 
 use super::{Revision, StoreError};
 use crate::lifecycle::{Propagation, awaited_dependents};
-use crate::meta::{Metadata, Object, ObjectKey, OwnerReference};
+use crate::meta::{Metadata, Object, ObjectKey, OwnerReference, Uid};
 
 const API_VERSION: &[u8] = br#"{"apiVersion":""#;
 const METADATA: &[u8] = br#","metadata":"#;
 const REVISION: &[u8] = br#"{"resourceVersion":""#;
 
-/// Identifies the schema and version that a document was written under. A reader with the same form
-/// serves the bytes as they are.
-pub(crate) type Form = i64;
+/// Identifies the schema and version that a document was written under. A reader with the same fingerprint
+/// serves the bytes as they are. Fields that hold one are named after its column in the log, `form`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct SchemaFingerprint(pub(super) i64);
+
+impl SchemaFingerprint {
+    /// The parts are stored as a digest, so a change to them makes every stored object look outdated.
+    pub(crate) fn of(parts: &[&str]) -> Self {
+        Self(crate::meta::digest(parts.join(" ").as_bytes()))
+    }
+}
 
 /// One version of one object.
 #[derive(Clone, Debug)]
 pub(crate) struct Stored {
     pub key: ObjectKey,
     pub revision: Revision,
-    pub form: Form,
+    pub form: SchemaFingerprint,
     pub document: Document,
 }
 
@@ -178,8 +186,8 @@ fn write_json(bytes: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
 #[derive(Clone, Debug)]
 pub(crate) struct Draft {
     encoded: Encoded,
-    pub(super) form: Form,
-    pub(super) uid: String,
+    pub(super) form: SchemaFingerprint,
+    pub(super) uid: Uid,
     pub(super) owners: Vec<OwnerReference>,
     pub(super) termination: Option<Termination>,
 }
@@ -193,10 +201,10 @@ pub(super) struct Termination {
 }
 
 impl Draft {
-    pub(crate) fn new(object: &Value, form: Form) -> Self {
+    pub(crate) fn new(object: &Value, form: SchemaFingerprint) -> Result<Self, StoreError> {
         let is_indexed = |field: &str| !object["metadata"][field].is_null();
         let metadata = match is_indexed("ownerReferences") || is_indexed("deletionTimestamp") {
-            true => object.metadata(),
+            true => object.metadata().map_err(damaged)?,
             false => Metadata::default(),
         };
         let grace = metadata.deletion_grace_period_seconds.unwrap_or(0);
@@ -206,16 +214,16 @@ impl Draft {
             finalizers: metadata.finalizers.join(" "),
             awaits: awaited_dependents(&metadata),
         });
-        Self {
+        Ok(Self {
             encoded: Encoded::new(object),
             form,
-            uid: object.meta_str("uid").to_owned(),
+            uid: object.meta_str("uid").into(),
             owners: metadata.owner_references,
             termination,
-        }
+        })
     }
 
-    pub(crate) fn form(&self) -> Form {
+    pub(crate) fn form(&self) -> SchemaFingerprint {
         self.form
     }
 

@@ -8,7 +8,6 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -310,7 +309,7 @@ impl Subscription {
         let topic = state.topics.get(&self.resource)?;
         while self.seen < topic.floor {
             // Whether a revision has expired must not depend on what happens to be in memory.
-            if self.seen < shared.horizon.load(Ordering::SeqCst) {
+            if self.seen < shared.horizon.get() {
                 return None;
             }
             let replay = state.replays.iter().find(|replay| {
@@ -407,7 +406,11 @@ mod tests {
     }
 
     async fn create(store: &Store, resource: &GroupResource, name: usize, bytes: usize) {
-        let draft = Draft::new(&json!({"metadata": {}, "spec": "x".repeat(bytes)}), 0);
+        let draft = Draft::new(
+            &json!({"metadata": {}, "spec": "x".repeat(bytes)}),
+            Default::default(),
+        )
+        .unwrap();
         let write = Write::Create(resource.key("", &name.to_string()), draft);
         store
             .commit(crate::store::Actor::Server, write.into())

@@ -2,7 +2,7 @@
 
 use super::db::sql::{key_params, params};
 use super::{Cursor, Range, Revision, Store, StoreError, Stored};
-use crate::meta::{GroupResource, ObjectKey};
+use crate::meta::{GroupResource, ObjectKey, Uid};
 
 impl Store {
     /// The revision of the latest removal under a key, if that came after a revision.
@@ -17,7 +17,7 @@ impl Store {
         let rows = self
             .rows(sql, &[&key_params(key)[..], &params![after]].concat())
             .await?;
-        rows.first().map(|row| row.int(0)).transpose()
+        rows.first().map(|row| row.revision(0)).transpose()
     }
 
     /// An object as it was at a revision. None also if history does not reach back that far.
@@ -54,7 +54,7 @@ impl Store {
             Err(StoreError::Expired { .. }) => return Ok(None),
             checked => checked?,
         }
-        let creates = rows.iter().map(|row| Ok((row.key()?, row.int(3)?)));
+        let creates = rows.iter().map(|row| Ok((row.key()?, row.revision(3)?)));
         creates.collect::<Result<_, _>>().map(Some)
     }
 
@@ -63,7 +63,7 @@ impl Store {
         &self,
         key: &ObjectKey,
         revision: Revision,
-    ) -> Result<String, StoreError> {
+    ) -> Result<Uid, StoreError> {
         let written = self.large_version(key, revision, revision).await?;
         Ok(written.document.metadata()?.uid)
     }

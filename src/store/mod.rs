@@ -25,7 +25,7 @@ mod settings;
 mod tests;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use tokio::sync::{Notify, mpsc, watch};
@@ -39,7 +39,7 @@ pub(crate) use self::db::database::Database;
 use self::db::format::Upgrade;
 use self::db::sql::Pools;
 use self::db::sqlite::checkpoint::Checkpoints;
-pub(crate) use self::document::{Document, Draft, Form, Stored};
+pub(crate) use self::document::{Document, Draft, SchemaFingerprint, Stored};
 pub(crate) use self::error::StoreError;
 use self::feed::Feed;
 pub(crate) use self::feed::{Event, Subscription};
@@ -51,9 +51,8 @@ pub(crate) use self::page::Cursor;
 pub(crate) use self::read::Range;
 pub(crate) use self::releases::Release;
 use self::replica::Replica;
-
-/// The `resourceVersion` of a change.
-pub(crate) type Revision = i64;
+use crate::meta::AtomicRevision;
+pub(crate) use crate::meta::Revision;
 
 #[derive(Clone, Debug)]
 pub(crate) struct StoreOptions {
@@ -98,7 +97,7 @@ struct Shared {
     health: Health,
     history_bytes: HistoryBytes,
     /// The oldest revision that history can still show. It is raised before rows are dropped.
-    horizon: AtomicI64,
+    horizon: AtomicRevision,
     /// Counts creates and replacements, by which compaction sets its pace.
     versions_written: AtomicU64,
     /// Ticks when a commit changes an object that is or was terminating.
@@ -131,7 +130,7 @@ impl Store {
             checkpoints: Checkpoints::default(),
             health: Health::default(),
             history_bytes: HistoryBytes::new(options.history_bytes, head),
-            horizon: AtomicI64::new(horizon),
+            horizon: AtomicRevision::new(horizon),
             versions_written: AtomicU64::new(0),
             terminating_changed: watch::Sender::new(()),
             ownership_changed: watch::Sender::new(()),

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::db::sql::{Param, params};
 use super::read::{PAGE_BYTES, PAGE_OBJECTS, inline_body};
-use super::{Document, Form, Range, Revision, Store, StoreError, Stored};
+use super::{Document, Range, Revision, SchemaFingerprint, Store, StoreError, Stored};
 use crate::meta::{ApiError, GroupResource, ObjectKey};
 
 /// A walk through a range as it was at one revision, by namespace and name.
@@ -64,7 +64,7 @@ impl Store {
             .zip(&cached)
             .filter(|(_, cached)| cached.is_none());
         let missing: Vec<_> = missing
-            .map(|((_, revision), _)| Param::Int(*revision))
+            .map(|((_, revision), _)| Param::from(*revision))
             .collect();
         let mut bodies = self.small_bodies(&missing).await?;
 
@@ -133,7 +133,7 @@ impl Store {
     async fn small_bodies(
         &self,
         revisions: &[Param<'_>],
-    ) -> Result<HashMap<Revision, (Form, Document)>, StoreError> {
+    ) -> Result<HashMap<Revision, (SchemaFingerprint, Document)>, StoreError> {
         let mut bodies = HashMap::with_capacity(revisions.len());
         if revisions.is_empty() {
             return Ok(bodies);
@@ -181,14 +181,20 @@ fn unpack_versions(resource: &GroupResource, packed: &str) -> Option<Vec<(Object
 }
 
 /// No document holds a line break.
-fn unpack_bodies(packed: &str, bodies: &mut HashMap<Revision, (Form, Document)>) -> Option<()> {
+fn unpack_bodies(
+    packed: &str,
+    bodies: &mut HashMap<Revision, (SchemaFingerprint, Document)>,
+) -> Option<()> {
     let mut start = 0;
     for end in memchr::memchr_iter(b'\n', packed.as_bytes()) {
         let (revision, rest) = packed.get(start..end)?.split_once('/')?;
         let (form, body) = rest.split_once('/')?;
         if !body.is_empty() {
             let document = Document(Bytes::copy_from_slice(body.as_bytes()));
-            bodies.insert(revision.parse().ok()?, (form.parse().ok()?, document));
+            bodies.insert(
+                revision.parse().ok()?,
+                (SchemaFingerprint(form.parse().ok()?), document),
+            );
         }
         start = end + 1;
     }

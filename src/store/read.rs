@@ -1,12 +1,11 @@
 //! Reading objects, now or at a past revision. Every read is one statement, so none holds a snapshot open.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 
 use super::db::sql::{Connection, Param, Row, key_params, params};
-use super::{Document, Event, Revision, Store, StoreError, Stored};
+use super::{Document, Event, Revision, SchemaFingerprint, Store, StoreError, Stored};
 use crate::meta::{GroupResource, ObjectKey};
 
 /// The most objects and, roughly, the most bytes that one read returns.
@@ -15,7 +14,7 @@ pub(super) const PAGE_BYTES: usize = 2 << 20;
 /// Larger bodies are fetched one by one, which keeps a page within bounds whatever it holds.
 const INLINE_BYTES: i64 = 16 << 10;
 /// How many revisions of the log one read of changes looks through.
-const CHANGES_SPAN: Revision = 8192;
+const CHANGES_SPAN: i64 = 8192;
 
 /// The objects of one type, in one namespace or in all.
 #[derive(Clone, Debug)]
@@ -62,7 +61,7 @@ pub(super) async fn history_span(
     let sql = "SELECT (SELECT max(revision) FROM log), compacted FROM history";
     let row = connection.row(sql, &[]).await?;
     let row = row.ok_or_else(|| StoreError::Damaged("the history table is empty".to_owned()))?;
-    Ok((row.int(0)?.max(row.int(1)?), row.int(1)?))
+    Ok((row.revision(0)?.max(row.revision(1)?), row.revision(1)?))
 }
 
 impl Store {
@@ -93,8 +92,8 @@ impl Store {
         let Some(row) = self.rows(sql, &key_params(key)).await?.pop() else {
             return Err(StoreError::Damaged("the history table is empty".to_owned()));
         };
-        let (as_of, revision) = (row.int(0)?, row.int(1)?);
-        let stored = (revision > 0)
+        let (as_of, revision) = (row.revision(0)?, row.revision(1)?);
+        let stored = (revision > Revision::ZERO)
             .then(|| version(key, revision, &row, 2))
             .transpose()?;
         // The read may have overtaken the publication of a commit; a later list must not seem older.
@@ -143,7 +142,7 @@ impl Store {
             }
             let stored = match row.text(5)? {
                 "" => self.load(&row.key()?).await?,
-                _ => Some(version(&row.key()?, row.int(3)?, &row, 4)?),
+                _ => Some(version(&row.key()?, row.revision(3)?, &row, 4)?),
             };
             bytes += stored
                 .as_ref()
@@ -255,12 +254,12 @@ impl Store {
         for row in &rows {
             let key = row.key()?;
             let old = self
-                .logged_version(&key, row.int(6)?, row, 7, after)
+                .logged_version(&key, row.revision(6)?, row, 7, after)
                 .await?;
             let new = self
-                .logged_version(&key, row.int(9)?, row, 4, after)
+                .logged_version(&key, row.revision(9)?, row, 4, after)
                 .await?;
-            let event = Event::new(key, row.int(3)?, old, new);
+            let event = Event::new(key, row.revision(3)?, old, new);
             bytes += event.size();
             let is_last = bytes > PAGE_BYTES || events.len() + 1 == PAGE_OBJECTS / 2;
             if is_last {
@@ -283,7 +282,7 @@ impl Store {
         at: Revision,
     ) -> Result<Option<Stored>, StoreError> {
         Ok(match (revision, row.text(form_column + 1)?) {
-            (0, _) => None,
+            (Revision::ZERO, _) => None,
             (_, "") => Some(self.large_version(key, revision, at).await?),
             _ => Some(version(key, revision, row, form_column)?),
         })
@@ -295,13 +294,13 @@ impl Store {
         // Another server may have dropped it.
         if self.shared.replica.is_some() {
             let horizon = Box::pin(self.int("SELECT compacted FROM history", &[])).await?;
-            self.shared.horizon.fetch_max(horizon, Ordering::SeqCst);
+            self.shared.horizon.raise_to(horizon);
         }
         self.check_horizon(wanted)
     }
 
     fn check_horizon(&self, wanted: Revision) -> Result<(), StoreError> {
-        match self.shared.horizon.load(Ordering::SeqCst) {
+        match self.shared.horizon.get() {
             horizon if wanted < horizon => Err(StoreError::Expired { wanted, horizon }),
             _ => Ok(()),
         }
@@ -324,7 +323,7 @@ fn version(
         body => Ok(Stored {
             key: key.clone(),
             revision,
-            form: row.int(form_column)?,
+            form: SchemaFingerprint(row.int(form_column)?),
             document: Document(Bytes::copy_from_slice(body.as_bytes())),
         }),
     }

@@ -4,12 +4,12 @@ use serde_json::Value;
 
 use super::db::sql::{Row, params};
 use super::{Store, StoreError, Transaction};
-use crate::meta::{Lookup, ObjectKey};
+use crate::meta::{Lookup, ObjectKey, Uid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Release {
     pub key: ObjectKey,
-    pub uid: String,
+    pub uid: Uid,
     pub finalizer: String,
     /// In Unix seconds.
     pub at: i64,
@@ -39,7 +39,7 @@ impl Store {
         let read = |row: &Row| {
             let release = Release {
                 key: row.key()?,
-                uid: row.text(3)?.to_owned(),
+                uid: row.text(3)?.into(),
                 finalizer: row.text(4)?.to_owned(),
                 at: row.int(5)?,
                 by: row.text(6)?.to_owned(),

@@ -5,7 +5,6 @@
 //!
 //! The follower also notices a restart or a failover, and checks that no commit that was seen here is lost.
 
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -15,6 +14,7 @@ use super::commit::batch::Effects;
 use super::db::postgres::{Candidate, FOLLOWER_TIMEOUT, FOR_WHOLE_LOG, Lineage, Primary};
 use super::db::sql::Pools;
 use super::{Event, Revision, Shared, Store, StoreError, compact, read};
+use crate::meta::AtomicRevision;
 
 /// How often the database is asked although nothing has been heard.
 const POLL: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ pub(super) struct Replica {
     /// Held from looking at the feed's head to moving it.
     publishing: Mutex<()>,
     /// This server's latest commit. It is ahead of the feed while earlier ones are being fetched.
-    committed: AtomicI64,
+    committed: AtomicRevision,
 }
 
 #[derive(Default)]
@@ -71,7 +71,7 @@ impl Replica {
 
     /// Publishes a commit of this server's, after those of others that came before it.
     pub(super) async fn publish_own(&self, shared: &Shared, mut effects: Effects) {
-        self.committed.fetch_max(effects.revision, Ordering::SeqCst);
+        self.committed.raise_to(effects.revision);
         if !self.publish(shared, &mut effects) {
             // If this fails the commit is still durable, and is published when the database is back.
             let _ = self.sync().await;
@@ -91,10 +91,7 @@ impl Replica {
 
     /// The latest revision that a client may have got from this server.
     fn seen(&self, shared: &Shared) -> Revision {
-        shared
-            .feed
-            .head()
-            .max(self.committed.load(Ordering::SeqCst))
+        shared.feed.head().max(self.committed.get())
     }
 
     /// While there is an outage, `sync` fails at once with it. Each new cause is logged once.
@@ -197,7 +194,7 @@ impl Follower<'_> {
             self.compare_history(&mut server).await?;
         }
         self.server = Some(server);
-        shared.horizon.fetch_max(horizon, Ordering::SeqCst);
+        shared.horizon.raise_to(horizon);
         while let after = shared.feed.head()
             && after < head
         {
@@ -264,10 +261,10 @@ impl Follower<'_> {
         connection.set_patience(FOLLOWER_TIMEOUT);
         if has_lost_commits {
             tracing::error!(
-                seen,
+                %seen,
                 "the database has lost commits; every watch starts again"
             );
-            shared.horizon.fetch_max(horizon, Ordering::SeqCst);
+            shared.horizon.raise_to(horizon);
             self.replica.restart_at(shared, head);
         }
         self.primary.accept(server, lineage);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Harness;
 use crate::Error;
 use crate::admin::{Caller, Name, why_text};
-use crate::meta::{ApiError, ObjectKey};
+use crate::meta::{ApiError, ObjectKey, Uid};
 use crate::registry::Registry;
 
 impl Harness {
@@ -39,7 +39,7 @@ impl Harness {
     }
 
     /// An object that has been made anew under the same name is another object.
-    async fn until_gone(&self, key: &ObjectKey, uid: &str) -> Result<(), Error> {
+    async fn until_gone(&self, key: &ObjectKey, uid: &Uid) -> Result<(), Error> {
         loop {
             // The server is not held while waiting, so that it can be restarted meanwhile.
             let (store, stopping) = {
@@ -54,7 +54,7 @@ impl Harness {
         }
     }
 
-    async fn uid_of(&self, key: &ObjectKey) -> Result<Option<String>, Error> {
+    async fn uid_of(&self, key: &ObjectKey) -> Result<Option<Uid>, Error> {
         let stored = self.server().await?.store.get(key).await;
         let uid = stored.and_then(|stored| {
             let metadata = stored.map(|stored| stored.document.metadata());

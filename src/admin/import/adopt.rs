@@ -53,7 +53,7 @@ warnings.extend(no_effect_warning(&endpoint.resource, &object).map(str::to_owned
             object = valid.await?;
         }
         let draft = match may_stay {
-            true => Draft::new(&object, endpoint.form),
+            true => Draft::new(&object, endpoint.form)?,
             false => registry.converter.draft(&endpoint, &object).await?.0,
         };
         check_size(&draft)?;

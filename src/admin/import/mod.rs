@@ -15,7 +15,9 @@ use self::adopt::Adopted;
 use self::types::Types;
 use crate::codec::manifests::{Manifest, Origin};
 use crate::lifecycle::{OwnerState, find_owners};
-use crate::meta::{ApiError, GroupResource, Object, ObjectKey, same_except, split_api_version};
+use crate::meta::{
+    ApiError, GroupResource, Object, ObjectKey, Uid, same_except, split_api_version,
+};
 use crate::registry::{Registry, StoreGraph};
 use crate::store::{Actor, Draft, Guard, Stored, Write};
 
@@ -74,7 +76,7 @@ impl Remark {
 /// An object that is to be stored.
 struct Entry {
     subject: Remark,
-    uid: String,
+    uid: Uid,
     owners: Vec<crate::meta::OwnerReference>,
     draft: Draft,
     replaces: Option<Stored>,
@@ -87,7 +89,7 @@ struct Import<'a> {
     /// In the order of the input, but CRDs come first.
     keys: Vec<ObjectKey>,
     entries: HashMap<ObjectKey, Entry>,
-    uids: HashSet<String>,
+    uids: HashSet<Uid>,
     report: ImportReport,
 }
 
@@ -151,7 +153,13 @@ impl Import<'_> {
         stored: Option<Stored>,
         subject: &Remark,
     ) -> Result<(), String> {
-        let (key, metadata) = (&adopted.key, adopted.object.metadata());
+        let (key, metadata) = (
+            &adopted.key,
+            adopted
+                .object
+                .metadata()
+                .map_err(|error| error.to_string())?,
+        );
         // `kubectl get` gives an object twice if two of its arguments select it.
         if let Some(Entry { uid, subject, .. }) = self.entries.get(key) {
             return match *uid == metadata.uid {
@@ -165,7 +173,7 @@ impl Import<'_> {
         if let Some(stored) = &stored {
             let old = stored.document.to_value().map_err(|e| e.to_string())?;
             let is_same = match adopted.had_uid {
-                true => old.meta_str("uid") == metadata.uid,
+                true => old.meta_str("uid") == metadata.uid.as_str(),
                 false => same_except(&old, &adopted.object, &["metadata", "status"]),
             };
             if is_same || self.options.skip_existing {

@@ -6,7 +6,7 @@ use super::Migrator;
 use crate::meta::{ApiError, GroupResource};
 use crate::registry::conversion::hook::ConversionError;
 use crate::registry::{Endpoint, ResourceType};
-use crate::store::{Cursor, Range, Stored};
+use crate::store::{Cursor, Range, Revision, Stored};
 
 /// An object, or why it could not be read or converted.
 pub(super) type Outcome = Result<Value, String>;
@@ -23,7 +23,10 @@ impl Migrator<'_> {
     }
 
     pub(super) async fn count_objects(&self, resource: &GroupResource) -> Result<i64, ApiError> {
-        Ok(self.store.count(&Range::all(resource), i64::MAX).await?)
+        Ok(self
+            .store
+            .count(&Range::all(resource), Revision::MAX)
+            .await?)
     }
 
     /// Converts without pruning. A group that the hook refuses is halved until the faulty objects are found.

@@ -9,7 +9,7 @@ use super::Migrator;
 use super::Observer;
 use crate::meta::{ApiError, GroupResource, Lookup, split_api_version};
 use crate::registry::{Attributes, User};
-use crate::store::{Cursor, Range};
+use crate::store::{Cursor, Range, Revision};
 
 impl Migrator<'_> {
     /// One entry for each CRD, or for the named one. A type that the user may not list is not there for them.
@@ -76,7 +76,10 @@ impl Migrator<'_> {
         observer: Observer<'_>,
     ) -> Result<BTreeMap<String, i64>, ApiError> {
         let total = self.count_objects(resource).await?;
-        let (mut cursor, mut counts) = (Cursor::new(Range::all(resource), 0), BTreeMap::new());
+        let (mut cursor, mut counts) = (
+            Cursor::new(Range::all(resource), Revision::ZERO),
+            BTreeMap::new(),
+        );
         while let page @ [_, ..] = &self.walk(&mut cursor, usize::MAX).await?[..] {
             for stored in page {
                 let (_, version) = split_api_version(stored.document.api_version());

@@ -16,7 +16,7 @@ use crate::meta::{ApiError, Fault, FieldError, GroupResource, Lookup, Object};
 use crate::registry::write::intake::Source;
 use crate::registry::write::strategy::{Change, Part};
 use crate::registry::{Definition, Endpoint, FieldValidation, Request, ResourceType};
-use crate::store::{Cursor, Range};
+use crate::store::{Cursor, Range, Revision};
 
 /// A report stays small, however many objects there are. Its counts are exact all the same.
 const MAX_FINDINGS: usize = 1000;
@@ -135,7 +135,10 @@ impl Migrator<'_> {
             return Ok(report);
         };
         let total = self.count_objects(resource).await?;
-        let (mut cursor, mut findings) = (Cursor::new(Range::all(resource), 0), BTreeMap::new());
+        let (mut cursor, mut findings) = (
+            Cursor::new(Range::all(resource), Revision::ZERO),
+            BTreeMap::new(),
+        );
         while let page @ [_, ..] = &self.walk(&mut cursor, usize::MAX).await?[..] {
             let read = |stored| Ok((Ok(current.as_read(stored)?), BTreeSet::new()));
             let trials = page.iter().map(read).collect::<Result<_, ApiError>>()?;

@@ -20,7 +20,7 @@ use self::patch::PatchOptions;
 pub(crate) use self::requester::RequesterPlugin;
 pub(crate) use self::step::Step;
 use crate::access::Authorizer;
-use crate::meta::{Clock, GroupResource, Lookup, ObjectKey};
+use crate::meta::{Clock, GroupResource, Lookup, ObjectKey, Uid};
 use crate::registry::{Admission, Catalog, Converter, Editor, Registry, User};
 use crate::store::{Revision, Store};
 
@@ -120,7 +120,7 @@ impl Migration {
 pub(crate) struct Progress {
     pub attempt: String,
     #[serde(rename = "definitionUID")]
-    pub definition_uid: String,
+    pub definition_uid: Uid,
     pub storage_version: String,
     /// How many objects there were when the walk began.
     pub total: i64,
@@ -159,7 +159,7 @@ pub(crate) struct EarlierWalk {
 pub(crate) struct Failure {
     pub namespace: String,
     pub name: String,
-    pub uid: String,
+    pub uid: Uid,
     pub cause: String,
     /// The object has had the patch, and only its conversion failed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]

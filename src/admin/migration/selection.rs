@@ -97,7 +97,7 @@ impl Migrator<'_> {
         up_to: Revision,
     ) -> Result<(), ApiError> {
         let mut checked = up_to;
-        if progress.checked_revision > 0 {
+        if progress.checked_revision > Revision::ZERO {
             match self
                 .store
                 .creates(resource, progress.checked_revision, up_to, BATCH_OBJECTS)
@@ -160,7 +160,7 @@ impl Progress {
     pub(super) fn begin_attempt(&mut self) {
         self.retries.append(&mut self.failures);
         // A status that an earlier release wrote does not say this of each failure.
-        if self.patched && self.checked_revision == 0 {
+        if self.patched && self.checked_revision == Revision::ZERO {
             self.retries
                 .iter_mut()
                 .for_each(|retry| retry.is_patched = true);

@@ -18,7 +18,7 @@ use super::{Caller, Name};
 use crate::lifecycle::{
     self, Container, Decision, DeleteOptions, Emptying, Graph, Hold, MOST_OBJECTS, Propagation,
 };
-use crate::meta::{ApiError, GroupResource, ObjectKey};
+use crate::meta::{ApiError, GroupResource, ObjectKey, Uid};
 use crate::registry::{Registry, StoreGraph};
 use crate::store::Terminating;
 
@@ -77,7 +77,7 @@ struct Inquiry<'a> {
     caller: &'a Caller,
     graph: StoreGraph<'a>,
     /// By uid. It keeps diamonds from being explained twice, and rings for ever.
-    explained: HashSet<String>,
+    explained: HashSet<Uid>,
     groups: usize,
     conversion_faults: HashMap<GroupResource, Option<String>>,
     remedies: Vec<Vec<String>>,

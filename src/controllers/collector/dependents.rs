@@ -127,7 +127,7 @@ impl Collector {
         for (key, reference, state) in suspects {
             let fault = if state == OwnerState::OutOfScope {
                 "is namespaced and cannot own a cluster-scoped object, which will never be collected"
-            } else if elsewhere.contains(&reference.uid) {
+            } else if elsewhere.contains(reference.uid.as_str()) {
                 "is in another namespace, and so counts as gone"
             } else {
                 continue;

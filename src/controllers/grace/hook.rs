@@ -13,9 +13,9 @@ use super::Grace;
 use crate::controllers::runner::Controller;
 use crate::controllers::warning::warn_about;
 use crate::lifecycle::Hook;
-use crate::meta::{HookLabels, Metadata, Moment, ObjectKey};
+use crate::meta::{HookLabels, Metadata, Moment, ObjectKey, Uid};
 use crate::registry::Registry;
-use crate::store::Transaction;
+use crate::store::{Revision, Transaction};
 
 /// More calls than this wait their turn, within their own periods.
 const CONCURRENT_CALLS: usize = 512;
@@ -25,7 +25,7 @@ pub(super) struct Hooks {
     registry: Arc<Registry>,
     calls: JoinSet<()>,
     /// The deadline of each call, by the object's uid. A channel closes when its call ends.
-    deadlines: HashMap<String, watch::Sender<Moment>>,
+    deadlines: HashMap<Uid, watch::Sender<Moment>>,
 }
 
 impl Hooks {
@@ -52,7 +52,7 @@ impl Hooks {
     }
 
     /// Does nothing while a call about the object is under way.
-    pub(super) fn start(&mut self, hook: Hook, key: &ObjectKey, uid: &str, deadline: Moment) {
+    pub(super) fn start(&mut self, hook: Hook, key: &ObjectKey, uid: &Uid, deadline: Moment) {
         if let Entry::Vacant(entry) = self.deadlines.entry(uid.to_owned()) {
             let call = Call {
                 registry: self.registry.clone(),
@@ -65,7 +65,7 @@ impl Hooks {
         }
     }
 
-    pub(super) fn shorten(&self, uid: &str, deadline: Moment) {
+    pub(super) fn shorten(&self, uid: &Uid, deadline: Moment) {
         if let Some(sender) = self.deadlines.get(uid) {
             sender.send_modify(|own| *own = deadline.min(*own));
         }
@@ -88,7 +88,7 @@ struct Call {
     registry: Arc<Registry>,
     hook: Hook,
     key: ObjectKey,
-    uid: String,
+    uid: Uid,
     deadline: watch::Receiver<Moment>,
 }
 

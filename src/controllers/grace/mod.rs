@@ -47,7 +47,7 @@ impl Grace {
             registry: registry.clone(),
             changed: registry.store.terminating_changed(),
             started_at: registry.store.revision(),
-            timed_up_to: 0,
+            timed_up_to: Revision::ZERO,
             search: None,
             calls_wait_after: None,
             timers: Timers::new(MAX_TIMERS),
@@ -159,7 +159,7 @@ impl Grace {
                 .timers
                 .take_dropped_if_due(self.registry.clock.moment())
         {
-            self.search = Some(0);
+            self.search = Some(Revision::ZERO);
         }
         let Some(after) = self.search else {
             return Ok(Next::WhenWoken);

@@ -6,12 +6,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use crate::meta::{Moment, ObjectKey};
+use crate::meta::{Moment, ObjectKey, Uid};
 
 pub(super) struct Timers {
     capacity: usize,
-    by_uid: HashMap<String, Timer>,
-    deadlines: BTreeSet<(Moment, String)>,
+    by_uid: HashMap<Uid, Timer>,
+    deadlines: BTreeSet<(Moment, Uid)>,
     /// The earliest deadline that had to give up its timer.
     first_dropped: Option<Moment>,
 }
@@ -43,7 +43,7 @@ impl Timers {
     }
 
     /// The uid must have no timer. If there is no room, the latest deadline is dropped.
-    pub(super) fn insert(&mut self, uid: String, timer: Timer) {
+    pub(super) fn insert(&mut self, uid: Uid, timer: Timer) {
         self.deadlines.insert((timer.deadline, uid.clone()));
         self.by_uid.insert(uid, timer);
         if self.by_uid.len() > self.capacity
@@ -57,19 +57,19 @@ impl Timers {
         }
     }
 
-    pub(super) fn remove(&mut self, uid: &str) -> Option<Timer> {
+    pub(super) fn remove(&mut self, uid: &Uid) -> Option<Timer> {
         let (uid, timer) = self.by_uid.remove_entry(uid)?;
         self.deadlines.remove(&(timer.deadline, uid));
         Some(timer)
     }
 
     /// The uids and keys of the periods that have run out, earliest first.
-    pub(super) fn due(&self, now: Moment) -> impl Iterator<Item = (&str, &ObjectKey)> {
+    pub(super) fn due(&self, now: Moment) -> impl Iterator<Item = (&Uid, &ObjectKey)> {
         let due = self
             .deadlines
             .iter()
             .take_while(move |(deadline, _)| *deadline <= now);
-        due.filter_map(|(_, uid)| Some((uid.as_str(), &self.by_uid.get(uid)?.key)))
+        due.filter_map(|(_, uid)| Some((uid, &self.by_uid.get(uid)?.key)))
     }
 
     /// The first deadline, with a timer or without.

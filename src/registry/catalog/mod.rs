@@ -7,7 +7,6 @@ pub(crate) mod definition;
 pub(crate) mod resource;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
@@ -15,7 +14,7 @@ use tokio::sync::Mutex;
 
 use super::catalog::resource::Versions;
 use super::{Definition, Endpoint, ResourceType};
-use crate::meta::{ApiError, GroupResource};
+use crate::meta::{ApiError, AtomicRevision, GroupResource};
 use crate::schema::builtin::{self, BuiltinKind};
 use crate::store::{Cursor, KnownKind, Range, Revision, Store, StoreError, Stored, Subscription};
 
@@ -28,7 +27,7 @@ pub(crate) struct Catalog {
     builtins: HashMap<GroupResource, Builtin>,
     definitions: RwLock<BTreeMap<GroupResource, Arc<Definition>>>,
     /// `definitions` reflects every change up to this revision.
-    revision: AtomicI64,
+    revision: AtomicRevision,
     changes: Mutex<Subscription>,
 }
 
@@ -53,12 +52,12 @@ impl Catalog {
             .kinds = kinds;
         let definitions_resource = GroupResource::definitions();
         let catalog = Self {
-            changes: Mutex::new(store.subscribe(&definitions_resource, 0)),
+            changes: Mutex::new(store.subscribe(&definitions_resource, Revision::ZERO)),
             store: store.clone(),
             definitions_resource,
             builtins,
             definitions: RwLock::default(),
-            revision: AtomicI64::new(0),
+            revision: AtomicRevision::default(),
         };
         catalog.reload(&mut *catalog.changes.lock().await).await?;
         Ok(catalog)
@@ -67,9 +66,7 @@ impl Catalog {
     /// Catches up with the store, and gives the revision that the catalog then reflects.
     pub(crate) async fn refresh(&self) -> Result<Revision, StoreError> {
         let head = self.store.sync().await?;
-        if self.store.last_change(&self.definitions_resource)
-            > self.revision.load(Ordering::Acquire)
-        {
+        if self.store.last_change(&self.definitions_resource) > self.revision.get() {
             Box::pin(self.catch_up()).await?;
         }
         Ok(head)
@@ -87,7 +84,7 @@ impl Catalog {
                 Err(error) => return Err(error),
             }
         }
-        self.revision.store(changes.seen(), Ordering::Release);
+        self.revision.raise_to(changes.seen());
         Ok(())
     }
 
@@ -106,7 +103,7 @@ impl Catalog {
         gone.keys()
             .for_each(|resource| self.replace(resource.as_str(), None));
         *changes = self.store.subscribe(&self.definitions_resource, revision);
-        self.revision.store(revision, Ordering::Release);
+        self.revision.raise_to(revision);
         Ok(())
     }
 

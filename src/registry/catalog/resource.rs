@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::meta::{ApiError, FieldError, GroupResource, ObjectKey, digest};
+use crate::meta::{ApiError, FieldError, GroupResource, ObjectKey};
 use crate::registry::Definition;
 use crate::registry::kinds::certificate::SIGNING_REQUESTS;
 use crate::registry::read::table::Printer;
@@ -14,7 +14,7 @@ use crate::registry::write::scale::ScalePaths;
 use crate::registry::write::strategy::{Part, Strategy};
 use crate::schema::Schema;
 use crate::schema::builtin::BuiltinKind;
-use crate::store::Form;
+use crate::store::SchemaFingerprint;
 
 pub(crate) struct ResourceType {
     pub resource: GroupResource,
@@ -25,7 +25,7 @@ pub(crate) struct ResourceType {
     pub namespaced: bool,
     /// The whole object's, metadata included.
     pub schema: Arc<Schema>,
-    pub form: Form,
+    pub form: SchemaFingerprint,
     pub strategy: Arc<dyn Strategy>,
     pub has_status: bool,
     pub scale: Option<ScalePaths>,
@@ -111,8 +111,8 @@ pub(crate) fn api_version(group: &str, version: &str) -> String {
     }
 }
 
-pub(crate) fn builtin_form(api_version: &str) -> Form {
-    digest(api_version.as_bytes())
+pub(crate) fn builtin_form(api_version: &str) -> SchemaFingerprint {
+    SchemaFingerprint::of(&[api_version])
 }
 
 pub(crate) fn builtin_strategy(kind: &BuiltinKind) -> Arc<dyn Strategy> {

@@ -41,14 +41,14 @@ impl Converter {
                 .field("status")
                 .is_some_and(|status| status.default.is_some());
         if storage.form == endpoint.form && !lacks_default {
-            return Ok((Draft::new(object, storage.form), guard));
+            return Ok((Draft::new(object, storage.form)?, guard));
         }
         let converted = Box::pin(self.convert(versions, vec![object.clone()], storage))
             .await?
             .pop();
         let mut converted = converted.ok_or_else(lost_in_conversion)?;
         storage.strategy.apply_defaults(&mut converted);
-        Ok((Draft::new(&converted, storage.form), guard))
+        Ok((Draft::new(&converted, storage.form)?, guard))
     }
 
     /// The storage version of a CRD's type, served or not.

@@ -1,7 +1,7 @@
 //! The DELETE verb. The engine in `lifecycle/` decides what it does.
 
 use crate::lifecycle::{Container, DeleteOptions, Deletion, orphans_by_default};
-use crate::meta::{ApiError, GroupResource, Metadata, ObjectKey};
+use crate::meta::{ApiError, GroupResource, Metadata, ObjectKey, Uid};
 use crate::registry::{Deleter, Endpoint, Part, Request, Retries, StoreGraph};
 use crate::store::{Document, Stored};
 
@@ -11,7 +11,7 @@ const ORPHANED_PODS: &str = "child pods are preserved by default when jobs are d
 pub(crate) enum Deleted {
     /// Some kinds answer with the object as it last was.
     Gone {
-        uid: String,
+        uid: Uid,
         last: Option<Document>,
     },
     Terminating(Document),
@@ -115,7 +115,7 @@ impl Deleter {
         &self,
         endpoint: &Endpoint,
         mut stored: Stored,
-        uid: String,
+        uid: Uid,
         decision: &Deletion,
     ) -> Result<Deleted, ApiError> {
         let is_removed = matches!(decision, Deletion::Remove(_));

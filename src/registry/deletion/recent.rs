@@ -18,7 +18,7 @@ use crate::store::{Revision, Store, Stored};
 const WINDOW: Duration = Duration::from_secs(5);
 const MAX_NOTES: usize = 4096;
 /// More changes than a server commits within the window.
-const MAX_SEARCHED_REVISIONS: Revision = 500_000;
+const MAX_SEARCHED_REVISIONS: i64 = 500_000;
 
 pub(crate) struct RecentRemovals {
     clock: Clock,
@@ -52,7 +52,7 @@ impl RecentRemovals {
         notes
             .front()
             .filter(|note| is_old(note))
-            .map_or(0, |(_, revision)| *revision)
+            .map_or(Revision::ZERO, |(_, revision)| *revision)
     }
 
     /// The last version of an object that was removed within the window, from a terminating namespace.

@@ -52,7 +52,7 @@ impl Editor {
             Deletion::Mark(_) => self.marked(stored, decision)?,
         };
         let (draft, container) = (
-            Draft::new(&object, stored.form),
+            Draft::new(&object, stored.form)?,
             Container::of(&stored.key.resource),
         );
         if is_released(&object, container) {

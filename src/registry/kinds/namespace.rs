@@ -95,15 +95,20 @@ pub(crate) async fn create_system_namespaces(store: &Store, clock: &Clock) -> Re
                 now,
             },
         );
-        Write::Create(
+        Ok(Write::Create(
             GroupResource::namespaces().key("", name),
-            Draft::new(&namespace, builtin_form("v1")),
+            Draft::new(&namespace, builtin_form("v1"))?,
         )
-        .into()
+        .into())
     };
     // The store refuses those that exist.
     store
-        .commit_each(Actor::Server, system_namespaces().map(create).collect())
+        .commit_each(
+            Actor::Server,
+            system_namespaces()
+                .map(create)
+                .collect::<Result<_, ApiError>>()?,
+        )
         .await?;
     Ok(())
 }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::lifecycle::{Container, is_released};
-use crate::meta::{ApiError, Clock, GroupResource, Object, ObjectKey};
+use crate::meta::{ApiError, Clock, GroupResource, Object, ObjectKey, Uid};
 use crate::patch::managed::{self, Manager};
 use crate::registry::Catalog;
 use crate::schema::{Schema, builtin};
-use crate::store::{Draft, Guard, Store, Stored, Transaction, Write};
+use crate::store::{Draft, Guard, Revision, Store, Stored, Transaction, Write};
 
 const MANAGER: &str = "crdlite";
 
@@ -31,7 +31,7 @@ impl Editor {
         edit: impl FnOnce(&mut Value),
     ) -> Result<Transaction, ApiError> {
         let object = self.edited(stored, edit)?;
-        let draft = Draft::new(&object, stored.form);
+        let draft = Draft::new(&object, stored.form)?;
         match is_released(&object, Container::of(&stored.key.resource)) {
             true => self.release(stored.clone(), draft).await,
             false if draft.at(stored.revision) == stored.document => Ok(Transaction::default()
@@ -48,7 +48,7 @@ impl Editor {
     ) -> Result<Write, ApiError> {
         Ok(Write::Replace(
             stored.clone(),
-            Draft::new(&self.edited(stored, edit)?, stored.form),
+            Draft::new(&self.edited(stored, edit)?, stored.form)?,
         ))
     }
 
@@ -82,7 +82,7 @@ impl Editor {
                 let resource = GroupResource::from(&*key.name);
                 let count = self
                     .store
-                    .count(&crate::store::Range::all(&resource), i64::MAX)
+                    .count(&crate::store::Range::all(&resource), Revision::MAX)
                     .await?;
                 Vec::from_iter((count > 0).then_some((resource, count)))
             }
@@ -107,12 +107,12 @@ impl Editor {
     pub(crate) async fn current(
         &self,
         key: &ObjectKey,
-        uid: &str,
+        uid: &Uid,
     ) -> Result<Option<Stored>, ApiError> {
         let Some(stored) = self.store.get(key).await? else {
             return Ok(None);
         };
-        Ok((stored.document.metadata()?.uid == uid).then_some(stored))
+        Ok((stored.document.metadata()?.uid == *uid).then_some(stored))
     }
 
     fn edited(&self, stored: &Stored, edit: impl FnOnce(&mut Value)) -> Result<Value, ApiError> {

@@ -111,7 +111,7 @@ impl Seeder {
                         now,
                     },
                 );
-                let draft = Draft::new(&object, builtin_form(object.text("apiVersion")));
+                let draft = Draft::new(&object, builtin_form(object.text("apiVersion")))?;
                 creates.push(Transaction::from(Write::Create(key, draft)));
             }
         }

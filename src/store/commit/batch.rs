@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::flush::{self, Change, owners_digest};
-use crate::meta::ObjectKey;
+use crate::meta::{ObjectKey, Uid};
 use crate::store::db::sql::{Connection, key_params, params};
 use crate::store::{
     Event, Guard, Outcome, Refusal, Revision, StoreError, Stored, Transaction, Write, read,
@@ -16,7 +16,7 @@ use crate::store::{
 #[derive(Clone, Debug)]
 pub(crate) struct ObjectRow {
     pub revision: Revision,
-    pub uid: String,
+    pub uid: Uid,
     pub terminating: bool,
     /// See `owners_digest`.
     pub owners: i64,
@@ -34,7 +34,7 @@ pub(crate) struct Effects {
 impl Effects {
     /// The revision that the events follow.
     pub(crate) fn base(&self) -> Revision {
-        self.revision - self.events.len() as Revision
+        self.revision - self.events.len() as i64
     }
 }
 
@@ -158,7 +158,7 @@ impl<'a> Batch<'a> {
     }
 
     fn stage(&mut self, write: &'a Write) -> Option<Stored> {
-        self.effects.revision += 1;
+        self.effects.revision = self.effects.revision + 1;
         let (key, revision) = (write.key(), self.effects.revision);
         let after = write.draft().map(|draft| ObjectRow {
             revision,
@@ -217,8 +217,8 @@ async fn load_rows(
     rows.iter()
         .map(|row| {
             let object = ObjectRow {
-                revision: row.int(3)?,
-                uid: row.text(4)?.to_owned(),
+                revision: row.revision(3)?,
+                uid: row.text(4)?.into(),
                 terminating: row.int(5)? != 0,
                 owners: row.int(6)?,
             };

@@ -61,8 +61,11 @@ pub(crate) async fn write(
 async fn write_log(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
     let mut rows = Vec::with_capacity(changes.len() * 7);
     for change in changes {
-        let previous = change.before.as_ref().map_or(0, |object| object.revision);
-        let form = change.write.draft().map_or(0, |draft| draft.form);
+        let previous = change
+            .before
+            .as_ref()
+            .map_or(Revision::ZERO, |object| object.revision);
+        let form = change.write.draft().map_or(0, |draft| draft.form.0);
         let body = change.document.as_ref().map(Document::as_str).transpose()?;
         rows.extend(change.key());
         rows.extend(params![
@@ -151,7 +154,9 @@ async fn write_terminating(
         if let Some(draft) = change.write.draft()
             && let Some(termination) = &draft.termination
         {
-            let due = termination.awaits.map_or(0, |_| change.revision);
+            let due = termination
+                .awaits
+                .map_or(Revision::ZERO, |_| change.revision);
             let waits = waits_code(termination.awaits);
             written.extend(change.key());
             written.extend(params![

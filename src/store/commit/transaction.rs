@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::meta::{GroupResource, ObjectKey};
+use crate::meta::{GroupResource, ObjectKey, Uid};
 use crate::store::db::sql::Param;
 use crate::store::{Dependents, Draft, Revision, Stored};
 
@@ -124,14 +124,14 @@ pub(crate) enum Guard {
     /// The object exists, with this uid, and is not terminating.
     Open {
         key: ObjectKey,
-        uid: String,
+        uid: Uid,
     },
     /// The object is still at this revision.
     Unchanged(ObjectKey, Revision),
     /// No object with this uid is stored under the key.
     Gone {
         key: ObjectKey,
-        uid: String,
+        uid: Uid,
     },
     NoInstances(GroupResource),
     EmptyNamespace(String),

@@ -19,7 +19,7 @@ pub(crate) const QUEUE_LENGTH: usize = 1024;
 /// No more jobs join a commit that has this many transactions.
 const BATCH_LIMIT: usize = 512;
 /// How many revisions one commit drops from history when the disk is full, if it has room for that.
-const URGENT_STEP: Revision = 1024;
+const URGENT_STEP: i64 = 1024;
 
 pub(crate) struct Job {
     actor: Actor,
@@ -204,7 +204,7 @@ impl Writer<'_> {
     }
 
     /// Gives whether anything was dropped.
-    async fn drop_history(&mut self, percent: Revision) -> bool {
+    async fn drop_history(&mut self, percent: i64) -> bool {
         let pools = &self.shared.pools;
         let span = async { read::history_span(&mut pools.writer().await?).await };
         let Ok((head, start)) = span.await else {

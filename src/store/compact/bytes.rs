@@ -14,7 +14,7 @@ use crate::store::{Event, Revision, Shared, StoreError, read};
 /// History is dropped in about this many parts of its limit.
 const MARKS_PER_LIMIT: i64 = 64;
 /// How many revisions one query measures.
-const MEASURED_AT_ONCE: Revision = 8192;
+const MEASURED_AT_ONCE: i64 = 8192;
 
 pub(crate) struct HistoryBytes {
     limit: i64,
@@ -42,7 +42,7 @@ impl State {
     fn revision_before(&self, bytes: i64) -> Revision {
         let is_old = |mark: &&Mark| self.written - mark.written >= bytes;
         let last = self.marks.iter().take_while(is_old).last();
-        last.map_or(0, |mark| mark.revision)
+        last.map_or(Revision::ZERO, |mark| mark.revision)
     }
 }
 
@@ -88,7 +88,7 @@ impl HistoryBytes {
             state.marks.push_back(Mark { revision, written });
             let overdue = state.revision_before(self.overdue_bytes());
             state.marks.retain(|mark| mark.revision >= overdue);
-            if state.revision_before(self.limit) > 0 {
+            if state.revision_before(self.limit) > Revision::ZERO {
                 self.exceeded.notify_one();
             }
         }
@@ -103,13 +103,13 @@ impl Shared {
         let history = &self.history_bytes;
         let (_, horizon) = read::history_span(&mut self.pools.reader().await?).await?;
         let mut oldest = history.state.lock().marks[0];
-        while oldest.revision > horizon && history.overdue() == 0 {
+        while oldest.revision > horizon && history.overdue() == Revision::ZERO {
             let after = horizon.max(oldest.revision - MEASURED_AT_ONCE);
             let span = params![after, oldest.revision];
             let rows = self.pools.reader().await?.rows(sql, &span).await?;
             let mut state = history.state.lock();
             for row in rows {
-                oldest.revision = row.int(0)?;
+                oldest.revision = row.revision(0)?;
                 oldest.written -= row.int(1)?;
                 if state.marks[0].written - oldest.written > history.limit / MARKS_PER_LIMIT {
                     state.marks.push_front(oldest);

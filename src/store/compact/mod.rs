@@ -15,10 +15,10 @@ use crate::store::Actor;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 /// Revisions for each commit: few, so that other writers get their turn.
-const SHORTEST_STEP: Revision = 128;
-const LONGEST_STEP: Revision = 4096;
+const SHORTEST_STEP: i64 = 128;
+const LONGEST_STEP: i64 = 4096;
 /// Steps grow with the backlog, so that compaction keeps up with any rate of writes.
-const BACKLOG_PER_REVISION: Revision = 4096;
+const BACKLOG_PER_REVISION: i64 = 4096;
 /// How many times its own duration a step in the background may be followed by a rest.
 const LONGEST_REST: f64 = 7.0;
 /// A version makes at most two revisions, its own and a removal, so this is twice as fast as any churn.
@@ -45,7 +45,7 @@ impl Store {
         self.commit(Actor::Server, Transaction::default())
             .await
             .map(drop)?;
-        self.shared.horizon.fetch_max(head + 1, Ordering::SeqCst);
+        self.shared.horizon.raise_to(head + 1);
         Ok(())
     }
 }
@@ -68,7 +68,7 @@ struct Pacer {
 impl Pacer {
     /// How long to rest after a step. `written` is the versions written since the previous step ended, so it
     /// includes those of the last rest, when writers are fastest.
-    fn rest_after(&mut self, step: Duration, dropped: Revision, written: u64) -> Duration {
+    fn rest_after(&mut self, step: Duration, dropped: i64, written: u64) -> Duration {
         let called_for = DROPPED_PER_VERSION * written as f64;
         self.lead = (self.lead + dropped as f64 - called_for).min(dropped as f64);
         step.mul_f64((self.lead / called_for.max(1.0)).clamp(0.0, LONGEST_REST))
@@ -78,7 +78,7 @@ impl Pacer {
 impl Shared {
     /// Drops the history after `done` and up to `next`. Readers find it expired from now on, before its rows go.
     pub(super) fn compaction_step(&self, done: Revision, next: Revision) -> Transaction {
-        self.horizon.fetch_max(next, Ordering::SeqCst);
+        self.horizon.raise_to(next);
         let replaced = "DELETE FROM log WHERE revision IN (
             SELECT previous FROM log WHERE revision > ? AND revision <= ?)";
         let removals = "DELETE FROM log WHERE revision > ? AND revision <= ? AND body IS NULL";
@@ -124,7 +124,7 @@ pub(super) async fn leap(
     beyond: Revision,
 ) -> Result<Revision, StoreError> {
     let (head, _) = read::history_span(connection).await?;
-    let revision = (head.max(beyond) + 1).max(jiff::Timestamp::now().as_microsecond());
+    let revision = (head.max(beyond) + 1).max(Revision(jiff::Timestamp::now().as_microsecond()));
     // Two statements: under an OR, PostgreSQL rereads the subquery for each row once it outgrows `work_mem`.
     let drop_replaced =
         "DELETE FROM log WHERE revision IN (SELECT previous FROM log WHERE previous > 0)";
@@ -142,8 +142,8 @@ pub(super) async fn run(shared: Arc<Shared>, options: StoreOptions) {
         let mut samples: VecDeque<(Instant, Revision)> = VecDeque::new();
         let mut is_measured = false;
         // History is wanted gone up to `target`, and known to be gone up to `done`.
-        let mut target = 0;
-        let mut done = shared.horizon.load(Ordering::SeqCst);
+        let mut target = Revision::ZERO;
+        let mut done = shared.horizon.get();
         loop {
             let head = shared.feed.head();
             if samples.back().is_none_or(|(_, revision)| *revision < head) {
@@ -152,7 +152,7 @@ pub(super) async fn run(shared: Arc<Shared>, options: StoreOptions) {
             let _ = tokio::time::timeout(INTERVAL, shared.history_bytes.exceeded.notified()).await;
             is_measured = is_measured || shared.measure_earlier_history().await.is_ok();
             target = target
-                .max(head - Revision::from(options.history_changes))
+                .max(head - i64::from(options.history_changes))
                 .max(shared.history_bytes.expired());
             while let Some((_, revision)) =
                 samples.pop_front_if(|(at, _)| at.elapsed() >= options.history_age)

@@ -13,7 +13,7 @@ use sqlx::Row as _;
 use sqlx::postgres::PgRow;
 
 use super::{postgres, sqlite};
-use crate::meta::{GroupResource, ObjectKey};
+use crate::meta::{GroupResource, ObjectKey, Uid};
 use crate::store::{Revision, StoreError};
 
 #[derive(Clone, Debug)]
@@ -34,6 +34,18 @@ impl Param<'_> {
 impl From<i64> for Param<'_> {
     fn from(number: i64) -> Self {
         Self::Int(number)
+    }
+}
+
+impl From<Uid> for Param<'_> {
+    fn from(uid: Uid) -> Self {
+        uid.to_string().into()
+    }
+}
+
+impl From<Revision> for Param<'_> {
+    fn from(revision: Revision) -> Self {
+        Self::Int(revision.0)
     }
 }
 
@@ -320,6 +332,10 @@ pub(crate) enum Row {
 
 impl Row {
     /// NULL reads as 0. A `sum` must be cast to BIGINT, because PostgreSQL makes it a decimal.
+    pub(crate) fn revision(&self, column: usize) -> Result<Revision, StoreError> {
+        self.int(column).map(Revision)
+    }
+
     pub(crate) fn int(&self, column: usize) -> Result<i64, StoreError> {
         let number = match self {
             Self::Sqlite(row) => row.int(column)?,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::lifecycle::{Identity, Links};
-use crate::meta::{GroupResource, ObjectKey};
+use crate::meta::{GroupResource, ObjectKey, Uid};
 use crate::store::commit::flush::indexable;
 use crate::store::db::sql::{Param, params};
 use crate::store::{Revision, Store, StoreError};
@@ -19,19 +19,20 @@ fn by_owner(links: Links) -> (&'static str, &'static str) {
 /// The references to one owner that were written after a revision.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Dependents {
+    /// As the index holds it.
     uid: String,
     links: Links,
     after: Revision,
 }
 
 impl Dependents {
-    pub(crate) fn written_after(after: Revision, owner_uid: &str, links: Links) -> Self {
+    pub(crate) fn written_after(after: Revision, owner_uid: &Uid, links: Links) -> Self {
         let uid = indexable(owner_uid);
         Self { uid, links, after }
     }
 
     /// Whether a reference with this uid could make an object one of them.
-    pub(crate) fn are_named_by(&self, uid: &str) -> bool {
+    pub(crate) fn are_named_by(&self, uid: &Uid) -> bool {
         self.uid == indexable(uid)
     }
 

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use crate::lifecycle::{Hold, Identity, Propagation, Tally};
-use crate::meta::{GroupResource, ObjectKey};
+use crate::meta::{GroupResource, ObjectKey, Uid};
 use crate::store::db::sql::{Param, Row, key_params, params};
 use crate::store::{Cursor, Range, Revision, Store, StoreError, Transaction};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Terminating {
     pub key: ObjectKey,
-    pub uid: String,
+    pub uid: Uid,
     pub revision: Revision,
     /// When the deletion was asked for, in Unix seconds.
     pub since: i64,
@@ -24,8 +24,8 @@ impl Terminating {
     pub(crate) fn read(row: &Row) -> Result<Self, StoreError> {
         Ok(Self {
             key: row.key()?,
-            uid: row.text(3)?.to_owned(),
-            revision: row.int(4)?,
+            uid: row.text(3)?.into(),
+            revision: row.revision(4)?,
             since: row.int(5)?,
             grace: row.int(6)?,
             finalizers: row.text(7)?.to_owned(),
@@ -226,7 +226,7 @@ impl Store {
 
 impl Transaction {
     /// Kept in the database, so that every replica can tell of it.
-    pub(crate) fn record_hook_failure(self, key: &ObjectKey, uid: &str, why: &str) -> Self {
+    pub(crate) fn record_hook_failure(self, key: &ObjectKey, uid: &Uid, why: &str) -> Self {
         self.statement(
             "UPDATE terminating SET hook_error = ? WHERE resource = ? AND namespace = ? AND name = ? AND uid = ?",
             [why, key.resource.as_str(), &key.namespace, &key.name, uid].map(|text| text.to_owned().into()),

@@ -188,10 +188,10 @@ fn broken_rule(row: &Row) -> Result<Option<&'static str>, StoreError> {
         return Ok(Some("an object cannot be read"));
     };
     let own = [
-        &metadata.namespace,
+        metadata.namespace.as_str(),
         &metadata.name,
         &metadata.resource_version,
-        &metadata.uid,
+        metadata.uid.as_str(),
     ];
     let revision = row.int(3)?.to_string();
     let owners = metadata.owner_references.iter();

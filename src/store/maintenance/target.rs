@@ -79,7 +79,7 @@ async fn copy_to_file(
     let partial = Partial::beside(&real)?;
     let mut copy = fill_file(snapshot, &partial.path, progress).await?;
     Upgrade::new(true).run(&mut copy, &Database::Memory).await?;
-    leap(&mut copy, last_revision(file).await.unwrap_or(0)).await?;
+    leap(&mut copy, last_revision(file).await.unwrap_or_default()).await?;
     let copied = contents(&mut copy).await?;
     copy.close().await;
     partial.keep_access()?;

@@ -23,7 +23,7 @@ async fn fill(database: &Database) -> Store {
     let store = Store::open(database, StoreOptions::default())
         .await
         .unwrap();
-    let draft = |metadata| Draft::new(&json!({"metadata": metadata}), 1);
+    let draft = |metadata| Draft::new(&json!({"metadata": metadata}), Default::default()).unwrap();
     let map = |name| GroupResource::from("configmaps").key("n", name);
     let mut last = None;
     for (key, namespace) in [

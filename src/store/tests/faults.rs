@@ -54,7 +54,7 @@ async fn the_writer_outlives_a_panic_within_a_transaction() {
         let failed = store.commit(Actor::Server, creation("a")).await;
         assert!(matches!(failed, Err(StoreError::Panicked)), "{failed:?}");
         run_sql(&store, "UPDATE history SET compacted = 1").await;
-        assert_eq!(create(&store, "a", json!(1)).await.revision, 2);
+        assert_eq!(create(&store, "a", json!(1)).await.revision, Revision(2));
         assert!(store.is_live());
     }
 }

@@ -84,8 +84,8 @@ fn draft(name: &str, spec: Value) -> Draft {
     let metadata = json!({"name": name, "uid": format!("uid-{name}")});
     Draft::new(
         &json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": metadata, "spec": spec}),
-        7,
-    )
+        SchemaFingerprint(7),
+    ).unwrap()
 }
 
 async fn write(store: &Store, write: Write) -> Option<Stored> {
@@ -126,7 +126,7 @@ async fn a_document_carries_its_revision_and_any_text(store: Store) {
     let read = store.get(&made.key).await.unwrap().unwrap();
     assert_eq!(
         (read.revision, read.form, &read.document),
-        (made.revision, 7, &made.document)
+        (made.revision, SchemaFingerprint(7), &made.document)
     );
     assert_eq!(
         read.document
@@ -137,7 +137,7 @@ async fn a_document_carries_its_revision_and_any_text(store: Store) {
     );
     assert_eq!(
         read.document
-            .at(99)
+            .at(Revision(99))
             .unwrap()
             .metadata()
             .unwrap()
@@ -301,7 +301,7 @@ async fn a_subscriber_that_falls_behind_misses_nothing(store: Store) {
             events
                 .iter()
                 .map(|event| event.revision)
-                .eq(start + 1..=start + 701)
+                .eq((1..=701).map(|changes| start + changes))
         );
         assert_eq!(
             events[700].old.as_ref().map(|old| &old.document),

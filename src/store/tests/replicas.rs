@@ -49,7 +49,10 @@ async fn every_server_publishes_every_change_once_and_in_order() {
                 events => revisions.extend(events.iter().map(|event| event.revision)),
             }
         }
-        assert_eq!(revisions, Vec::from_iter(start + 1..=start + 300));
+        assert_eq!(
+            revisions,
+            Vec::from_iter((1..=300).map(|changes| start + changes))
+        );
     }
 }
 

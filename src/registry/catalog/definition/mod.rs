@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::strategy::DefinitionStrategy;
 use super::resource::Versions;
 use crate::lifecycle::Policy;
-use crate::meta::{Condition, GroupResource, ObjectKey};
+use crate::meta::{Condition, GroupResource, ObjectKey, Uid};
 use crate::registry::write::scale::ScalePaths;
 use crate::schema::definition::APPROVAL_ANNOTATION;
 use crate::store::{Revision, StoreError, Stored};
@@ -25,7 +25,7 @@ pub(crate) struct Definition {
     pub key: ObjectKey,
     /// The type that it defines.
     pub resource: GroupResource,
-    pub uid: String,
+    pub uid: Uid,
     pub revision: Revision,
     /// Changes with the spec.
     pub generation: i64,
@@ -94,7 +94,7 @@ struct Manifest {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ManifestMetadata {
-    uid: String,
+    uid: Uid,
     generation: i64,
     deletion_timestamp: Option<String>,
     annotations: Value,

@@ -7,11 +7,11 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Definition, Version};
-use crate::meta::{ApiError, GroupResource, Object, compare_versions, digest};
+use crate::meta::{ApiError, GroupResource, Object, compare_versions};
 use crate::registry::catalog::resource::{Endpoint, ResourceType, Versions, api_version};
 use crate::registry::kinds::custom::CustomStrategy;
 use crate::schema::{Schema, builtin};
-use crate::store::{Document, Store, StoreError, Stored};
+use crate::store::{Document, Revision, SchemaFingerprint, Store, StoreError, Stored};
 
 #[derive(Deserialize)]
 struct Manifest<'a> {
@@ -71,8 +71,8 @@ impl Definition {
     pub(crate) fn unstored(crd: &Value) -> Result<Endpoint, StoreError> {
         let stored = Stored {
             key: GroupResource::definitions().key("", crd.meta_str("name")),
-            revision: 0,
-            form: 0,
+            revision: Revision::ZERO,
+            form: SchemaFingerprint::default(),
             document: Document::encode(crd),
         };
         let definition = Self::read(&stored, None)?;
@@ -125,11 +125,7 @@ impl Definition {
         Ok(ResourceType {
             resource: self.resource.clone(),
             version: version.name.clone(),
-            form: digest(
-                [&api_version, &self.accepted.kind, raw.get()]
-                    .join(" ")
-                    .as_bytes(),
-            ),
+            form: SchemaFingerprint::of(&[&api_version, &self.accepted.kind, raw.get()]),
             deprecation: self.deprecation(version),
             api_version,
             kind: self.accepted.kind.clone(),

@@ -79,10 +79,10 @@ impl Lineage {
 mod tests {
     use super::*;
 
-    fn lineage(runs: &[(&str, Revision)]) -> Lineage {
+    fn lineage(runs: &[(&str, i64)]) -> Lineage {
         let mut lineage = Lineage::default();
         for (id, after) in runs {
-            lineage.push(id, *after);
+            lineage.push(id, Revision(*after));
         }
         lineage
     }
@@ -110,7 +110,7 @@ mod tests {
             ("another database", lineage(&[("x", 1)]), false),
         ];
         for (case, found, agrees) in cases {
-            assert_eq!(known.agrees_with(&found, 20), agrees, "{case}");
+            assert_eq!(known.agrees_with(&found, Revision(20)), agrees, "{case}");
         }
     }
 
