@@ -16,7 +16,8 @@ impl Authorizer {
         object: &Value,
         old: Option<&Value>,
     ) -> Result<(), ApiError> {
-        if self.is_unrestricted(user) || old.is_some_and(|old| only_changes_lifecycle(object, old)) {
+        if self.is_unrestricted(user) || old.is_some_and(|old| only_changes_lifecycle(object, old))
+        {
             return Ok(());
         }
         let policy = self.policy().await?;

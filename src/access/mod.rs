@@ -95,7 +95,7 @@ impl Authorizer {
         Self {
             store,
             defaults,
-allows_everything,
+            allows_everything,
             policy: Derived::new(RBAC_GROUP, &plurals),
         }
     }
@@ -227,7 +227,7 @@ allows_everything,
         revision: Revision,
     ) -> Result<Policy, ApiError> {
         let mut policy = Policy::default();
-policy.allows_everything = self.allows_everything;
+        policy.allows_everything = self.allows_everything;
         for resource in resources {
             let add = |_: &_, object: Value| policy.add(&object);
             self.store.scan(resource, None, revision, add).await?;

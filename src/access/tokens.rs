@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::policy::ACCOUNT_PREFIX;
 use super::{AUTHENTICATED, User};
-use crate::meta::{ApiError, Clock, GroupResource, Object, ObjectKey, Uid};
+use crate::meta::{ApiError, Clock, GroupResource, Object, ObjectKey};
 use crate::store::Store;
 
 /// The issuer of every token, and the audience that this server answers to.
@@ -49,7 +49,7 @@ struct Scope {
 #[derive(Deserialize, Serialize)]
 struct Bound {
     name: String,
-    uid: Uid,
+    uid: String,
 }
 
 impl Claims {
@@ -199,7 +199,7 @@ impl TokenIssuer {
                 .map(|stored| stored.document.metadata())
                 .transpose()?;
             let is_alive = metadata.is_some_and(|found| {
-                found.uid == bound.uid
+                found.uid.as_str() == bound.uid
                     && found
                         .deletion_timestamp
                         .is_none_or(|end| now.duration_since(end) <= LEEWAY)

@@ -60,11 +60,17 @@ impl Program {
     }
 
     /// As `compile`, for an expression that may have any type.
-    pub(crate) fn compile_any<'s>(source: &str, variables: &[(&str, Type<'s>)]) -> Result<check::Checked<'s>, CompileError> {
+    pub(crate) fn compile_any<'s>(
+        source: &str,
+        variables: &[(&str, Type<'s>)],
+    ) -> Result<check::Checked<'s>, CompileError> {
         Self::check(source, variables)?.runnable()
     }
 
-    fn check<'s>(source: &str, variables: &[(&str, Type<'s>)]) -> Result<check::Checked<'s>, CompileError> {
+    fn check<'s>(
+        source: &str,
+        variables: &[(&str, Type<'s>)],
+    ) -> Result<check::Checked<'s>, CompileError> {
         let check = |syntax: &cel::IdedExpr| check::check(syntax, variables);
         parse::parse_and(source, check).map_err(CompileError::Source)
     }

@@ -159,7 +159,10 @@ impl Job {
             container,
             key: key.clone(),
             uid: None,
-starts_at: registry.clock.moment().saturating_add(registry.control_plane.namespace_cleanup_delay),
+            starts_at: registry
+                .clock
+                .moment()
+                .saturating_add(registry.control_plane.namespace_cleanup_delay),
             next: Next::Now,
             backoff: Backoff::default(),
             sweep: Sweep::default(),
@@ -213,9 +216,12 @@ starts_at: registry.clock.moment().saturating_add(registry.control_plane.namespa
             *self = Self::new(&registry, self.container, &self.key);
             self.uid = Some(node.metadata.uid.clone());
         }
-        if self.container == Container::Namespace && !emptying.is_forced && registry.clock.moment() < self.starts_at {
- return Ok(Next::At(self.starts_at));
- }
+        if self.container == Container::Namespace
+            && !emptying.is_forced
+            && registry.clock.moment() < self.starts_at
+        {
+            return Ok(Next::At(self.starts_at));
+        }
         let mut remaining = emptying.first_of(round.graph.contents(&self.key).await?);
         // A forced emptying starts from the beginning each time, since it leaves nothing behind.
         let mut sweep = self.sweep.clone();

@@ -55,7 +55,7 @@ impl Controllers {
             runner.spawn_on_leader(grace::Grace::new),
             runner.spawn_on_leader(events::EventExpiry::new),
             runner.spawn_on_leader(aggregation::Aggregation::new),
-runner.spawn_on_leader(storage_protection::StorageProtection::new),
+            runner.spawn_on_leader(storage_protection::StorageProtection::new),
         ];
         if registry.garbage_collector {
             idle_requests.push(runner.spawn_on_leader(collector::Collector::new));

@@ -26,7 +26,10 @@ pub(super) struct StorageProtection {
 
 impl StorageProtection {
     pub(super) fn new(registry: &Arc<Registry>) -> Self {
-        Self { registry: registry.clone(), changes: Vec::new() }
+        Self {
+            registry: registry.clone(),
+            changes: Vec::new(),
+        }
     }
 
     /// Under envtest, whose suites remove these finalizers themselves, only a namespace's deletion does.
@@ -54,7 +57,9 @@ impl StorageProtection {
                     ];
                     names.extend(paths.map(|path| user.text(path).to_owned()));
                 };
-                store.scan(&resource.into(), None, store.revision(), note).await?;
+                store
+                    .scan(&resource.into(), None, store.revision(), note)
+                    .await?;
             }
             return Ok(names);
         }
@@ -62,10 +67,14 @@ impl StorageProtection {
             let has_ended = matches!(pod.text("status.phase"), "Succeeded" | "Failed");
             if !has_ended && !pod.text("spec.nodeName").is_empty() {
                 let volumes = pod.list("spec.volumes").iter();
-                names.extend(volumes.map(|volume| volume.text("persistentVolumeClaim.claimName").to_owned()));
+                names.extend(
+                    volumes.map(|volume| volume.text("persistentVolumeClaim.claimName").to_owned()),
+                );
             }
         };
-        store.scan(&"pods".into(), Some(namespace), store.revision(), note).await?;
+        store
+            .scan(&"pods".into(), Some(namespace), store.revision(), note)
+            .await?;
         Ok(names)
     }
 }
@@ -90,7 +99,9 @@ impl Controller for StorageProtection {
                 };
                 let object = stored.document.to_value()?;
                 let mut finalizers = object.list("metadata.finalizers").to_vec();
-                if !object.has("metadata.deletionTimestamp") || !finalizers.contains(&finalizer.into()) {
+                if !object.has("metadata.deletionTimestamp")
+                    || !finalizers.contains(&finalizer.into())
+                {
                     continue;
                 }
                 let is_held = if !self.may_release(&found.key).await? {
@@ -100,7 +111,9 @@ impl Controller for StorageProtection {
                 } else {
                     let names = match in_use.entry(found.key.namespace.to_string()) {
                         Entry::Occupied(known) => known.into_mut(),
-                        Entry::Vacant(new) => new.insert(self.names_in_use(&found.key.namespace).await?),
+                        Entry::Vacant(new) => {
+                            new.insert(self.names_in_use(&found.key.namespace).await?)
+                        }
                     };
                     names.contains(&*found.key.name)
                 };
@@ -120,11 +133,20 @@ impl Controller for StorageProtection {
             watched.push("pods");
         }
         let watched = Vec::from_iter(watched.into_iter().map(GroupResource::from));
-        self.changes = watched.iter().map(|resource| store.subscribe(resource, head)).collect();
+        self.changes = watched
+            .iter()
+            .map(|resource| store.subscribe(resource, head))
+            .collect();
         if releases.is_empty() {
             // A subscription is not woken for what came before it was made.
-            let is_outdated = watched.iter().any(|resource| store.last_change(resource) > head);
-            return Ok(if is_outdated { Next::Now } else { Next::WhenWoken });
+            let is_outdated = watched
+                .iter()
+                .any(|resource| store.last_change(resource) > head);
+            return Ok(if is_outdated {
+                Next::Now
+            } else {
+                Next::WhenWoken
+            });
         }
         store.commit_each(Self::ACTOR, releases).await?;
         Ok(Next::Now)
@@ -134,6 +156,11 @@ impl Controller for StorageProtection {
         if self.changes.is_empty() {
             return std::future::pending().await;
         }
-        select_all(self.changes.iter_mut().map(|changes| Box::pin(changes.changed()))).await;
+        select_all(
+            self.changes
+                .iter_mut()
+                .map(|changes| Box::pin(changes.changed())),
+        )
+        .await;
     }
 }

@@ -50,7 +50,9 @@ pub(super) fn user_agent(headers: &HeaderMap) -> &str {
 
 /// For an answer that has no protobuf form.
 pub(super) fn negotiate(headers: &HeaderMap, query: &Query<'_>) -> Result<Format, ApiError> {
-    negotiate_among(headers, query, |format| format.encoding != Encoding::Protobuf)
+    negotiate_among(headers, query, |format| {
+        format.encoding != Encoding::Protobuf
+    })
 }
 
 /// Any encoding will do for a `Status`, whatever shape was asked for.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::query::Query;
 use crate::lifecycle::{DeleteOptions, Preconditions, Propagation};
 use crate::meta::{
-    ApiError, FieldError, FieldPath, FieldSelector, LabelSelector, validate_field_manager,
+    ApiError, FieldError, FieldPath, FieldSelector, LabelSelector, Uid, validate_field_manager,
 };
 use crate::registry::{
     FieldValidation, ListOptions, Request, Selectors, Snapshot, WatchOptions, WatchStart,
@@ -134,7 +134,7 @@ impl Deletion {
         Ok(Self {
             grace_period_seconds: query.integer("gracePeriodSeconds")?,
             preconditions: Some(Preconditions {
-                uid: owned("uid"),
+                uid: owned("uid").map(Uid::from),
                 resource_version: owned("resourceVersion"),
             }),
             orphan_dependents: query.flag("orphanDependents"),

@@ -59,7 +59,11 @@ impl Renderer {
         if part == Part::Scale && !endpoint.is_custom() && matches!(format.shape, Shape::Table(_)) {
             format.shape = Shape::Whole;
         }
-        Ok(Self { endpoint, format, part })
+        Ok(Self {
+            endpoint,
+            format,
+            part,
+        })
     }
 
     pub(super) fn message(&self) -> Option<Message> {

@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use super::accept::{self, Shape};
+use super::accept;
 use super::options::{self, Deletion, Writing};
 use super::query::Query;
 use super::render::Renderer;
@@ -39,9 +39,13 @@ pub(super) async fn handle(
     else {
         return respond::page_not_found();
     };
-    if !state.registry.control_plane.serves(&target.group, &target.version) {
- return respond::page_not_found();
- }
+    if !state
+        .registry
+        .control_plane
+        .serves(&target.group, &target.version)
+    {
+        return respond::page_not_found();
+    }
     let query = Query::parse(head.uri.query());
     let verb = *verb;
     let mut call = Call {
@@ -149,11 +153,7 @@ impl<'a> Call<'a> {
                     true => ApiError::NotFound(key.clone()),
                     false => ApiError::NoRoute,
                 })?;
-        let mut format = accept::negotiate(self.headers, &self.query)?;
-        if part == Part::Scale && matches!(format.shape, Shape::Table(_)) {
-            format.shape = Shape::Whole;
-        }
-        let out = Renderer { endpoint, format };
+        let out = Renderer::negotiate(endpoint, part, verb, self.headers, &self.query)?;
         out.check_shape(matches!(verb, Verb::List | Verb::DeleteCollection))?;
         // The larger futures are boxed, so that a get does not pay for moving them.
         match (verb, part, key.name.is_empty()) {
@@ -237,7 +237,7 @@ impl<'a> Call<'a> {
             .reader
             .watch(&out.endpoint, self.namespace(), options)
             .await?;
-        Ok(watch::respond(watch, out, self.state))
+        watch::respond(watch, out, self.state, self.headers)
     }
 
     pub(super) fn read_write_options(&mut self, writing: Writing) -> Result<(), ApiError> {

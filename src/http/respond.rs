@@ -1,7 +1,9 @@
 //! Building responses: encodings, errors and warnings.
 
 use axum::body::Body;
-use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WARNING, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{
+    CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WARNING, X_CONTENT_TYPE_OPTIONS,
+};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -46,7 +48,9 @@ impl Encoding {
             Self::Json => json,
             Self::IndentedJson => format!("{:#}\n", value()?).into(),
             Self::Yaml => to_yaml(&value()?).into(),
-            Self::Protobuf => protobuf::encode(&value()?).map_err(ApiError::Internal)?.into(),
+            Self::Protobuf => protobuf::encode(&value()?)
+                .map_err(ApiError::Internal)?
+                .into(),
         })
     }
 }
@@ -60,7 +64,10 @@ pub(crate) fn json(code: StatusCode, value: &Value) -> Response {
 struct FailureText(Bytes);
 
 /// Puts a failure into the encoding that the request asked for. Other responses stay as they are.
-pub(crate) async fn encode_failure(mut response: Response, accept: Option<&HeaderValue>) -> Response {
+pub(crate) async fn encode_failure(
+    mut response: Response,
+    accept: Option<&HeaderValue>,
+) -> Response {
     let Some(FailureText(text)) = response.extensions_mut().remove::<FailureText>() else {
         return response;
     };

@@ -5,7 +5,10 @@
 use std::convert::Infallible;
 
 use axum::body::Body;
-use axum::http::header::{CONNECTION, CONTENT_TYPE, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
+use axum::http::header::{
+    CONNECTION, CONTENT_TYPE, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION,
+    UPGRADE,
+};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::Response;
 use bytes::Bytes;
@@ -39,7 +42,7 @@ pub(super) fn respond(
         clock: state.registry.clock.clone(),
         has_sent_object: false,
     };
-    let chunks = stream::unfold(Some(writer), |writer| async move {
+    let chunks = stream::unfold(Some(writer), move |writer| async move {
         let mut writer = writer?;
         let (chunks, writer) = match writer.next().await {
             Ok(chunks) => (chunks?, Some(writer)),
@@ -89,7 +92,10 @@ fn error_event(error: &ApiError, is_protobuf: bool) -> Option<Bytes> {
 }
 
 fn protobuf_event(kind: &str, json: Bytes) -> Result<Vec<u8>, ApiError> {
-    Ok(protobuf::watch_frame(kind, &Encoding::Protobuf.transcode(json)?))
+    Ok(protobuf::watch_frame(
+        kind,
+        &Encoding::Protobuf.transcode(json)?,
+    ))
 }
 
 struct EventWriter {

@@ -7,7 +7,7 @@ use super::{Action, Container, Contents, Graph, Identity, KnownKind, Links, Node
 use crate::meta::{ApiError, GroupResource, ObjectKey, Revision, Uid};
 
 /// Above any real revision, so that what the overlay changes counts as written last.
-const FIRST_REVISION: i64 = i64::MAX / 2;
+const FIRST_REVISION: Revision = Revision(i64::MAX / 2);
 
 pub(crate) struct Overlay<G> {
     pub base: G,
@@ -58,7 +58,7 @@ impl<G: Graph> Overlay<G> {
         if is_released && self.contents(&node.key).await?.is_empty() {
             self.remove(&node.key);
         } else {
-            self.revision += 1;
+            self.revision = self.revision + 1;
             node.revision = self.revision;
             self.changed.insert(node.key.clone(), Some(Arc::new(node)));
         }

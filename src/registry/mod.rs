@@ -89,10 +89,18 @@ impl Registry {
         options: RegistryOptions,
     ) -> Result<Arc<Self>, ApiError> {
         let clock = options.clock;
-let control_plane = options.control_plane;
+        let control_plane = options.control_plane;
         let catalog = Arc::new(Catalog::load(&store).await?);
-        let seeder = Arc::new(Seeder::new(store.clone(), clock.clone(), control_plane.service_range));
-        let authorizer = Arc::new(Authorizer::new(store.clone(), seeder.clone(), control_plane.allows_everything));
+        let seeder = Arc::new(Seeder::new(
+            store.clone(),
+            clock.clone(),
+            control_plane.service_range,
+        ));
+        let authorizer = Arc::new(Authorizer::new(
+            store.clone(),
+            seeder.clone(),
+            control_plane.allows_everything,
+        ));
         let tokens = Arc::new(TokenIssuer::new(store.clone(), clock.clone()));
         let webhooks = Arc::new(webhook::Client::new(options.webhook_services));
         let converter = Converter {
@@ -106,8 +114,15 @@ let control_plane = options.control_plane;
             clock: clock.clone(),
         };
         let naming = Arc::new(Naming::new(editor.clone()));
-        let parts = admission::Parts { store: &store, catalog: &catalog, converter: &converter, seeder: &seeder, authorizer: &authorizer, client: &webhooks };
-let mut chain = Chain::new(&parts, &control_plane);
+        let parts = admission::Parts {
+            store: &store,
+            catalog: &catalog,
+            converter: &converter,
+            seeder: &seeder,
+            authorizer: &authorizer,
+            client: &webhooks,
+        };
+        let mut chain = Chain::new(&parts, &control_plane);
         chain.push((options.tool_plugin)(&authorizer, &converter));
         let admission = Arc::new(Admission {
             chain,
@@ -160,7 +175,7 @@ let mut chain = Chain::new(&parts, &control_plane);
             clock,
             metrics: options.metrics,
             garbage_collector: options.garbage_collector,
-control_plane,
+            control_plane,
         }))
     }
 }

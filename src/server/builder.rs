@@ -66,7 +66,7 @@ impl Default for ServerBuilder {
             rotate_token: false,
             webhook_services: HashMap::new(),
             garbage_collector: true,
-control_plane: ControlPlane::default(),
+            control_plane: ControlPlane::default(),
             limits: Limits::default(),
             clock: Clock::system(),
             wrapper: None,

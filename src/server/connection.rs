@@ -101,7 +101,10 @@ impl Connections {
                 let answer = server.answer(peer, request, hang_up).await;
                 let (response, ticket) = match answer {
                     Ok(answer) => answer,
-                    Err(refusal) => (encode_failure(refusal.into_response(), accept.as_ref()).await, None),
+                    Err(refusal) => (
+                        encode_failure(refusal.into_response(), accept.as_ref()).await,
+                        None,
+                    ),
                 };
                 let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
                 Ok::<_, Infallible>(response.map(|body| {
@@ -124,7 +127,8 @@ impl Connections {
             .keep_alive_interval(PING_INTERVAL)
             .max_concurrent_streams(MAX_STREAMS)
             .max_header_list_size(MAX_HEADER_BYTES);
-        let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
+        let mut connection =
+            pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
         // A token of its own, so that connections do not contend for one lock on every poll.
         let shutdown = self.shutdown.child_token();
         let mut must_close = pin!(async {
@@ -148,7 +152,7 @@ impl Connections {
         tokio::select! {
             () = &mut relay => {}
             () = hang_up.notified() => {}
-            () = must_close => _ = timeout(CLOSING, relay).await,
+            () = must_close => drop(timeout(CLOSING, relay).await),
         }
     }
 

@@ -14,6 +14,7 @@ mod overload;
 mod tls;
 mod token_file;
 mod upload;
+mod websocket;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -137,7 +138,7 @@ impl Server {
             clock: settings.clock,
             metrics: Metrics::default(),
             garbage_collector: settings.garbage_collector,
-control_plane: settings.control_plane,
+            control_plane: settings.control_plane,
             webhook_services: settings.webhook_services,
         };
         // Together, so that a new database gets its first rows in one commit.

@@ -294,7 +294,7 @@ impl Store {
         // Another server may have dropped it.
         if self.shared.replica.is_some() {
             let horizon = Box::pin(self.int("SELECT compacted FROM history", &[])).await?;
-            self.shared.horizon.raise_to(horizon);
+            self.shared.horizon.raise_to(Revision(horizon));
         }
         self.check_horizon(wanted)
     }

@@ -75,7 +75,11 @@ async fn replay(assets: &Path, variables: &[(&str, &str)]) -> (TempDir, Client, 
     replay_with(assets, variables, "").await
 }
 
-async fn replay_with(assets: &Path, variables: &[(&str, &str)], more_flags: &str) -> (TempDir, Client, [Child; 2]) {
+async fn replay_with(
+    assets: &Path,
+    variables: &[(&str, &str)],
+    more_flags: &str,
+) -> (TempDir, Client, [Child; 2]) {
     let (etcd, apiserver, folder) = (
         assets.join("etcd"),
         assets.join("kube-apiserver"),
@@ -129,8 +133,12 @@ async fn replay_with(assets: &Path, variables: &[(&str, &str)], more_flags: &str
     until_ok(&admin, "/apis/example.com/v1").await;
     until_ok(&admin, WIDGETS).await;
     let kept = admin.post(WIDGETS, widget("kept")).await.ok();
-    let code = if more_flags.contains("AlwaysAllow") { 200 } else { 403 };
-assert_eq!(user("ann", "guests").get(WIDGETS).await.code, code);
+    let code = if more_flags.contains("AlwaysAllow") {
+        200
+    } else {
+        403
+    };
+    assert_eq!(user("ann", "guests").get(WIDGETS).await.code, code);
 
     // A suite may restart the API server alone, with watches open.
     let _watch = admin.watch(&format!("{CRDS}?timeoutSeconds=5")).await;
@@ -223,7 +231,8 @@ async fn a_plugin_that_is_off_by_default_can_be_enabled() {
     let assets = assets().await;
     let flags = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
     let (_dir, admin, _programs) = replay_with(assets.path(), &[], flags).await;
-    let rules = json!([{"apiGroups": ["example.com"], "resources": ["widgets"], "verbs": ["create"]}]);
+    let rules =
+        json!([{"apiGroups": ["example.com"], "resources": ["widgets"], "verbs": ["create"]}]);
     let writer = crate::access::holder_of(&admin, "writer", rules).await;
     for (blocks, code) in [(true, 403), (false, 201)] {
         let mut child = widget("child");
@@ -236,17 +245,23 @@ async fn a_plugin_that_is_off_by_default_can_be_enabled() {
 async fn a_namespace_goes_away_whether_or_not_it_is_finalized_by_hand() {
     let assets = assets().await;
     for (cleanup, by_hand) in [("false", true), ("true", false)] {
-        let (_dir, admin, _programs) = replay(assets.path(), &[("CRDLITE_NAMESPACE_CLEANUP", cleanup)]).await;
+        let (_dir, admin, _programs) =
+            replay(assets.path(), &[("CRDLITE_NAMESPACE_CLEANUP", cleanup)]).await;
         let path = "/api/v1/namespaces/test";
         let named = json!({"metadata": {"name": "test"}});
         admin.post("/api/v1/namespaces", named.clone()).await.ok();
         admin.post(&format!("{path}/configmaps"), named).await.ok();
-        let mut watch = admin.watch("/api/v1/namespaces?fieldSelector=metadata.name=test").await;
+        let mut watch = admin
+            .watch("/api/v1/namespaces?fieldSelector=metadata.name=test")
+            .await;
         let mut deleted = admin.delete(path).await.ok();
         if by_hand {
             // Cleanup has had its turn once a CRD that was deleted later is gone.
             let mut definitions = admin.watch(CRDS).await;
-            admin.delete(&format!("{CRDS}/widgets.example.com")).await.ok();
+            admin
+                .delete(&format!("{CRDS}/widgets.example.com"))
+                .await
+                .ok();
             while definitions.next().await.unwrap()["type"] != "DELETED" {}
             deleted["spec"]["finalizers"] = json!([]);
             admin.put(&format!("{path}/finalize"), deleted).await.ok();

@@ -7,7 +7,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use sqlx::{ConnectOptions, Connection, Executor};
 use tempfile::tempdir;
 
 use crate::support::{Binary, CRDS, Client, WIDGETS, crd, crdlite, soon, widget};
@@ -40,13 +39,6 @@ async fn refusal(dir: &Path, flags: &[&str]) -> String {
         contents(dir).keys()
     );
     message
-}
-
-async fn run_sql(database: &Path, sql: &'static str) {
-    let options = sqlx::sqlite::SqliteConnectOptions::new().filename(database);
-    let mut connection = options.create_if_missing(true).connect().await.unwrap();
-    connection.execute(sql).await.unwrap();
-    connection.close().await.unwrap();
 }
 
 fn version(object: &Value) -> u64 {
@@ -185,7 +177,7 @@ async fn a_refused_start_says_why_and_changes_nothing() {
     fs::write(dir.join("config"), "clusters: [{name: production}]\n").unwrap();
     fs::write(dir.join("broken.yaml"), "---\n---\nkind: Widget\n").unwrap();
     fs::create_dir(dir.join("empty")).unwrap();
-    run_sql(&dir.join("other.db"), "CREATE TABLE recipes (name TEXT)").await;
+    crate::support::run_sql(&dir.join("other.db"), "CREATE TABLE recipes (name TEXT)");
     let cases: &[(&[&str], &str)] = &[
         (&["--listen", &taken], "in use"),
         (&["--listen", "7443"], "expected HOST:PORT"),
@@ -258,7 +250,7 @@ async fn a_database_in_use_or_from_a_newer_version_is_refused() {
     let from_the_future =
         "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
         VALUES (9999, 'later', true, x'00', 0)";
-    run_sql(&dir.path().join("crdlite.db"), from_the_future).await;
+    crate::support::run_sql(&dir.path().join("crdlite.db"), from_the_future);
     let message = refusal(dir.path(), &[]).await;
     assert!(message.contains("newer"), "{message}");
 }

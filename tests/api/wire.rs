@@ -79,9 +79,15 @@ async fn the_encoding_follows_the_accept_header() {
     ];
     for (path, accept, code, content_type) in cases {
         let answer = api.with_header("accept", accept).get(&path).await;
-        let got = (answer.code, answer.headers["content-type"].to_str().unwrap());
+        let got = (
+            answer.code,
+            answer.headers["content-type"].to_str().unwrap(),
+        );
         assert_eq!(got, (code, content_type), "{path} as {accept}");
-        let has_envelope = answer.body.as_str().is_some_and(|body| body.starts_with("k8s\0"));
+        let has_envelope = answer
+            .body
+            .as_str()
+            .is_some_and(|body| body.starts_with("k8s\0"));
         assert_eq!(has_envelope, content_type == PROTOBUF, "{path} as {accept}");
     }
 }

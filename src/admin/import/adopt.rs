@@ -30,7 +30,7 @@ impl Import<'_> {
         endpoint.prune_and_default(&mut object, &[], Source::Body, &request)?;
         let dropped = request.take_warnings().into_iter();
         let mut warnings: Vec<_> = dropped.map(|field| format!("{field} is dropped")).collect();
-warnings.extend(no_effect_warning(&endpoint.resource, &object).map(str::to_owned));
+        warnings.extend(no_effect_warning(&endpoint.resource, &object).map(str::to_owned));
         let namespace = match object.meta_str("namespace") {
             "" => "default".to_owned(),
             own => own.to_owned(),

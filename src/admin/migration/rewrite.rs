@@ -375,7 +375,7 @@ impl Plan {
     }
 
     fn draft(&self, stored: &Stored, object: &Value) -> Rewrite {
-        let draft = Draft::new(object, self.endpoint.form)?;
+        let draft = Draft::new(object, self.endpoint.form).map_err(|error| error.to_string())?;
         if draft.size() > stored.document.bytes().len() {
             check_size(&draft).map_err(|error| error.to_string())?;
         }

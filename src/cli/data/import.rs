@@ -131,7 +131,7 @@ async fn into_database(
         })?;
     let import = async {
         let options = RegistryOptions {
-control_plane: Default::default(),
+            control_plane: Default::default(),
             tool_plugin: crate::admin::migration::RequesterPlugin::boxed,
             clock: Clock::system(),
             metrics: Metrics::default(),

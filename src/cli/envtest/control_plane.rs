@@ -16,7 +16,10 @@ const NAMESPACE_CLEANUP_DELAY: Duration = Duration::from_secs(2);
 pub(super) fn read(flags: &mut Flags, garbage_collector: bool) -> Result<ControlPlane, Failure> {
     let enabled_plugins = flags.take_list("enable-admission-plugins");
     let disabled_plugins = flags.take_list("disable-admission-plugins");
-    if let Some(name) = enabled_plugins.iter().find(|name| disabled_plugins.contains(name)) {
+    if let Some(name) = enabled_plugins
+        .iter()
+        .find(|name| disabled_plugins.contains(name))
+    {
         return Err(format!("the admission plugin {name} is both enabled and disabled").into());
     }
     let ranges = flags.take("service-cluster-ip-range").unwrap_or_default();
@@ -36,7 +39,9 @@ fn allows_everything(modes: &[String]) -> Result<bool, Failure> {
     for mode in modes {
         match mode.as_str() {
             "RBAC" | "AlwaysAllow" => {}
-            "Node" | "ABAC" | "Webhook" | "AlwaysDeny" => tracing::warn!(mode, "RBAC takes the place of an authorization mode"),
+            "Node" | "ABAC" | "Webhook" | "AlwaysDeny" => {
+                tracing::warn!(mode, "RBAC takes the place of an authorization mode")
+            }
             _ => return Err(format!("--authorization-mode: {mode:?} is not a mode").into()),
         }
     }
@@ -54,17 +59,35 @@ fn disabled_apis(settings: &[String]) -> Result<Vec<String>, Failure> {
             (api, "false") => (api, false),
             _ => return Err(format!("--runtime-config: {setting:?} must be true or false").into()),
         };
-        let api = if matches!(api, "api/v1" | "/v1") { "v1" } else { api };
-        if !served.contains(api) && !matches!(api, "api/all" | "api/ga" | "api/beta" | "api/alpha") {
-            tracing::warn!(api, "ignoring --runtime-config for what is not an API version that crdlite serves");
+        let api = if matches!(api, "api/v1" | "/v1") {
+            "v1"
+        } else {
+            api
+        };
+        if !served.contains(api) && !matches!(api, "api/all" | "api/ga" | "api/beta" | "api/alpha")
+        {
+            tracing::warn!(
+                api,
+                "ignoring --runtime-config for what is not an API version that crdlite serves"
+            );
         }
         switches.push((api, is_on));
     }
-    let switch = |wanted: &str| switches.iter().rfind(|(api, _)| *api == wanted).map(|(_, is_on)| *is_on);
+    let switch = |wanted: &str| {
+        switches
+            .iter()
+            .rfind(|(api, _)| *api == wanted)
+            .map(|(_, is_on)| *is_on)
+    };
     let is_disabled = |api: &String| {
-        let level = ["alpha", "beta"].into_iter().find(|level| api.contains(level));
+        let level = ["alpha", "beta"]
+            .into_iter()
+            .find(|level| api.contains(level));
         let level = format!("api/{}", level.unwrap_or("ga"));
-        [api.as_str(), &level, "api/all"].into_iter().find_map(switch) == Some(false)
+        [api.as_str(), &level, "api/all"]
+            .into_iter()
+            .find_map(switch)
+            == Some(false)
     };
     Ok(served.into_iter().filter(is_disabled).collect())
 }
@@ -74,15 +97,25 @@ fn service_range(ranges: &str) -> Result<Option<Ipv4Net>, Failure> {
     for range in ranges.split_terminator(',') {
         match range.trim().parse() {
             Ok(IpNet::V4(range)) if range.prefix_len() <= 30 => found = Some(range.trunc()),
-            Ok(IpNet::V6(_)) => tracing::warn!(range, "ignoring a range: Services get IPv4 addresses only"),
-            _ => return Err(format!("--service-cluster-ip-range: {range:?} is not a CIDR of at least four addresses").into()),
+            Ok(IpNet::V6(_)) => {
+                tracing::warn!(range, "ignoring a range: Services get IPv4 addresses only")
+            }
+            _ => {
+                return Err(format!(
+                    "--service-cluster-ip-range: {range:?} is not a CIDR of at least four addresses"
+                )
+                .into());
+            }
         }
     }
     Ok(found)
 }
 
 fn namespace_cleanup_delay() -> Result<Duration, Failure> {
-    match std::env::var("CRDLITE_NAMESPACE_CLEANUP").unwrap_or_default().as_str() {
+    match std::env::var("CRDLITE_NAMESPACE_CLEANUP")
+        .unwrap_or_default()
+        .as_str()
+    {
         "" | "true" => Ok(NAMESPACE_CLEANUP_DELAY),
         "false" => Ok(Duration::MAX),
         other => Err(format!("CRDLITE_NAMESPACE_CLEANUP: {other:?} must be true or false").into()),

@@ -8,7 +8,7 @@ pub(super) struct Flags(BTreeMap<String, Vec<String>>);
 impl Flags {
     pub(super) fn parse(words: impl Iterator<Item = String>) -> Self {
         let mut words = words.peekable();
- let mut flags: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let mut flags: BTreeMap<_, Vec<_>> = BTreeMap::new();
         while let Some(word) = words.next() {
             let Some(flag) = word.strip_prefix("--").or_else(|| word.strip_prefix('-')) else {
                 continue;
@@ -17,7 +17,10 @@ impl Flags {
                 Some((name, value)) => (name, Some(value.to_owned())),
                 None => (flag, words.next_if(|next| !next.starts_with('-'))),
             };
-            flags.entry(name.to_owned()).or_default().push(value.unwrap_or_default());
+            flags
+                .entry(name.to_owned())
+                .or_default()
+                .push(value.unwrap_or_default());
         }
         Self(flags)
     }
@@ -34,8 +37,14 @@ impl Flags {
     /// The items of a flag that may be repeated, and that may list several with commas.
     pub(super) fn take_list(&mut self, name: &str) -> Vec<String> {
         let values = self.0.remove(name).unwrap_or_default();
-        let items = values.iter().flat_map(|value| value.split(',')).map(str::trim);
-        items.filter(|item| !item.is_empty()).map(str::to_owned).collect()
+        let items = values
+            .iter()
+            .flat_map(|value| value.split(','))
+            .map(str::trim);
+        items
+            .filter(|item| !item.is_empty())
+            .map(str::to_owned)
+            .collect()
     }
 
     /// Logs the flags that were not taken. Their values may be secret.

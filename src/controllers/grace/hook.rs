@@ -178,7 +178,7 @@ impl Call {
     /// Waits until a DELETE with grace 0 has ended the period.
     async fn ended_early(&self) {
         let store = &self.registry.store;
-        let (mut changed, mut seen) = (store.terminating_changed(), 0);
+        let (mut changed, mut seen) = (store.terminating_changed(), Revision::ZERO);
         loop {
             match store.get(&self.key).await {
                 Ok(None) => return,

@@ -68,7 +68,7 @@ async fn periods_beyond_the_timers_end_on_time_despite_a_jump() {
         .await
         .unwrap();
     let options = crate::registry::RegistryOptions {
-control_plane: Default::default(),
+        control_plane: Default::default(),
         tool_plugin: crate::admin::migration::RequesterPlugin::boxed,
         clock: clock.clone(),
         metrics: Default::default(),

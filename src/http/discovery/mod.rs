@@ -50,7 +50,12 @@ async fn with_types<T>(
         .filter(|crd| in_group(crd.resource.group()));
     let mut types: Vec<_> = Published::builtins()
         .filter(|published| in_group(published.group))
-.filter(|published| state.registry.control_plane.serves(published.group, published.version))
+        .filter(|published| {
+            state
+                .registry
+                .control_plane
+                .serves(published.group, published.version)
+        })
         .collect();
     types.extend(custom.flat_map(|crd| Published::versions_of(crd)));
     documents::sort(&mut types);

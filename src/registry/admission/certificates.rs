@@ -25,11 +25,21 @@ pub(super) struct SignerPermission {
 
 impl SignerPermission {
     pub(super) fn to_approve(authorizer: &Arc<Authorizer>) -> Self {
-        Self { name: "CertificateApproval", subresource: "approval", verb: "approve", authorizer: authorizer.clone() }
+        Self {
+            name: "CertificateApproval",
+            subresource: "approval",
+            verb: "approve",
+            authorizer: authorizer.clone(),
+        }
     }
 
     pub(super) fn to_sign(authorizer: &Arc<Authorizer>) -> Self {
-        Self { name: "CertificateSigning", subresource: "status", verb: "sign", authorizer: authorizer.clone() }
+        Self {
+            name: "CertificateSigning",
+            subresource: "status",
+            verb: "sign",
+            authorizer: authorizer.clone(),
+        }
     }
 }
 
@@ -42,7 +52,12 @@ impl Plugin for SignerPermission {
         phase == Phase::Validate && review.updates(REQUESTS, self.subresource)
     }
 
-    fn validate<'a>(&'a self, review: &'a Review, request: &'a Value, _: &'a dyn Converter) -> Outcome<'a> {
+    fn validate<'a>(
+        &'a self,
+        review: &'a Review,
+        request: &'a Value,
+        _: &'a dyn Converter,
+    ) -> Outcome<'a> {
         Box::pin(async move {
             let old = review.old.unwrap_or(request);
             if self.subresource == "status" && old["status"] == request["status"] {
@@ -63,7 +78,13 @@ impl Plugin for SignerPermission {
             if is_allowed(signer) || is_allowed(&whole_domain) {
                 return Ok(());
             }
-            Err(review.forbid(request, format!("user not permitted to {} requests with signerName {signer:?}", self.verb)))
+            Err(review.forbid(
+                request,
+                format!(
+                    "user not permitted to {} requests with signerName {signer:?}",
+                    self.verb
+                ),
+            ))
         })
     }
 }
@@ -80,14 +101,21 @@ impl Plugin for SubjectRestriction {
         phase == Phase::Validate && review.creates(REQUESTS)
     }
 
-    fn validate<'a>(&'a self, review: &'a Review, request: &'a Value, _: &'a dyn Converter) -> Outcome<'a> {
+    fn validate<'a>(
+        &'a self,
+        review: &'a Review,
+        request: &'a Value,
+        _: &'a dyn Converter,
+    ) -> Outcome<'a> {
         Box::pin(async move {
             if request.at("spec.signerName") != CLIENT_SIGNER {
                 return Ok(());
             }
             let why = match names_administrators(request.text("spec.request")) {
                 Some(false) => return Ok(()),
-                Some(true) => format!("use of {CLIENT_SIGNER} signer with {ADMINISTRATORS} group is not allowed"),
+                Some(true) => format!(
+                    "use of {CLIENT_SIGNER} signer with {ADMINISTRATORS} group is not allowed"
+                ),
                 None => "failed to parse CSR".to_owned(),
             };
             Err(review.forbid(request, why))
@@ -100,7 +128,10 @@ fn names_administrators(encoded: &str) -> Option<bool> {
     let text = BASE64_STANDARD.decode(encoded).ok()?;
     let (_, pem) = parse_x509_pem(&text).ok()?;
     let (_, request) = X509CertificationRequest::from_der(&pem.contents).ok()?;
-    let organisations = request.certification_request_info.subject.iter_organization();
+    let organisations = request
+        .certification_request_info
+        .subject
+        .iter_organization();
     let groups: Option<Vec<_>> = organisations.map(|group| group.as_str().ok()).collect();
     Some(groups?.contains(&ADMINISTRATORS))
 }

@@ -113,9 +113,19 @@ pub(crate) struct Chain {
 
 impl Chain {
     pub(crate) fn new(parts: &Parts, settings: &ControlPlane) -> Self {
-        let Parts { store, seeder, authorizer, client, .. } = *parts;
+        let Parts {
+            store,
+            seeder,
+            authorizer,
+            client,
+            ..
+        } = *parts;
         let mut plugins: Vec<Box<dyn Plugin>> = vec![
-            Box::new(ServiceAllocator::new(store.clone(), seeder.clone(), settings.service_range)),
+            Box::new(ServiceAllocator::new(
+                store.clone(),
+                seeder.clone(),
+                settings.service_range,
+            )),
             Box::new(Requester),
             Box::new(Escalation(authorizer.clone())),
             Box::new(LimitRanger::new(store)),
@@ -139,21 +149,34 @@ impl Chain {
             Box::new(Webhooks::new(Phase::Validate, store, authorizer, client)),
         ];
         for name in &settings.enabled_plugins {
-            let is_known = plugins.iter().chain(&for_all_types).any(|plugin| plugin.name() == name);
+            let is_known = plugins
+                .iter()
+                .chain(&for_all_types)
+                .any(|plugin| plugin.name() == name);
             match name.as_str() {
                 _ if is_known => {}
                 // Its work is part of every create.
                 "NamespaceLifecycle" => {}
-                owner_permissions::NAME => for_all_types.insert(0, Box::new(OwnerPermissions::new(parts))),
+                owner_permissions::NAME => {
+                    for_all_types.insert(0, Box::new(OwnerPermissions::new(parts)))
+                }
                 _ => tracing::warn!(plugin = name, "crdlite does not have this admission plugin"),
             }
         }
         for list in [&mut plugins, &mut for_all_types] {
-            list.retain(|plugin| !settings.disabled_plugins.iter().any(|name| name == plugin.name()));
+            list.retain(|plugin| {
+                !settings
+                    .disabled_plugins
+                    .iter()
+                    .any(|name| name == plugin.name())
+            });
         }
         let builtin_only = plugins.len();
         plugins.append(&mut for_all_types);
-        Self { plugins, builtin_only }
+        Self {
+            plugins,
+            builtin_only,
+        }
     }
 
     pub(crate) fn push(&mut self, plugin: Box<dyn Plugin>) {
@@ -161,7 +184,11 @@ impl Chain {
     }
 
     fn plugins_for(&self, review: &Review) -> &[Box<dyn Plugin>] {
-        let first = if review.endpoint.is_custom() { self.builtin_only } else { 0 };
+        let first = if review.endpoint.is_custom() {
+            self.builtin_only
+        } else {
+            0
+        };
         &self.plugins[first..]
     }
 

@@ -30,7 +30,10 @@ impl DefaultClass {
             resource: CLAIMS,
             field: "spec.storageClassName",
             annotation: STORAGE_CLASS_ANNOTATION,
-            marks: &["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"],
+            marks: &[
+                "storageclass.kubernetes.io/is-default-class",
+                "storageclass.beta.kubernetes.io/is-default-class",
+            ],
             classes: Listed::new(store, "storage.k8s.io", "storageclasses"),
         }
     }
@@ -61,15 +64,27 @@ impl Plugin for DefaultClass {
     }
 
     /// Of several defaults the newest wins, and then the first by name.
-    fn mutate<'a>(&'a self, _: &'a Review, object: &'a mut Value, _: &'a mut Reinvocation, _: &'a dyn Converter) -> Outcome<'a> {
+    fn mutate<'a>(
+        &'a self,
+        _: &'a Review,
+        object: &'a mut Value,
+        _: &'a mut Reinvocation,
+        _: &'a dyn Converter,
+    ) -> Outcome<'a> {
         Box::pin(async move {
             if object.has(self.field) || annotation(object, self.annotation).is_some() {
                 return Ok(());
             }
             let classes = self.classes.all().await?;
-            let is_default = |class: &&Value| self.marks.iter().any(|mark| annotation(class, mark) == Some("true"));
+            let is_default = |class: &&Value| {
+                self.marks
+                    .iter()
+                    .any(|mark| annotation(class, mark) == Some("true"))
+            };
             let defaults = classes.iter().filter(is_default);
-            if let Some(class) = defaults.min_by_key(|class| Reverse(class.time("metadata.creationTimestamp"))) {
+            if let Some(class) =
+                defaults.min_by_key(|class| Reverse(class.time("metadata.creationTimestamp")))
+            {
                 object.put(self.field, class.meta_str("name"));
             }
             Ok(())
@@ -88,16 +103,25 @@ impl Plugin for ClaimResize {
         phase == Phase::Validate && review.writes(CLAIMS)
     }
 
-    fn validate<'a>(&'a self, review: &'a Review, claim: &'a Value, _: &'a dyn Converter) -> Outcome<'a> {
+    fn validate<'a>(
+        &'a self,
+        review: &'a Review,
+        claim: &'a Value,
+        _: &'a dyn Converter,
+    ) -> Outcome<'a> {
         Box::pin(async move {
-            let size = |claim: &Value| Quantity::parse(claim.text("spec.resources.requests.storage")).ok();
+            let size =
+                |claim: &Value| Quantity::parse(claim.text("spec.resources.requests.storage")).ok();
             let Some(old) = review.old.filter(|old| size(claim) > size(old)) else {
                 return Ok(());
             };
             if old.at("status.phase") != "Bound" {
-                return Err(review.forbid(claim, "Only bound persistent volume claims can be expanded"));
+                return Err(
+                    review.forbid(claim, "Only bound persistent volume claims can be expanded")
+                );
             }
-            let name = annotation(old, STORAGE_CLASS_ANNOTATION).unwrap_or(old.text("spec.storageClassName"));
+            let name = annotation(old, STORAGE_CLASS_ANNOTATION)
+                .unwrap_or(old.text("spec.storageClassName"));
             let key = GroupResource::new("storage.k8s.io", "storageclasses").key("", name);
             if let Some(class) = self.0.get(&key).await?
                 && class.document.to_value()?.flag("allowVolumeExpansion")

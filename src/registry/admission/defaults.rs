@@ -20,7 +20,11 @@ pub(super) const NODE_TAINT: Defaulter = Defaulter {
     apply: |_, node| {
         let is_it = |taint: &Value| taint["key"] == NOT_READY && taint["effect"] == "NoSchedule";
         if !node.list("spec.taints").iter().any(is_it) {
-            append(node, "spec.taints", json!({"key": NOT_READY, "effect": "NoSchedule"}));
+            append(
+                node,
+                "spec.taints",
+                json!({"key": NOT_READY, "effect": "NoSchedule"}),
+            );
         }
     },
 };
@@ -31,7 +35,8 @@ pub(super) const TOLERATION_SECONDS: Defaulter = Defaulter {
     apply: |_, pod| {
         for key in [NOT_READY, "node.kubernetes.io/unreachable"] {
             let covers = |given: &Value| {
-                ["", key].contains(&given.text("key")) && ["", "NoExecute"].contains(&given.text("effect"))
+                ["", key].contains(&given.text("key"))
+                    && ["", "NoExecute"].contains(&given.text("effect"))
             };
             if !pod.list("spec.tolerations").iter().any(covers) {
                 let toleration = json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
@@ -43,10 +48,18 @@ pub(super) const TOLERATION_SECONDS: Defaulter = Defaulter {
 
 pub(super) const STORAGE_PROTECTION: Defaulter = Defaulter {
     name: "StorageObjectInUseProtection",
-    applies: |review| PROTECTION_FINALIZERS.iter().any(|(resource, _)| review.creates(resource)),
+    applies: |review| {
+        PROTECTION_FINALIZERS
+            .iter()
+            .any(|(resource, _)| review.creates(resource))
+    },
     apply: |review, object| {
         for (resource, finalizer) in PROTECTION_FINALIZERS {
-            if review.creates(resource) && !object.texts("metadata.finalizers").any(|held| held == finalizer) {
+            if review.creates(resource)
+                && !object
+                    .texts("metadata.finalizers")
+                    .any(|held| held == finalizer)
+            {
                 append(object, "metadata.finalizers", finalizer.into());
             }
         }
@@ -69,7 +82,13 @@ impl Plugin for Defaulter {
         phase == Phase::Mutate && (self.applies)(review)
     }
 
-    fn mutate<'a>(&'a self, review: &'a Review, object: &'a mut Value, _: &'a mut Reinvocation, _: &'a dyn Converter) -> Outcome<'a> {
+    fn mutate<'a>(
+        &'a self,
+        review: &'a Review,
+        object: &'a mut Value,
+        _: &'a mut Reinvocation,
+        _: &'a dyn Converter,
+    ) -> Outcome<'a> {
         (self.apply)(review, object);
         Box::pin(async { Ok(()) })
     }

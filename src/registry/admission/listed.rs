@@ -32,7 +32,9 @@ impl Listed {
                 object.unset("metadata.managedFields");
                 objects.push(object);
             };
-            self.store.scan(&self.objects.sources[0], None, revision, add).await?;
+            self.store
+                .scan(&self.objects.sources[0], None, revision, add)
+                .await?;
             // The database's collation need not be that of Rust's strings.
             objects.sort_by(|a, b| a.meta_str("namespace").cmp(b.meta_str("namespace")));
             Ok(objects)

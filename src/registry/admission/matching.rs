@@ -49,28 +49,48 @@ impl Matcher {
 
     /// The version in which the rules ask for the request: the request's own, or else an equivalent one.
     /// Without a `name`, the rules count as if they listed no names.
-    pub(super) fn version_for<'a>(&self, review: &Review<'a>, name: Option<&str>) -> Option<&'a ResourceType> {
+    pub(super) fn version_for<'a>(
+        &self,
+        review: &Review<'a>,
+        name: Option<&str>,
+    ) -> Option<&'a ResourceType> {
         self.first_match(&self.rules, review, name)
     }
 
     pub(super) fn excludes(&self, review: &Review, name: &str) -> bool {
-        self.first_match(&self.exclusions, review, Some(name)).is_some()
+        self.first_match(&self.exclusions, review, Some(name))
+            .is_some()
     }
 
-    fn first_match<'a>(&self, rules: &[Rule], review: &Review<'a>, name: Option<&str>) -> Option<&'a ResourceType> {
+    fn first_match<'a>(
+        &self,
+        rules: &[Rule],
+        review: &Review<'a>,
+        name: Option<&str>,
+    ) -> Option<&'a ResourceType> {
         let own: &ResourceType = review.endpoint;
         if rules.iter().any(|rule| rule.matches(review, own, name)) {
             return Some(own);
         }
         let versions = &review.endpoint.versions.all;
         let mut rules = rules.iter().filter(|_| self.matches_equivalent_versions);
-        rules.find_map(|rule| versions.iter().find(|version| rule.matches(review, version, name)))
+        rules.find_map(|rule| {
+            versions
+                .iter()
+                .find(|version| rule.matches(review, version, name))
+        })
     }
 
     /// Whether both selectors match. Either the new or the old object may have the labels. A Namespace is
     /// judged by its own labels, and other cluster-scoped objects pass every `namespaceSelector`.
-    pub(super) async fn selects(&self, store: &Store, key: &ObjectKey, [new, old]: [&Value; 2]) -> Result<bool, ApiError> {
-        let has_labels = |object: &Value| !object.is_null() && self.objects.matches(&labels_of(object));
+    pub(super) async fn selects(
+        &self,
+        store: &Store,
+        key: &ObjectKey,
+        [new, old]: [&Value; 2],
+    ) -> Result<bool, ApiError> {
+        let has_labels =
+            |object: &Value| !object.is_null() && self.objects.matches(&labels_of(object));
         if !has_labels(new) && !has_labels(old) {
             return Ok(false);
         }
@@ -94,19 +114,25 @@ pub(super) fn labels_of(object: &Value) -> BTreeMap<String, String> {
 impl Rule {
     fn matches(&self, review: &Review, version: &ResourceType, name: Option<&str>) -> bool {
         let covers = |listed: &str, wanted: &str| listed == "*" || listed == wanted;
-        let lists = |list: &[String], wanted: &str| list.iter().any(|listed| covers(listed, wanted));
+        let lists =
+            |list: &[String], wanted: &str| list.iter().any(|listed| covers(listed, wanted));
         let is_resource = |listed: &String| {
             let (plural, subresource) = listed.split_once('/').unwrap_or((listed, ""));
             covers(plural, version.resource.plural()) && covers(subresource, review.subresource)
         };
         let names = &self.resource_names;
-        let scope = if version.namespaced { "Namespaced" } else { "Cluster" };
+        let scope = if version.namespaced {
+            "Namespaced"
+        } else {
+            "Cluster"
+        };
         (self.scope.is_empty() || covers(&self.scope, scope))
             && lists(&self.operations, review.operation)
             && lists(&self.api_groups, version.group())
             && lists(&self.api_versions, &version.version)
             && self.resources.iter().any(is_resource)
-            && (names.is_empty() || name.is_none_or(|name| names.iter().any(|listed| listed == name)))
+            && (names.is_empty()
+                || name.is_none_or(|name| names.iter().any(|listed| listed == name)))
     }
 }
 
@@ -129,5 +155,7 @@ pub(super) async fn in_version(
     if object.is_null() || !review.shows_own_kind() || object["apiVersion"] == version.api_version {
         return Ok(object);
     }
-    converter.convert_one(review.endpoint, object, version).await
+    converter
+        .convert_one(review.endpoint, object, version)
+        .await
 }

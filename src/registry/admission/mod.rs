@@ -20,8 +20,8 @@ mod webhooks;
 use serde_json::Value;
 
 use self::chain::Reinvocation;
-pub(crate) use self::no_effect::no_effect_warning;
 pub(crate) use self::chain::{Chain, Outcome, Parts, Phase, Plugin, Provision};
+pub(crate) use self::no_effect::no_effect_warning;
 pub(crate) use self::review::Review;
 use super::{Endpoint, Part, Request, ResourceType};
 use crate::lifecycle::DeleteOptions;

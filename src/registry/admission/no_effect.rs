@@ -12,8 +12,12 @@ const FLOW_CONTROL: &str = "flowcontrol.apiserver.k8s.io";
 pub(crate) fn no_effect_warning(resource: &GroupResource, object: &Value) -> Option<&'static str> {
     match resource.as_str() {
         QUOTAS => Some("crdlite stores ResourceQuotas but does not enforce them"),
-        API_SERVICES if object.has("spec.service") => Some("crdlite stores APIServices but forwards no requests to them"),
-        _ if resource.group() == FLOW_CONTROL => Some("crdlite stores flow control objects but does not queue requests by them"),
+        API_SERVICES if object.has("spec.service") => {
+            Some("crdlite stores APIServices but forwards no requests to them")
+        }
+        _ if resource.group() == FLOW_CONTROL => {
+            Some("crdlite stores flow control objects but does not queue requests by them")
+        }
         _ => None,
     }
 }
@@ -27,10 +31,16 @@ impl Plugin for NoEffect {
 
     fn handles(&self, phase: Phase, review: &Review) -> bool {
         let is_flow_control = review.writes_builtin() && review.endpoint.group() == FLOW_CONTROL;
-        phase == Phase::Validate && (review.writes(QUOTAS) || review.writes(API_SERVICES) || is_flow_control)
+        phase == Phase::Validate
+            && (review.writes(QUOTAS) || review.writes(API_SERVICES) || is_flow_control)
     }
 
-    fn validate<'a>(&'a self, review: &'a Review, object: &'a Value, _: &'a dyn Converter) -> Outcome<'a> {
+    fn validate<'a>(
+        &'a self,
+        review: &'a Review,
+        object: &'a Value,
+        _: &'a dyn Converter,
+    ) -> Outcome<'a> {
         if let Some(warning) = no_effect_warning(&review.endpoint.resource, object) {
             // Flow control changes when a request is served and not its answer, so it concerns the operator.
             if review.endpoint.group() == FLOW_CONTROL {

@@ -19,7 +19,10 @@ pub(super) struct OwnerPermissions {
 
 impl OwnerPermissions {
     pub(super) fn new(parts: &Parts) -> Self {
-        Self { authorizer: parts.authorizer.clone(), catalog: parts.catalog.clone() }
+        Self {
+            authorizer: parts.authorizer.clone(),
+            catalog: parts.catalog.clone(),
+        }
     }
 }
 
@@ -29,12 +32,23 @@ impl Plugin for OwnerPermissions {
     }
 
     fn handles(&self, phase: Phase, review: &Review) -> bool {
-        phase == Phase::Validate && review.deletion.is_none() && review.shows_own_kind() && !review.request.user.is_administrator()
+        phase == Phase::Validate
+            && review.deletion.is_none()
+            && review.shows_own_kind()
+            && !review.request.user.is_administrator()
     }
 
-    fn validate<'a>(&'a self, review: &'a Review, object: &'a Value, _: &'a dyn Converter) -> Outcome<'a> {
+    fn validate<'a>(
+        &'a self,
+        review: &'a Review,
+        object: &'a Value,
+        _: &'a dyn Converter,
+    ) -> Outcome<'a> {
         Box::pin(async move {
-            let before = review.old.map(|old| old.list(REFERENCES)).unwrap_or_default();
+            let before = review
+                .old
+                .map(|old| old.list(REFERENCES))
+                .unwrap_or_default();
             if before == object.list(REFERENCES) {
                 return Ok(());
             }
@@ -50,16 +64,25 @@ impl Plugin for OwnerPermissions {
                 path: None,
             };
             if review.old.is_some() && !rights.allow(&deletion) {
-                return Err(review.forbid(object, "cannot set an ownerRef on a resource you can't delete: , <nil>"));
+                return Err(review.forbid(
+                    object,
+                    "cannot set an ownerRef on a resource you can't delete: , <nil>",
+                ));
             }
             let blocks = |reference: &&Value| reference.flag("blockOwnerDeletion");
             for reference in object.list(REFERENCES).iter().filter(blocks) {
-                if before.iter().filter(blocks).any(|old| old["uid"] == reference["uid"]) {
+                if before
+                    .iter()
+                    .filter(blocks)
+                    .any(|old| old["uid"] == reference["uid"])
+                {
                     continue;
                 }
                 let (api_version, kind) = (reference.text("apiVersion"), reference.text("kind"));
                 let Some(owner) = self.catalog.endpoint_of_kind(api_version, kind).await? else {
-                    let why = format!("cannot set blockOwnerDeletion in this case because cannot find RESTMapping for APIVersion {api_version} Kind {kind}");
+                    let why = format!(
+                        "cannot set blockOwnerDeletion in this case because cannot find RESTMapping for APIVersion {api_version} Kind {kind}"
+                    );
                     return Err(review.forbid(object, why));
                 };
                 let finalizing = Attributes {
@@ -67,7 +90,11 @@ impl Plugin for OwnerPermissions {
                     group: owner.group(),
                     resource: owner.resource.plural(),
                     subresource: "finalizers",
-                    namespace: if owner.namespaced { &*key.namespace } else { "" },
+                    namespace: if owner.namespaced {
+                        &*key.namespace
+                    } else {
+                        ""
+                    },
                     name: reference.text("name"),
                     path: None,
                 };

@@ -29,7 +29,13 @@ impl Plugin for Priority {
         }
     }
 
-    fn mutate<'a>(&'a self, review: &'a Review, pod: &'a mut Value, _: &'a mut Reinvocation, _: &'a dyn Converter) -> Outcome<'a> {
+    fn mutate<'a>(
+        &'a self,
+        review: &'a Review,
+        pod: &'a mut Value,
+        _: &'a mut Reinvocation,
+        _: &'a dyn Converter,
+    ) -> Outcome<'a> {
         Box::pin(async move {
             let Some(old) = review.old else {
                 return self.assign(review, pod).await;
@@ -44,7 +50,12 @@ impl Plugin for Priority {
         })
     }
 
-    fn validate<'a>(&'a self, review: &'a Review, class: &'a Value, _: &'a dyn Converter) -> Outcome<'a> {
+    fn validate<'a>(
+        &'a self,
+        review: &'a Review,
+        class: &'a Value,
+        _: &'a dyn Converter,
+    ) -> Outcome<'a> {
         Box::pin(async move {
             if !class.flag("globalDefault") {
                 return Ok(());
@@ -52,7 +63,9 @@ impl Plugin for Priority {
             let classes = self.classes.all().await?;
             match default_of(&classes).map(|default| default.meta_str("name")) {
                 Some(name) if review.old.is_none() || name != class.meta_str("name") => {
-                    let why = format!("PriorityClass {name} is already marked as default. Only one default can exist");
+                    let why = format!(
+                        "PriorityClass {name} is already marked as default. Only one default can exist"
+                    );
                     Err(review.forbid(class, why))
                 }
                 _ => Ok(()),
@@ -85,16 +98,26 @@ impl Priority {
             default_of(&classes).unwrap_or(&Value::Null)
         } else {
             let class = classes.iter().find(|class| class.meta_str("name") == name);
-            class.ok_or_else(|| review.forbid(pod, format!("no PriorityClass with name {name} was found")))?
+            class.ok_or_else(|| {
+                review.forbid(pod, format!("no PriorityClass with name {name} was found"))
+            })?
         };
         let priority = class.int("value");
-        if let Some(given) = pod["spec"]["priority"].as_i64().filter(|given| *given != priority) {
+        if let Some(given) = pod["spec"]["priority"]
+            .as_i64()
+            .filter(|given| *given != priority)
+        {
             return Err(review.forbid(pod, format!(
                 "the integer value of priority ({given}) must not be provided in pod spec; priority admission controller computed {priority} from the given PriorityClass name"
             )));
         }
-        let policy = class["preemptionPolicy"].as_str().unwrap_or("PreemptLowerPriority");
-        if let Some(given) = pod["spec"]["preemptionPolicy"].as_str().filter(|given| *given != policy) {
+        let policy = class["preemptionPolicy"]
+            .as_str()
+            .unwrap_or("PreemptLowerPriority");
+        if let Some(given) = pod["spec"]["preemptionPolicy"]
+            .as_str()
+            .filter(|given| *given != policy)
+        {
             return Err(review.forbid(pod, format!(
                 "the string value of PreemptionPolicy ({given}) must not be provided in pod spec; priority admission controller computed {policy} from the given PriorityClass name"
             )));

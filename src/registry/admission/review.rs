@@ -83,16 +83,23 @@ impl<'a> Review<'a> {
     }
 
     pub(super) fn updates(&self, resource: &str, subresource: &str) -> bool {
-        self.subresource == subresource && self.old.is_some() && self.endpoint.resource.as_str() == resource
+        self.subresource == subresource
+            && self.old.is_some()
+            && self.endpoint.resource.as_str() == resource
     }
 
     /// A plugin's refusal. An object that has no name yet goes by its `generateName`.
     pub(super) fn forbid(&self, object: &Value, why: impl Into<String>) -> ApiError {
         let mut key = self.key(object);
         if key.name.is_empty() {
-            key = key.resource.key(&key.namespace, object.meta_str("generateName"));
+            key = key
+                .resource
+                .key(&key.namespace, object.meta_str("generateName"));
         }
-        ApiError::Forbidden { key, why: why.into() }
+        ApiError::Forbidden {
+            key,
+            why: why.into(),
+        }
     }
 
     /// Whether the hooks see an object of the endpoint's own kind, which has to be converted for them.

@@ -6,7 +6,8 @@ use super::{Converter, Outcome, Phase, Plugin, Reinvocation, Review};
 use crate::meta::{ApiError, GroupResource, Lookup, Object, Quantity};
 use crate::store::Store;
 
-const OTHER_OVERHEAD: &str = "pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead";
+const OTHER_OVERHEAD: &str =
+    "pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead";
 
 pub(super) struct RuntimeClass(pub Store);
 
@@ -19,7 +20,13 @@ impl Plugin for RuntimeClass {
         phase != Phase::Provision && review.creates("pods")
     }
 
-    fn mutate<'a>(&'a self, review: &'a Review, pod: &'a mut Value, _: &'a mut Reinvocation, _: &'a dyn Converter) -> Outcome<'a> {
+    fn mutate<'a>(
+        &'a self,
+        review: &'a Review,
+        pod: &'a mut Value,
+        _: &'a mut Reinvocation,
+        _: &'a dyn Converter,
+    ) -> Outcome<'a> {
         Box::pin(async move {
             let class = self.class_of(review, pod).await?;
             if class.has("overhead.podFixed") {
@@ -36,7 +43,9 @@ impl Plugin for RuntimeClass {
                         "conflict: runtimeClass.scheduling.nodeSelector[{key}] = {wanted}; pod.spec.nodeSelector[{key}] = {given}"
                     )));
                 }
-                pod["spec"].child_mut("nodeSelector").insert(key.clone(), wanted.clone());
+                pod["spec"]
+                    .child_mut("nodeSelector")
+                    .insert(key.clone(), wanted.clone());
             }
             if let added @ [_, ..] = class.list("scheduling.tolerations") {
                 let mut tolerations = pod.list("spec.tolerations").to_vec();
@@ -52,7 +61,12 @@ impl Plugin for RuntimeClass {
         })
     }
 
-    fn validate<'a>(&'a self, review: &'a Review, pod: &'a Value, _: &'a dyn Converter) -> Outcome<'a> {
+    fn validate<'a>(
+        &'a self,
+        review: &'a Review,
+        pod: &'a Value,
+        _: &'a dyn Converter,
+    ) -> Outcome<'a> {
         Box::pin(async move {
             let class = self.class_of(review, pod).await?;
             if has_overhead_of(pod, &class) {
@@ -76,14 +90,22 @@ impl RuntimeClass {
         let key = GroupResource::new("node.k8s.io", "runtimeclasses").key("", name);
         match self.0.get(&key).await? {
             Some(class) => Ok(class.document.to_value()?),
-            None => Err(review.forbid(pod, format!("pod rejected: RuntimeClass {name:?} not found"))),
+            None => Err(review.forbid(
+                pod,
+                format!("pod rejected: RuntimeClass {name:?} not found"),
+            )),
         }
     }
 }
 
 fn has_overhead_of(pod: &Value, class: &Value) -> bool {
-    fn amounts<'a>(holder: &'a Value, path: &'a str) -> impl Iterator<Item = (&'a String, Option<Quantity>)> {
-        holder.entries(path).map(|(name, amount)| (name, Quantity::parse(amount.text("")).ok()))
+    fn amounts<'a>(
+        holder: &'a Value,
+        path: &'a str,
+    ) -> impl Iterator<Item = (&'a String, Option<Quantity>)> {
+        holder
+            .entries(path)
+            .map(|(name, amount)| (name, Quantity::parse(amount.text("")).ok()))
     }
     amounts(pod, "spec.overhead").eq(amounts(class, "overhead.podFixed"))
 }
@@ -92,7 +114,12 @@ fn has_overhead_of(pod: &Value, class: &Value) -> bool {
 fn covers(wide: &Value, narrow: &Value) -> bool {
     let takes_any_value = wide["operator"] == "Exists";
     let seconds = |toleration: &Value| toleration["tolerationSeconds"].as_i64().unwrap_or(i64::MAX);
-    let has_key = wide.text("key") == narrow.text("key") || takes_any_value && wide.text("key").is_empty();
-    let has_value = takes_any_value || narrow["operator"] != "Exists" && wide.text("value") == narrow.text("value");
-    has_key && has_value && ["", narrow.text("effect")].contains(&wide.text("effect")) && seconds(wide) >= seconds(narrow)
+    let has_key =
+        wide.text("key") == narrow.text("key") || takes_any_value && wide.text("key").is_empty();
+    let has_value = takes_any_value
+        || narrow["operator"] != "Exists" && wide.text("value") == narrow.text("value");
+    has_key
+        && has_value
+        && ["", narrow.text("effect")].contains(&wide.text("effect"))
+        && seconds(wide) >= seconds(narrow)
 }

@@ -153,19 +153,19 @@ pub(crate) fn check_preconditions(
     let checks = [
         (
             "UID",
-            &options.preconditions.uid,
-            &metadata.uid,
+            options.preconditions.uid.as_deref(),
+            metadata.uid.as_str(),
             "been deleted and then recreated",
         ),
         (
             "ResourceVersion",
-            &options.preconditions.resource_version,
-            &metadata.resource_version,
+            options.preconditions.resource_version.as_deref(),
+            metadata.resource_version.as_str(),
             "been modified",
         ),
     ];
     for (field, wanted, actual, guess) in checks {
-        let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != actual) else {
+        let Some(wanted) = wanted.filter(|wanted| *wanted != actual) else {
             continue;
         };
         // Kubernetes words this in two ways, and in one of them names the kind where the plural belongs.

@@ -56,7 +56,10 @@ impl Claims {
                 // From the top of the first 256 down, since the addresses that people choose are low.
                 let (first, last) = (u32::from(range.network()), u32::from(range.broadcast()));
                 let low = first.saturating_add(2)..last.min(first.saturating_add(255));
-                let mut addresses = low.rev().chain(first.saturating_add(256)..last).map(Ipv4Addr::from);
+                let mut addresses = low
+                    .rev()
+                    .chain(first.saturating_add(256)..last)
+                    .map(Ipv4Addr::from);
                 let free = addresses.find(|address| self.addresses.insert(*address));
                 let free = free.ok_or_else(|| refuse("", "range is full"))?.to_string();
                 spec.put("clusterIPs", json!([free]));

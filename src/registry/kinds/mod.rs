@@ -22,8 +22,8 @@ use std::sync::Arc;
 pub(super) use autoscaler::autoscaler_as_v2;
 pub(crate) use pod::total_of_containers;
 use serde_json::Value;
-pub(crate) use storage::PROTECTION_FINALIZERS;
 pub(super) use service::{wants_health_port, wants_node_ports};
+pub(crate) use storage::PROTECTION_FINALIZERS;
 
 use super::write::strategy::{Generation, Strategy};
 use crate::meta::{Lookup, NameRule};

@@ -86,7 +86,9 @@ fn sum_up_containers(spec: &mut Value) {
         let total = |name: &str| {
             Some((
                 name.to_owned(),
-                total_of_containers(spec, "requests", name)?.to_string().into(),
+                total_of_containers(spec, "requests", name)?
+                    .to_string()
+                    .into(),
             ))
         };
         requests.extend(["cpu", "memory"].into_iter().filter_map(total));
@@ -105,9 +107,8 @@ fn sum_up_containers(spec: &mut Value) {
 /// The `requests` or `limits` of a Pod's containers together.
 /// Init containers run one at a time, beside the sidecars that have started before them.
 pub(crate) fn total_of_containers(spec: &Value, bound: &str, resource: &str) -> Option<Quantity> {
-    let amount = |container: &Value| {
-        Quantity::parse(container["resources"][bound][resource].as_str()?).ok()
-    };
+    let amount =
+        |container: &Value| Quantity::parse(container["resources"][bound][resource].as_str()?).ok();
     let add =
         |sum: Option<Quantity>, more: Quantity| Some(sum.map_or(more.clone(), |sum| sum + more));
     let (mut running, mut peak) = (None, None);

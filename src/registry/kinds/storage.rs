@@ -10,7 +10,10 @@ use crate::meta::{Lookup, format_time};
 pub(crate) const PROTECTION_FINALIZERS: [(&str, &str); 3] = [
     ("persistentvolumeclaims", "kubernetes.io/pvc-protection"),
     ("persistentvolumes", "kubernetes.io/pv-protection"),
-    ("volumeattributesclasses.storage.k8s.io", "kubernetes.io/vac-protection"),
+    (
+        "volumeattributesclasses.storage.k8s.io",
+        "kubernetes.io/vac-protection",
+    ),
 ];
 
 const PHASE_TIME: &str = "status.lastPhaseTransitionTime";

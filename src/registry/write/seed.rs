@@ -71,7 +71,12 @@ impl Seed for Seeder {
 impl Seeder {
     pub(crate) fn new(store: Store, clock: Clock, service_range: Ipv4Net) -> Self {
         let done = Default::default();
-        Self { store, clock, service_range, done }
+        Self {
+            store,
+            clock,
+            service_range,
+            done,
+        }
     }
 
     pub(crate) async fn seed(&self, resource: &GroupResource) -> Result<(), ApiError> {
@@ -98,7 +103,9 @@ impl Seeder {
             let key = resource.key(object.meta_str("namespace"), object.meta_str("name"));
             if self.store.get(&key).await?.is_none() {
                 // The API's own Service has the first address of the range.
-                if object["kind"] == "Service" && let Some(first) = self.service_range.hosts().next() {
+                if object["kind"] == "Service"
+                    && let Some(first) = self.service_range.hosts().next()
+                {
                     object.put("spec.clusterIP", first.to_string());
                 }
                 stamp_new(&mut object, now);

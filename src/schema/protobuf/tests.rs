@@ -170,6 +170,10 @@ fn lists_and_events_have_the_layout_of_kubernetes() {
     let item = message(2, [message(1, [bytes(1, "a")])]);
     let want = envelope("v1", "ConfigMapList", [message(1, [bytes(2, "7")]), item]);
     assert_eq!(encode(&list), Ok(want));
-    let event = [vec![0, 0, 0, 12], bytes(1, "ADDED"), message(2, [bytes(1, "x")])];
+    let event = [
+        vec![0, 0, 0, 12],
+        bytes(1, "ADDED"),
+        message(2, [bytes(1, "x")]),
+    ];
     assert_eq!(watch_frame("ADDED", b"x"), event.concat());
 }

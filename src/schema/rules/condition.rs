@@ -10,7 +10,8 @@ use crate::schema::{Additional, Schema, SchemaType};
 
 /// What all the conditions of one webhook may cost together.
 pub(super) const BUDGET: u64 = 2_500_000;
-pub(super) const OUT_OF_BUDGET: &str = "validation failed due to running out of cost budget, no further validation rules will be run";
+pub(super) const OUT_OF_BUDGET: &str =
+    "validation failed due to running out of cost budget, no further validation rules will be run";
 /// Their positions among the variables.
 const AUTHORIZERS: [usize; 2] = [4, 5];
 
@@ -162,15 +163,15 @@ impl Condition {
 
 /// The variable `authorizer.requestResource`.
 pub(super) fn requested_resource(request: &Value) -> Question {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        Question {
-            group: text(&request["requestResource"]["group"]),
-            resource: text(&request["requestResource"]["resource"]),
-            subresource: text(&request["requestSubResource"]),
-            namespace: text(&request["namespace"]),
-            name: text(&request["name"]),
-            ..Question::default()
-        }
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    Question {
+        group: text(&request["requestResource"]["group"]),
+        resource: text(&request["requestResource"]["resource"]),
+        subresource: text(&request["requestSubResource"]),
+        namespace: text(&request["namespace"]),
+        name: text(&request["name"]),
+        ..Question::default()
+    }
 }
 
 #[cfg(test)]

@@ -124,7 +124,8 @@ struct Compiler {
 
 impl Compiler {
     fn expression(&self, item: &Value, at: &FieldPath, field: &str, role: Role) -> Expression {
-        self.compile(item.text(field), at.child(field), role).expression
+        self.compile(item.text(field), at.child(field), role)
+            .expression
     }
 
     /// The result has no name yet.
@@ -145,27 +146,51 @@ impl Compiler {
             properties: fields.collect(),
             ..Schema::default()
         };
-        let declared = |schema, name| Declared::new(schema, false).to_type(name).unwrap_or(Type::Dyn);
+        let declared = |schema, name| {
+            Declared::new(schema, false)
+                .to_type(name)
+                .unwrap_or(Type::Dyn)
+        };
         // No expression can spell the empty name, so what it may not read still keeps its position.
         let visible = |name, is_visible: bool| if is_visible { name } else { "" };
         let may_ask = role != Role::Message;
-        let paths: Vec<_> = variables().map(|variable| format!("variables.{}", variable.name)).collect();
+        let paths: Vec<_> = variables()
+            .map(|variable| format!("variables.{}", variable.name))
+            .collect();
         let mut scope = vec![
             ("object", Type::Dyn),
             ("oldObject", Type::Dyn),
-            ("namespaceObject", declared(&*NAMESPACE, "kubernetes.Namespace")),
-            ("request", declared(&*REQUEST, "kubernetes.AdmissionRequest")),
+            (
+                "namespaceObject",
+                declared(&*NAMESPACE, "kubernetes.Namespace"),
+            ),
+            (
+                "request",
+                declared(&*REQUEST, "kubernetes.AdmissionRequest"),
+            ),
             (visible("params", self.has_params), Type::Dyn),
-            (visible("authorizer", may_ask), Type::Opaque(cel::AUTHORIZER)),
-            (visible("authorizer.requestResource", may_ask), Type::Opaque(cel::RESOURCE_CHECK)),
-            ("variables", declared(&all_variables, "kubernetes.variables")),
+            (
+                visible("authorizer", may_ask),
+                Type::Opaque(cel::AUTHORIZER),
+            ),
+            (
+                visible("authorizer.requestResource", may_ask),
+                Type::Opaque(cel::RESOURCE_CHECK),
+            ),
+            (
+                "variables",
+                declared(&all_variables, "kubernetes.variables"),
+            ),
         ];
         for (path, variable) in paths.iter().zip(variables()) {
             scope.push((path.as_str(), variable.ty.clone()));
         }
 
         let mut ty = Type::Dyn;
-        let mut nesting = variables().map(|variable| variable.nesting).max().unwrap_or(0);
+        let mut nesting = variables()
+            .map(|variable| variable.nesting)
+            .max()
+            .unwrap_or(0);
         let program = match Program::compile_any(source, &scope) {
             Ok(compiled) => {
                 ty = without_schemas(&compiled.result);
@@ -173,7 +198,8 @@ impl Compiler {
                 if nesting > MAX_NESTING {
                     Err("compilation failed: max recursion depth exceeded".to_owned())
                 } else {
-                    role.check_result(&compiled.result).map(|()| compiled.program)
+                    role.check_result(&compiled.result)
+                        .map(|()| compiled.program)
                 }
             }
             Err(CompileError::Constant(why)) => Err(format!("program instantiation failed: {why}")),
@@ -184,7 +210,12 @@ impl Compiler {
         let source = source.to_owned();
         Variable {
             name: String::new(),
-            expression: Expression { source, at, program, named },
+            expression: Expression {
+                source,
+                at,
+                program,
+                named,
+            },
             ty,
             nesting,
         }
@@ -225,9 +256,15 @@ impl PolicyExpressions {
             .map(|(item, at)| compiler.expression(item, &at, "expression", Role::Test))
             .collect();
         for (item, at) in items("variables") {
-            let mut variable = compiler.compile(item.text("expression"), at.child("expression"), Role::Variable);
+            let mut variable = compiler.compile(
+                item.text("expression"),
+                at.child("expression"),
+                Role::Variable,
+            );
             variable.name = item.text("name").to_owned();
-            compiler.positions.insert(variable.name.clone(), compiler.variables.len());
+            compiler
+                .positions
+                .insert(variable.name.clone(), compiler.variables.len());
             compiler.variables.push(variable);
         }
         let validation = |(item, at): (&Value, FieldPath)| {
@@ -261,12 +298,18 @@ impl PolicyExpressions {
         let validations = self.validations.iter().flat_map(|validation| {
             std::iter::once(&validation.rule).chain(&validation.message_expression)
         });
-        self.conditions.iter().chain(variables).chain(validations).chain(&self.annotations)
+        self.conditions
+            .iter()
+            .chain(variables)
+            .chain(validations)
+            .chain(&self.annotations)
     }
 
     /// The expressions that do not compile. An empty one is a missing field, which is not reported here.
     pub(crate) fn faults(&self) -> Vec<FieldError> {
-        let written = self.all().filter(|expression| !expression.source.is_empty());
+        let written = self
+            .all()
+            .filter(|expression| !expression.source.is_empty());
         let faults = written.filter_map(|expression| {
             let why = expression.program.as_ref().err()?;
             Some(expression.at.invalid(expression.source.as_str(), why))
@@ -275,12 +318,22 @@ impl PolicyExpressions {
     }
 
     pub(crate) fn asks_authorizer(&self) -> bool {
-        let mut programs = self.all().filter_map(|expression| expression.program.as_ref().ok());
-        programs.any(|program| AUTHORIZERS.into_iter().any(|position| program.uses_variable(position)))
+        let mut programs = self
+            .all()
+            .filter_map(|expression| expression.program.as_ref().ok());
+        programs.any(|program| {
+            AUTHORIZERS
+                .into_iter()
+                .any(|position| program.uses_variable(position))
+        })
     }
 
     /// Nothing fails if a match condition is false.
-    pub(crate) fn evaluate(&self, inputs: &PolicyInputs, authorizer: Option<Authorizer>) -> Vec<PolicyFailure> {
+    pub(crate) fn evaluate(
+        &self,
+        inputs: &PolicyInputs,
+        authorizer: Option<Authorizer>,
+    ) -> Vec<PolicyFailure> {
         // As in Kubernetes, match conditions do not see the namespace.
         let mut run = Run::new(self, inputs, &Value::Null, authorizer.clone());
         let mut errors = Vec::new();
@@ -313,7 +366,11 @@ impl PolicyExpressions {
         }
         run.spent = 0;
         for annotation in &self.annotations {
-            failures.extend(run.value(annotation).err().map(PolicyFailure::AnnotationError));
+            failures.extend(
+                run.value(annotation)
+                    .err()
+                    .map(PolicyFailure::AnnotationError),
+            );
             if run.spent > BUDGET {
                 return out_of_budget();
             }
@@ -367,7 +424,8 @@ impl<'a> Run<'a> {
         }
         self.compute_variables(expression);
         let source = &expression.source;
-        self.execute(expression).map_err(|why| format!("expression '{source}' resulted in error: {why}"))
+        self.execute(expression)
+            .map_err(|why| format!("expression '{source}' resulted in error: {why}"))
     }
 
     /// A variable names only earlier ones, so computing them in order needs no recursion.
@@ -381,7 +439,9 @@ impl<'a> Run<'a> {
             }
         }
         for position in missing {
-            let Variable { name, expression, .. } = &variables[position];
+            let Variable {
+                name, expression, ..
+            } = &variables[position];
             let value = self.execute(expression).unwrap_or_else(|why| {
                 let why = format!("composited variable {name:?} fails to evaluate: {why}");
                 let why = crate::meta::shortened(why, MAX_MESSAGE_BYTES);
@@ -449,13 +509,27 @@ mod tests {
 
     #[test]
     fn a_variable_has_a_type_and_fails_only_where_it_is_read() {
-        let variables = ["object.size > 1", "object.absent", "variables.v0 || variables.v1"].map(String::from);
-        let holding = ["variables.v2", "has(variables.v0)", "namespaceObject.metadata.name == 'a'"];
+        let variables = [
+            "object.size > 1",
+            "object.absent",
+            "variables.v0 || variables.v1",
+        ]
+        .map(String::from);
+        let holding = [
+            "variables.v2",
+            "has(variables.v0)",
+            "namespaceObject.metadata.name == 'a'",
+        ];
         assert_eq!(failures(&policy(&variables, &holding)), []);
         let why = "expression 'variables.v1 == 1' resulted in error: composited variable \"v1\" fails to evaluate: no such key: absent";
         let got = failures(&policy(&variables, &["variables.v1 == 1"]));
         assert_eq!(got, [PolicyFailure::Error(why.to_owned())]);
-        assert_eq!(policy(&variables, &["variables.v0 + 1 == 2"]).faults().len(), 1);
+        assert_eq!(
+            policy(&variables, &["variables.v0 + 1 == 2"])
+                .faults()
+                .len(),
+            1
+        );
     }
 
     #[test]

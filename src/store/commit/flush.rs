@@ -166,7 +166,7 @@ async fn write_terminating(
                 termination.grace
             ]);
             written.extend(params![termination.finalizers.as_str(), waits, due]);
-            effects.ownership_changed |= due > 0;
+            effects.ownership_changed |= due > Revision::ZERO;
         } else if change
             .before
             .as_ref()

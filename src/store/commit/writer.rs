@@ -13,7 +13,7 @@ use super::batch::{Batch, Effects};
 use super::room::RoomCheck;
 use crate::store::db::sql::Connection;
 use crate::store::db::sqlite::checkpoint;
-use crate::store::{Actor, Outcome, Revision, Shared, Store, StoreError, Transaction, read};
+use crate::store::{Actor, Outcome, Shared, Store, StoreError, Transaction, read};
 
 pub(crate) const QUEUE_LENGTH: usize = 1024;
 /// No more jobs join a commit that has this many transactions.

@@ -9,17 +9,24 @@ const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
 const CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";
 
 async fn enforce(api: &Client, mut spec: Value) {
-    let everything = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": ["*"]});
+    let everything =
+        json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": ["*"]});
     spec["matchConstraints"] = json!({"resourceRules": [everything]});
     let binding = json!({"policyName": "rule", "validationActions": ["Deny"]});
-    for (plural, spec) in [("validatingadmissionpolicies", spec), ("validatingadmissionpolicybindings", binding)] {
+    for (plural, spec) in [
+        ("validatingadmissionpolicies", spec),
+        ("validatingadmissionpolicybindings", binding),
+    ] {
         let object = json!({"metadata": {"name": "rule"}, "spec": spec});
-        api.post(&format!("{ADMISSION}/{plural}"), object).await.ok();
+        api.post(&format!("{ADMISSION}/{plural}"), object)
+            .await
+            .ok();
     }
 }
 
 fn pod(mut spec: Value) -> Value {
-    spec["containers"] = json!([{"name": "app", "image": "app", "resources": {"limits": {"cpu": "1"}}}]);
+    spec["containers"] =
+        json!([{"name": "app", "image": "app", "resources": {"limits": {"cpu": "1"}}}]);
     json!({"metadata": {"name": "pod"}, "spec": spec})
 }
 
@@ -31,7 +38,9 @@ async fn a_policy_holds_at_once_and_after_a_restart_and_can_always_be_removed() 
     assert_eq!(api.post(MAPS, named("after")).await.code, 422);
     api.restart().await;
     assert_eq!(api.delete(&format!("{MAPS}/before")).await.code, 422);
-    api.delete(&format!("{ADMISSION}/validatingadmissionpolicies/rule")).await.ok();
+    api.delete(&format!("{ADMISSION}/validatingadmissionpolicies/rule"))
+        .await
+        .ok();
     api.post(MAPS, named("after")).await.ok();
 }
 
@@ -50,10 +59,14 @@ async fn a_deleted_claim_stays_only_while_a_running_pod_mounts_it() {
     let api = Api::start().await;
     for name in ["mounted", "idle"] {
         let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-        api.post(CLAIMS, json!({"metadata": {"name": name}, "spec": spec})).await.ok();
+        api.post(CLAIMS, json!({"metadata": {"name": name}, "spec": spec}))
+            .await
+            .ok();
     }
     let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": "mounted"}});
-    api.post(PODS, pod(json!({"nodeName": "node", "volumes": [volume]}))).await.ok();
+    api.post(PODS, pod(json!({"nodeName": "node", "volumes": [volume]})))
+        .await
+        .ok();
     let (mounted, idle) = (format!("{CLAIMS}/mounted"), format!("{CLAIMS}/idle"));
     api.delete(&mounted).await.ok();
     api.delete(&idle).await.ok();
@@ -71,7 +84,12 @@ async fn a_pod_security_level_is_that_of_the_version_named() {
     let tuned = pod(json!({"securityContext": {"sysctls": [sysctl]}}));
     for (version, code) in [("v1.28", 403), ("v1.29", 201)] {
         let labels = json!({"pod-security.kubernetes.io/enforce": "baseline", "pod-security.kubernetes.io/enforce-version": version});
-        api.patch("/api/v1/namespaces/default", json!({"metadata": {"labels": labels}})).await.ok();
+        api.patch(
+            "/api/v1/namespaces/default",
+            json!({"metadata": {"labels": labels}}),
+        )
+        .await
+        .ok();
         assert_eq!(api.post(PODS, tuned.clone()).await.code, code);
     }
 }
@@ -80,12 +98,26 @@ async fn a_pod_security_level_is_that_of_the_version_named() {
 async fn a_limit_range_binds_its_own_namespace_and_a_quota_only_warns() {
     let api = Api::start().await;
     let range = json!({"metadata": {"name": "a"}, "spec": {"limits": [{"type": "Pod", "max": {"cpu": "500m"}}]}});
-    api.post("/api/v1/namespaces/kube-public/limitranges", range).await.ok();
+    api.post("/api/v1/namespaces/kube-public/limitranges", range)
+        .await
+        .ok();
     let quota = json!({"metadata": {"name": "a"}, "spec": {"hard": {"pods": "0"}}});
-    let quota = api.post("/api/v1/namespaces/default/resourcequotas", quota).await;
-    assert!(quota.headers["warning"].to_str().unwrap().contains("does not enforce"));
+    let quota = api
+        .post("/api/v1/namespaces/default/resourcequotas", quota)
+        .await;
+    assert!(
+        quota.headers["warning"]
+            .to_str()
+            .unwrap()
+            .contains("does not enforce")
+    );
     for (namespace, code) in [("default", 201), ("kube-public", 403), ("kube-system", 201)] {
-        let answer = api.post(&format!("/api/v1/namespaces/{namespace}/pods"), pod(json!({}))).await;
+        let answer = api
+            .post(
+                &format!("/api/v1/namespaces/{namespace}/pods"),
+                pod(json!({})),
+            )
+            .await;
         assert_eq!(answer.code, code, "{namespace}");
     }
 }

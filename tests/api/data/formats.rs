@@ -1,7 +1,5 @@
 //! Databases that other versions of crdlite wrote. `tests/formats` has one of each released format.
 
-use sqlx::{Connection, SqliteConnection};
-
 use super::*;
 use crate::support::{Binary, fail};
 
@@ -43,18 +41,10 @@ async fn every_released_format_is_upgraded_and_served() {
 #[tokio::test]
 async fn an_old_database_is_refused_until_it_is_upgraded() {
     let folder = tempfile::tempdir().unwrap();
-    let (folder, url) = (
-        folder.path(),
-        format!("sqlite://{}/crdlite.db?mode=rwc", folder.path().display()),
-    );
+    let folder = folder.path();
     // Ours, with something in it, and from before the first migration.
-    let mut connection = SqliteConnection::connect(&url).await.unwrap();
     let set_up = "PRAGMA application_id = 0x6372646c; CREATE TABLE early (n INTEGER)";
-    sqlx::raw_sql(set_up)
-        .execute(&mut connection)
-        .await
-        .unwrap();
-    connection.close().await.unwrap();
+    crate::support::run_sql(&folder.join("crdlite.db"), set_up);
     let is_applied =
         async || report(folder, &["db", "status"]).await["migrations"][0]["applied"].take();
 

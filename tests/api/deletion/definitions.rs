@@ -7,7 +7,6 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::controller::Action;
 use kube::runtime::finalizer::{Event, finalizer};
 use kube::runtime::{Controller, watcher};
-use sqlx::{Connection, SqliteConnection};
 use tokio::sync::{Semaphore, mpsc};
 
 use super::*;
@@ -174,13 +173,10 @@ async fn cleanup_reports_a_storage_error_and_retries_with_back_off_across_restar
     api.make_many(WIDGETS, "w", 3, json!({})).await;
     api.make(WIDGETS, "held", held()).await;
     api.server.settle().await.unwrap();
-    let mut database = SqliteConnection::connect(file.to_str().unwrap())
-        .await
-        .unwrap();
     let fault =
         "CREATE TRIGGER fault BEFORE DELETE ON objects WHEN old.resource = 'widgets.example.com'
         BEGIN SELECT RAISE(ABORT, 'injected'); END";
-    sqlx::raw_sql(fault).execute(&mut database).await.unwrap();
+    crate::support::run_sql(&file, fault);
 
     api.remove(WIDGET_CRD).await;
     assert_eq!(api.progress().await.0, "InstanceDeletionFailed");
@@ -207,10 +203,7 @@ async fn cleanup_reports_a_storage_error_and_retries_with_back_off_across_restar
 
     api.restart().await;
     assert_eq!(api.survey(WIDGETS).await, ["held", "w-0", "w-1", "w-2"]);
-    sqlx::raw_sql("DROP TRIGGER fault")
-        .execute(&mut database)
-        .await
-        .unwrap();
+    crate::support::run_sql(&file, "DROP TRIGGER fault");
     api.server.advance(Duration::from_millis(50)).await.unwrap();
     assert_eq!(api.survey(WIDGETS).await, ["held*"]);
     assert_eq!(api.progress().await.0, "InstanceDeletionInProgress");

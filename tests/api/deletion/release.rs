@@ -1,7 +1,5 @@
 //! Releasing a finalizer.
 
-use sqlx::{Connection, SqliteConnection};
-
 use super::*;
 use crate::admission::{adding, answering, register, reply, rules};
 use crate::support::Hook;
@@ -54,12 +52,9 @@ async fn without_its_record_there_is_no_release() {
     let api = start_with(in_file(&file)).await;
     api.make(WIDGETS, "a", held()).await;
     api.remove(&at(WIDGETS, "a")).await;
-    let mut database = SqliteConnection::connect(file.to_str().unwrap())
-        .await
-        .unwrap();
     let fault =
         "CREATE TRIGGER fault BEFORE INSERT ON releases BEGIN SELECT RAISE(ABORT, 'injected'); END";
-    sqlx::raw_sql(fault).execute(&mut database).await.unwrap();
+    crate::support::run_sql(&file, fault);
     assert_eq!(
         api.post(RELEASE, request("widgets", "a", "object"))
             .await

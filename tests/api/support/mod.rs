@@ -100,3 +100,9 @@ pub async fn soon<T>(event: impl Future<Output = T>) -> T {
     let limited = tokio::time::timeout(Duration::from_secs(60), event);
     limited.await.expect("nothing happened for a minute")
 }
+
+/// Changes a SQLite file behind the server's back.
+pub fn run_sql(database: &std::path::Path, sql: &str) {
+    let connection = rusqlite::Connection::open(database).unwrap();
+    connection.execute_batch(sql).unwrap();
+}

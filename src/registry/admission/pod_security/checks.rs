@@ -8,11 +8,31 @@ use super::standard::{Level, Standard};
 use crate::meta::Lookup;
 
 const DEFAULT_CAPABILITIES: &[&str] = &[
-    "AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE",
-    "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT",
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "MKNOD",
+    "NET_BIND_SERVICE",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
 ];
 const RESTRICTED_VOLUME_FIELDS: &[&str] = &[
-    "name", "configMap", "csi", "downwardAPI", "emptyDir", "ephemeral", "image", "persistentVolumeClaim", "projected", "secret",
+    "name",
+    "configMap",
+    "csi",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "image",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
 ];
 /// Each with the minor version from which it is allowed.
 const SAFE_SYSCTLS: &[(&str, u32)] = &[
@@ -30,7 +50,11 @@ const SAFE_SYSCTLS: &[(&str, u32)] = &[
     ("net.ipv4.tcp_wmem", 32),
 ];
 const SELINUX_TYPES: &[(&str, u32)] = &[
-    ("", 0), ("container_t", 0), ("container_init_t", 0), ("container_kvm_t", 0), ("container_engine_t", 31),
+    ("", 0),
+    ("container_t", 0),
+    ("container_init_t", 0),
+    ("container_kvm_t", 0),
+    ("container_engine_t", 31),
 ];
 const SECCOMP_TYPE: &str = "securityContext.seccompProfile.type";
 
@@ -63,19 +87,32 @@ pub(super) fn violations(standard: Standard, pod: &Value) -> Vec<Violation> {
         (minor >= 19 && !restricted_since(19), seccomp_type(pod)),
         (true, sysctls(pod, minor)),
         (true, host_process(pod)),
-        (restricted_since(8) && has_linux_controls, privilege_escalation(pod)),
-        (restricted_since(22) && has_linux_controls, dropped_capabilities(pod)),
+        (
+            restricted_since(8) && has_linux_controls,
+            privilege_escalation(pod),
+        ),
+        (
+            restricted_since(22) && has_linux_controls,
+            dropped_capabilities(pod),
+        ),
         (restricted_since(0), volume_types(pod)),
         (restricted_since(0), non_root(pod)),
         (restricted_since(23), root_user(pod)),
-        (restricted_since(19) && has_linux_controls, seccomp_type(pod).or_else(|| seccomp_unset(pod))),
+        (
+            restricted_since(19) && has_linux_controls,
+            seccomp_type(pod).or_else(|| seccomp_unset(pod)),
+        ),
     ];
     let in_force = controls.into_iter().filter(|(applies, _)| *applies);
     in_force.filter_map(|(_, verdict)| verdict).collect()
 }
 
 pub(super) fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
-    let lists = ["spec.initContainers", "spec.containers", "spec.ephemeralContainers"];
+    let lists = [
+        "spec.initContainers",
+        "spec.containers",
+        "spec.ephemeralContainers",
+    ];
     lists.into_iter().flat_map(|list| pod.list(list))
 }
 
@@ -84,7 +121,12 @@ fn violation(title: &'static str, detail: String) -> Verdict {
 }
 
 fn quoted<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> String {
-    Vec::from_iter(texts.into_iter().map(|text| format!("\"{}\"", text.as_ref()))).join(", ")
+    Vec::from_iter(
+        texts
+            .into_iter()
+            .map(|text| format!("\"{}\"", text.as_ref())),
+    )
+    .join(", ")
 }
 
 fn plural(noun: &str, count: usize) -> String {
@@ -98,7 +140,10 @@ fn listing<'a>(noun: &str, items: impl Iterator<Item = &'a Value>) -> Option<Str
 }
 
 fn containers_that(pod: &Value, offends: impl Fn(&Value) -> bool) -> Option<String> {
-    listing("container", containers(pod).filter(|container| offends(container)))
+    listing(
+        "container",
+        containers(pod).filter(|container| offends(container)),
+    )
 }
 
 /// Such as `pod and container "a"`, for a setting that the Pod's spec and each container may have.
@@ -124,20 +169,37 @@ fn usage<'a>(
     let offenders = Vec::from_iter(items.filter(|item| !offences(item).is_empty()));
     let who = listing(noun, offenders.iter().copied())?;
     let verb = if offenders.len() == 1 { "uses" } else { "use" };
-    let used = Vec::from_iter(BTreeSet::from_iter(offenders.into_iter().flat_map(offences)));
-    Some(format!("{who} {verb} {} {}", plural(thing, used.len()), used.join(", ")))
+    let used = Vec::from_iter(BTreeSet::from_iter(
+        offenders.into_iter().flat_map(offences),
+    ));
+    Some(format!(
+        "{who} {verb} {} {}",
+        plural(thing, used.len()),
+        used.join(", ")
+    ))
 }
 
 /// The type of a seccomp or AppArmor profile, if it is set and does not confine.
 fn unconfined<'a>(setter: &'a Value, path: &str) -> Option<&'a str> {
-    setter.at(path).as_str().filter(|kind| !matches!(*kind, "RuntimeDefault" | "Localhost"))
+    setter
+        .at(path)
+        .as_str()
+        .filter(|kind| !matches!(*kind, "RuntimeDefault" | "Localhost"))
 }
 
 /// As `key="value"`, the annotations that choose a profile other than a local one or one of `allowed`.
-fn profile_annotations(pod: &Value, is_profile: impl Fn(&str) -> bool, allowed: &[&str]) -> Vec<String> {
-    let annotations = pod.entries("metadata.annotations").map(|(key, value)| (key, value.text("")));
+fn profile_annotations(
+    pod: &Value,
+    is_profile: impl Fn(&str) -> bool,
+    allowed: &[&str],
+) -> Vec<String> {
+    let annotations = pod
+        .entries("metadata.annotations")
+        .map(|(key, value)| (key, value.text("")));
     annotations
-        .filter(|(key, value)| is_profile(key) && !allowed.contains(value) && !value.starts_with("localhost/"))
+        .filter(|(key, value)| {
+            is_profile(key) && !allowed.contains(value) && !value.starts_with("localhost/")
+        })
         .map(|(key, value)| format!("{key}={value:?}"))
         .collect()
 }
@@ -146,7 +208,9 @@ fn app_armor(pod: &Value) -> Verdict {
     let path = "securityContext.appArmorProfile.type";
     let is_profile = |key: &str| key.starts_with("container.apparmor.security.beta.kubernetes.io/");
     let annotations = profile_annotations(pod, is_profile, &["", "runtime/default"]);
-    let mut who = Vec::from_iter(setters_that(pod, |setter| unconfined(setter, path).is_some()));
+    let mut who = Vec::from_iter(setters_that(pod, |setter| {
+        unconfined(setter, path).is_some()
+    }));
     who.extend((!annotations.is_empty()).then(|| plural("annotation", annotations.len())));
     let types = BTreeSet::from_iter(setters(pod).filter_map(|setter| unconfined(setter, path)));
     let values = Vec::from_iter(types.into_iter().map(str::to_owned).chain(annotations));
@@ -155,75 +219,139 @@ fn app_armor(pod: &Value) -> Verdict {
         1 => "forbidden AppArmor profile",
         _ => "forbidden AppArmor profiles",
     };
-    violation(title, format!("{} must not set AppArmor profile type to {}", who.join(" and "), quoted(values)))
+    violation(
+        title,
+        format!(
+            "{} must not set AppArmor profile type to {}",
+            who.join(" and "),
+            quoted(values)
+        ),
+    )
 }
 
 fn capabilities_beyond(pod: &Value, allowed: &[&str]) -> Option<String> {
     let added = |container: &Value| {
         let added = container.texts("securityContext.capabilities.add");
-        Vec::from_iter(added.filter(|name| !allowed.contains(name)).map(str::to_owned))
+        Vec::from_iter(
+            added
+                .filter(|name| !allowed.contains(name))
+                .map(str::to_owned),
+        )
     };
     let who = containers_that(pod, |container| !added(container).is_empty())?;
     let names = quoted(BTreeSet::from_iter(containers(pod).flat_map(added)));
-    Some(format!("{who} must not include {names} in securityContext.capabilities.add"))
+    Some(format!(
+        "{who} must not include {names} in securityContext.capabilities.add"
+    ))
 }
 
 fn added_capabilities(pod: &Value) -> Verdict {
-    violation("non-default capabilities", capabilities_beyond(pod, DEFAULT_CAPABILITIES)?)
+    violation(
+        "non-default capabilities",
+        capabilities_beyond(pod, DEFAULT_CAPABILITIES)?,
+    )
 }
 
 fn dropped_capabilities(pod: &Value) -> Verdict {
-    let keeps_some = |container: &Value| !container.texts("securityContext.capabilities.drop").any(|name| name == "ALL");
-    let kept = containers_that(pod, keeps_some).map(|who| format!("{who} must set securityContext.capabilities.drop=[\"ALL\"]"));
-    let details = kept.into_iter().chain(capabilities_beyond(pod, &["NET_BIND_SERVICE"]));
-    violation("unrestricted capabilities", Vec::from_iter(details).join("; "))
+    let keeps_some = |container: &Value| {
+        !container
+            .texts("securityContext.capabilities.drop")
+            .any(|name| name == "ALL")
+    };
+    let kept = containers_that(pod, keeps_some)
+        .map(|who| format!("{who} must set securityContext.capabilities.drop=[\"ALL\"]"));
+    let details = kept
+        .into_iter()
+        .chain(capabilities_beyond(pod, &["NET_BIND_SERVICE"]));
+    violation(
+        "unrestricted capabilities",
+        Vec::from_iter(details).join("; "),
+    )
 }
 
 fn host_namespaces(pod: &Value) -> Verdict {
-    let shared = ["hostNetwork", "hostPID", "hostIPC"].into_iter().filter(|field| pod["spec"].flag(field));
-    violation("host namespaces", Vec::from_iter(shared.map(|field| format!("{field}=true"))).join(", "))
+    let shared = ["hostNetwork", "hostPID", "hostIPC"]
+        .into_iter()
+        .filter(|field| pod["spec"].flag(field));
+    violation(
+        "host namespaces",
+        Vec::from_iter(shared.map(|field| format!("{field}=true"))).join(", "),
+    )
 }
 
 fn host_paths(pod: &Value) -> Verdict {
-    let volumes = pod.list("spec.volumes").iter().filter(|volume| volume.has("hostPath"));
+    let volumes = pod
+        .list("spec.volumes")
+        .iter()
+        .filter(|volume| volume.has("hostPath"));
     violation("hostPath volumes", listing("volume", volumes)?)
 }
 
 fn host_ports(pod: &Value) -> Verdict {
     let ports = |container: &Value| {
-        let ports = container.list("ports").iter().map(|port| port.int("hostPort"));
+        let ports = container
+            .list("ports")
+            .iter()
+            .map(|port| port.int("hostPort"));
         Vec::from_iter(ports.filter(|port| *port != 0).map(|port| port.to_string()))
     };
-    violation("hostPort", usage("container", containers(pod), "hostPort", ports)?)
+    violation(
+        "hostPort",
+        usage("container", containers(pod), "hostPort", ports)?,
+    )
 }
 
 fn probed_hosts(pod: &Value) -> Verdict {
     let hosts = |container: &Value| {
-        let handlers = ["livenessProbe", "readinessProbe", "startupProbe", "lifecycle.postStart", "lifecycle.preStop"];
+        let handlers = [
+            "livenessProbe",
+            "readinessProbe",
+            "startupProbe",
+            "lifecycle.postStart",
+            "lifecycle.preStop",
+        ];
         let handlers = handlers.into_iter().map(|path| container.at(path));
-        let hosts = handlers.flat_map(|handler| [handler.text("httpGet.host"), handler.text("tcpSocket.host")]);
-        Vec::from_iter(hosts.filter(|host| !host.is_empty()).map(|host| quoted([host])))
+        let hosts = handlers
+            .flat_map(|handler| [handler.text("httpGet.host"), handler.text("tcpSocket.host")]);
+        Vec::from_iter(
+            hosts
+                .filter(|host| !host.is_empty())
+                .map(|host| quoted([host])),
+        )
     };
     let title = "probe or lifecycle host";
     violation(title, usage("container", containers(pod), title, hosts)?)
 }
 
 fn privileged(pod: &Value) -> Verdict {
-    let who = containers_that(pod, |container| container.flag("securityContext.privileged"))?;
-    violation("privileged", format!("{who} must not set securityContext.privileged=true"))
+    let who = containers_that(pod, |container| {
+        container.flag("securityContext.privileged")
+    })?;
+    violation(
+        "privileged",
+        format!("{who} must not set securityContext.privileged=true"),
+    )
 }
 
 fn proc_mount(pod: &Value) -> Verdict {
     fn unmasked(container: &Value) -> Option<&str> {
-        container.at("securityContext.procMount").as_str().filter(|kind| *kind != "Default")
+        container
+            .at("securityContext.procMount")
+            .as_str()
+            .filter(|kind| *kind != "Default")
     }
     let who = containers_that(pod, |container| unmasked(container).is_some())?;
     let types = quoted(BTreeSet::from_iter(containers(pod).filter_map(unmasked)));
-    violation("procMount", format!("{who} must not set securityContext.procMount to {types}"))
+    violation(
+        "procMount",
+        format!("{who} must not set securityContext.procMount to {types}"),
+    )
 }
 
 fn is_allowed(allowed: &[(&str, u32)], name: &str, minor: u32) -> bool {
-    allowed.iter().any(|(known, since)| *known == name && minor >= *since)
+    allowed
+        .iter()
+        .any(|(known, since)| *known == name && minor >= *since)
 }
 
 fn selinux(pod: &Value, minor: u32) -> Verdict {
@@ -232,46 +360,83 @@ fn selinux(pod: &Value, minor: u32) -> Verdict {
     }
     let is_forbidden = |kind: &str| !is_allowed(SELINUX_TYPES, kind, minor);
     let sets = |setter: &Value, name: &str| !option(setter, name).is_empty();
-    let who = setters_that(pod, |setter| is_forbidden(option(setter, "type")) || sets(setter, "user") || sets(setter, "role"))?;
-    let types = BTreeSet::from_iter(setters(pod).map(|setter| option(setter, "type")).filter(|kind| is_forbidden(kind)));
-    let mut details = Vec::from_iter((!types.is_empty()).then(|| format!("{} {}", plural("type", types.len()), quoted(&types))));
+    let who = setters_that(pod, |setter| {
+        is_forbidden(option(setter, "type")) || sets(setter, "user") || sets(setter, "role")
+    })?;
+    let types = BTreeSet::from_iter(
+        setters(pod)
+            .map(|setter| option(setter, "type"))
+            .filter(|kind| is_forbidden(kind)),
+    );
+    let mut details = Vec::from_iter(
+        (!types.is_empty()).then(|| format!("{} {}", plural("type", types.len()), quoted(&types))),
+    );
     for name in ["user", "role"] {
         if setters(pod).any(|setter| sets(setter, name)) {
             details.push(format!("{name} may not be set"));
         }
     }
-    violation("seLinuxOptions", format!("{who} set forbidden securityContext.seLinuxOptions: {}", details.join("; ")))
+    violation(
+        "seLinuxOptions",
+        format!(
+            "{who} set forbidden securityContext.seLinuxOptions: {}",
+            details.join("; ")
+        ),
+    )
 }
 
 fn seccomp_annotations(pod: &Value) -> Verdict {
     let is_profile = |key: &str| {
         let container = key.strip_prefix("container.seccomp.security.alpha.kubernetes.io/");
-        key == "seccomp.security.alpha.kubernetes.io/pod" || container.is_some_and(|name| containers(pod).any(|own| own["name"] == name))
+        key == "seccomp.security.alpha.kubernetes.io/pod"
+            || container.is_some_and(|name| containers(pod).any(|own| own["name"] == name))
     };
     let found = profile_annotations(pod, is_profile, &["runtime/default", "docker/default"]);
-    let detail = (!found.is_empty()).then(|| format!("forbidden {} {}", plural("annotation", found.len()), found.join(", ")));
+    let detail = (!found.is_empty()).then(|| {
+        format!(
+            "forbidden {} {}",
+            plural("annotation", found.len()),
+            found.join(", ")
+        )
+    });
     violation("seccompProfile", detail?)
 }
 
 fn seccomp_type(pod: &Value) -> Verdict {
     let who = setters_that(pod, |setter| unconfined(setter, SECCOMP_TYPE).is_some())?;
-    let types = quoted(BTreeSet::from_iter(setters(pod).filter_map(|setter| unconfined(setter, SECCOMP_TYPE))));
-    violation("seccompProfile", format!("{who} must not set {SECCOMP_TYPE} to {types}"))
+    let types = quoted(BTreeSet::from_iter(
+        setters(pod).filter_map(|setter| unconfined(setter, SECCOMP_TYPE)),
+    ));
+    violation(
+        "seccompProfile",
+        format!("{who} must not set {SECCOMP_TYPE} to {types}"),
+    )
 }
 
 /// The containers that neither have a setting nor inherit it from the Pod.
 fn containers_without(pod: &Value, path: &str) -> Option<String> {
-    containers_that(pod, |container| !container.has(path) && !pod["spec"].has(path))
+    containers_that(pod, |container| {
+        !container.has(path) && !pod["spec"].has(path)
+    })
 }
 
 fn seccomp_unset(pod: &Value) -> Verdict {
     let who = containers_without(pod, SECCOMP_TYPE)?;
-    violation("seccompProfile", format!("pod or {who} must set {SECCOMP_TYPE} to \"RuntimeDefault\" or \"Localhost\""))
+    violation(
+        "seccompProfile",
+        format!("pod or {who} must set {SECCOMP_TYPE} to \"RuntimeDefault\" or \"Localhost\""),
+    )
 }
 
 fn sysctls(pod: &Value, minor: u32) -> Verdict {
-    let names = pod.list("spec.securityContext.sysctls").iter().map(|sysctl| sysctl.text("name"));
-    violation("forbidden sysctls", Vec::from_iter(names.filter(|name| !is_allowed(SAFE_SYSCTLS, name, minor))).join(", "))
+    let names = pod
+        .list("spec.securityContext.sysctls")
+        .iter()
+        .map(|sysctl| sysctl.text("name"));
+    violation(
+        "forbidden sysctls",
+        Vec::from_iter(names.filter(|name| !is_allowed(SAFE_SYSCTLS, name, minor))).join(", "),
+    )
 }
 
 fn host_process(pod: &Value) -> Verdict {
@@ -283,28 +448,43 @@ fn host_process(pod: &Value) -> Verdict {
 fn privilege_escalation(pod: &Value) -> Verdict {
     let path = "securityContext.allowPrivilegeEscalation";
     let who = containers_that(pod, |container| container.at(path).as_bool() != Some(false))?;
-    violation("allowPrivilegeEscalation != false", format!("{who} must set {path}=false"))
+    violation(
+        "allowPrivilegeEscalation != false",
+        format!("{who} must set {path}=false"),
+    )
 }
 
 fn volume_types(pod: &Value) -> Verdict {
     let types = |volume: &Value| {
         let fields = volume.entries("").map(|(field, _)| field.as_str());
-        Vec::from_iter(fields.filter(|field| !RESTRICTED_VOLUME_FIELDS.contains(field)).map(|field| quoted([field])))
+        Vec::from_iter(
+            fields
+                .filter(|field| !RESTRICTED_VOLUME_FIELDS.contains(field))
+                .map(|field| quoted([field])),
+        )
     };
     let volumes = pod.list("spec.volumes").iter();
-    violation("restricted volume types", usage("volume", volumes, "restricted volume type", types)?)
+    violation(
+        "restricted volume types",
+        usage("volume", volumes, "restricted volume type", types)?,
+    )
 }
 
 fn non_root(pod: &Value) -> Verdict {
     let path = "securityContext.runAsNonRoot";
     let detail = match setters_that(pod, |setter| setter.at(path).as_bool() == Some(false)) {
         Some(who) => format!("{who} must not set {path}=false"),
-        None => format!("pod or {} must set {path}=true", containers_without(pod, path)?),
+        None => format!(
+            "pod or {} must set {path}=true",
+            containers_without(pod, path)?
+        ),
     };
     violation("runAsNonRoot != true", detail)
 }
 
 fn root_user(pod: &Value) -> Verdict {
-    let who = setters_that(pod, |setter| setter.at("securityContext.runAsUser").as_i64() == Some(0))?;
+    let who = setters_that(pod, |setter| {
+        setter.at("securityContext.runAsUser").as_i64() == Some(0)
+    })?;
     violation("runAsUser=0", format!("{who} must not set runAsUser=0"))
 }

@@ -19,7 +19,12 @@ fn template_path(resource: &GroupResource) -> Option<&'static str> {
     Some(match resource.as_str() {
         "pods" => "",
         "podtemplates" => "template",
-        "replicationcontrollers" | "replicasets.apps" | "deployments.apps" | "statefulsets.apps" | "daemonsets.apps" | "jobs.batch" => "spec.template",
+        "replicationcontrollers"
+        | "replicasets.apps"
+        | "deployments.apps"
+        | "statefulsets.apps"
+        | "daemonsets.apps"
+        | "jobs.batch" => "spec.template",
         "cronjobs.batch" => "spec.jobTemplate.spec.template",
         _ => return None,
     })
@@ -33,10 +38,17 @@ impl Plugin for PodSecurity {
     fn handles(&self, phase: Phase, review: &Review) -> bool {
         let resource = &review.endpoint.resource;
         let is_judged = resource.is_namespaces() || template_path(resource).is_some();
-        phase == Phase::Validate && (review.writes_builtin() && is_judged || review.updates("pods", "ephemeralcontainers"))
+        phase == Phase::Validate
+            && (review.writes_builtin() && is_judged
+                || review.updates("pods", "ephemeralcontainers"))
     }
 
-    fn validate<'a>(&'a self, review: &'a Review, object: &'a Value, _: &'a dyn Converter) -> Outcome<'a> {
+    fn validate<'a>(
+        &'a self,
+        review: &'a Review,
+        object: &'a Value,
+        _: &'a dyn Converter,
+    ) -> Outcome<'a> {
         match template_path(&review.endpoint.resource) {
             Some(path) => Box::pin(self.check_pod(review, object, path)),
             None => Box::pin(self.check_namespace(review, object)),
@@ -46,7 +58,12 @@ impl Plugin for PodSecurity {
 
 impl PodSecurity {
     /// Only a Pod itself is refused. A template gets the warning, since no Pod of it would be admitted.
-    async fn check_pod(&self, review: &Review<'_>, object: &Value, path: &str) -> Result<(), ApiError> {
+    async fn check_pod(
+        &self,
+        review: &Review<'_>,
+        object: &Value,
+        path: &str,
+    ) -> Result<(), ApiError> {
         let is_pod = path.is_empty();
         let pod = object.at(path);
         if pod.is_null() || is_pod && review.old.is_some_and(|old| images(old).eq(images(pod))) {
@@ -57,7 +74,8 @@ impl PodSecurity {
         if is_pod && let Some(violations) = describe(modes.enforce, pod) {
             return Err(review.forbid(object, format!("violates {violations}")));
         }
-        let warning = describe(modes.warn, pod).map(|violations| format!("would violate {violations}"));
+        let warning =
+            describe(modes.warn, pod).map(|violations| format!("would violate {violations}"));
         review.request.warn(warning);
         if let Some(violations) = describe(modes.audit, pod) {
             tracing::info!(object = ?review.key(object).to_string(), ?violations, "an audited Pod Security level is violated");
@@ -65,7 +83,11 @@ impl PodSecurity {
         Ok(())
     }
 
-    async fn check_namespace(&self, review: &Review<'_>, namespace: &Value) -> Result<(), ApiError> {
+    async fn check_namespace(
+        &self,
+        review: &Review<'_>,
+        namespace: &Value,
+    ) -> Result<(), ApiError> {
         let name = namespace.meta_str("name");
         let new = Modes::of(namespace);
         let old = review.old.map(Modes::of);
@@ -73,21 +95,30 @@ impl PodSecurity {
             return Err(review.endpoint.invalid(name, new.faults));
         }
         let standard = new.enforce;
-        let is_stricter = |old: Modes| old.enforce.minor != standard.minor || old.enforce.level < standard.level;
+        let is_stricter =
+            |old: Modes| old.enforce.minor != standard.minor || old.enforce.level < standard.level;
         if standard.level == Level::Privileged || !old.is_some_and(is_stricter) {
             return Ok(());
         }
         // For each list of violations: the first Pod that has it, and how many others do.
         let mut offenders: BTreeMap<String, (String, usize)> = BTreeMap::new();
         let note = |_: &_, pod: Value| {
-            let titles = Vec::from_iter(checks::violations(standard, &pod).iter().map(|violation| violation.title));
+            let titles = Vec::from_iter(
+                checks::violations(standard, &pod)
+                    .iter()
+                    .map(|violation| violation.title),
+            );
             if !titles.is_empty() {
                 let entry = offenders.entry(titles.join(", "));
-                entry.and_modify(|(_, others)| *others += 1).or_insert_with(|| (pod.meta_str("name").to_owned(), 0));
+                entry
+                    .and_modify(|(_, others)| *others += 1)
+                    .or_insert_with(|| (pod.meta_str("name").to_owned(), 0));
             }
         };
         let pods = GroupResource::from("pods");
-        self.0.scan(&pods, Some(name), self.0.revision(), note).await?;
+        self.0
+            .scan(&pods, Some(name), self.0.revision(), note)
+            .await?;
         let line = |(titles, (pod, others)): (String, (String, usize))| match others {
             0 => format!("{pod}: {titles}"),
             1 => format!("{pod} (and 1 other pod): {titles}"),
@@ -96,7 +127,9 @@ impl PodSecurity {
         let mut lines = Vec::from_iter(offenders.into_iter().map(line));
         lines.sort();
         if !lines.is_empty() {
-            let heading = format!("existing pods in namespace {name:?} violate the new PodSecurity enforce level \"{standard}\"");
+            let heading = format!(
+                "existing pods in namespace {name:?} violate the new PodSecurity enforce level \"{standard}\""
+            );
             review.request.warn([heading].into_iter().chain(lines));
         }
         Ok(())
@@ -110,6 +143,10 @@ fn images(pod: &Value) -> impl Iterator<Item = &str> {
 
 fn describe(standard: Standard, pod: &Value) -> Option<String> {
     let violations = checks::violations(standard, pod);
-    let texts = Vec::from_iter(violations.iter().map(|violation| format!("{} ({})", violation.title, violation.detail)));
+    let texts = Vec::from_iter(
+        violations
+            .iter()
+            .map(|violation| format!("{} ({})", violation.title, violation.detail)),
+    );
     (!texts.is_empty()).then(|| format!("PodSecurity \"{standard}\": {}", texts.join(", ")))
 }

@@ -57,13 +57,21 @@ impl Modes {
         let label = |name: &str| namespace["metadata"]["labels"][key(name)].as_str();
         let mut faults = Vec::new();
         let mut fault = |name: &str, value: &str, why: &str| {
-            faults.push(FieldPath::from("metadata.labels").index(key(name)).invalid(value, why));
+            faults.push(
+                FieldPath::from("metadata.labels")
+                    .index(key(name))
+                    .invalid(value, why),
+            );
         };
         let mut read = |mode: &str, if_unreadable: Level| {
             let text = label(mode).unwrap_or("privileged");
             let level = Level::ALL.into_iter().find(|level| level.name() == text);
             if level.is_none() {
-                fault(mode, text, "must be one of privileged, baseline, restricted");
+                fault(
+                    mode,
+                    text,
+                    "must be one of privileged, baseline, restricted",
+                );
             }
             let version_label = format!("{mode}-version");
             let text = label(&version_label).unwrap_or("latest");
@@ -86,7 +94,12 @@ impl Modes {
                 warn.minor = enforce.minor;
             }
         }
-        Self { enforce, audit, warn, faults }
+        Self {
+            enforce,
+            audit,
+            warn,
+            faults,
+        }
     }
 }
 
@@ -95,5 +108,8 @@ fn parse_minor(version: &str) -> Option<u32> {
         return Some(LATEST);
     }
     let digits = version.strip_prefix("v1.")?;
-    digits.parse().ok().filter(|minor: &u32| minor.to_string() == digits)
+    digits
+        .parse()
+        .ok()
+        .filter(|minor: &u32| minor.to_string() == digits)
 }

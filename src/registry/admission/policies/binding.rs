@@ -50,7 +50,9 @@ impl Parameters {
         if kind.is_null() {
             return Ok(None);
         }
-        self.catalog.endpoint_of_kind(kind.text("apiVersion"), kind.text("kind")).await
+        self.catalog
+            .endpoint_of_kind(kind.text("apiVersion"), kind.text("kind"))
+            .await
     }
 
     /// The policy runs once for each. Without parameters that is once, with null.
@@ -68,11 +70,17 @@ impl Parameters {
         let namespace = match reference.text("namespace") {
             "" if !endpoint.namespaced => "",
             "" if request_namespace.is_empty() => {
-                return Ok(Err("cannot use namespaced paramRef in policy binding that matches cluster-scoped resources"));
+                return Ok(Err(
+                    "cannot use namespaced paramRef in policy binding that matches cluster-scoped resources",
+                ));
             }
             "" => request_namespace,
             named if endpoint.namespaced => named,
-            _ => return Ok(Err("paramRef.namespace must not be provided for a cluster-scoped `paramKind`")),
+            _ => {
+                return Ok(Err(
+                    "paramRef.namespace must not be provided for a cluster-scoped `paramKind`",
+                ));
+            }
         };
         let mut stored = Vec::new();
         if reference.has("selector") {
@@ -83,12 +91,20 @@ impl Parameters {
                 }
             };
             let resource = &endpoint.storage().resource;
-            self.store.scan(resource, Some(namespace), self.store.revision(), keep).await?;
+            self.store
+                .scan(resource, Some(namespace), self.store.revision(), keep)
+                .await?;
         } else {
-            stored.extend(self.store.get(&endpoint.key(namespace, reference.text("name"))).await?);
+            stored.extend(
+                self.store
+                    .get(&endpoint.key(namespace, reference.text("name")))
+                    .await?,
+            );
         }
         if stored.is_empty() && reference["parameterNotFoundAction"] == "Deny" {
-            return Ok(Err("no params found for policy binding with `Deny` parameterNotFoundAction"));
+            return Ok(Err(
+                "no params found for policy binding with `Deny` parameterNotFoundAction",
+            ));
         }
         let mut found = Vec::new();
         for stored in &stored {

@@ -16,7 +16,9 @@ use super::matching::{Matcher, as_requested, in_version};
 use super::{Converter, Outcome, Phase, Plugin, Review};
 use crate::access::Authorizer;
 use crate::load;
-use crate::meta::{ApiError, Cause, Details, GroupResource, Lookup, Object, ObjectKey, Reason, Status};
+use crate::meta::{
+    ApiError, Cause, Details, GroupResource, Lookup, Object, ObjectKey, Reason, Status,
+};
 use crate::registry::{Endpoint, ResourceType};
 use crate::schema::{PolicyExpressions, PolicyFailure, PolicyInputs};
 use crate::store::Store;
@@ -101,7 +103,12 @@ impl Plugin for Policies {
         Box::pin(async { self.in_force().await.map(drop) })
     }
 
-    fn validate<'a>(&'a self, review: &'a Review, object: &'a Value, converter: &'a dyn Converter) -> Outcome<'a> {
+    fn validate<'a>(
+        &'a self,
+        review: &'a Review,
+        object: &'a Value,
+        converter: &'a dyn Converter,
+    ) -> Outcome<'a> {
         Box::pin(async move {
             let mut case = Case {
                 review,
@@ -153,21 +160,34 @@ impl Policies {
             let mut bindings: HashMap<String, Vec<Binding>> = HashMap::new();
             let add = |_: &_, binding: Value| {
                 let policy = binding.text("spec.policyName").to_owned();
-                bindings.entry(policy).or_default().push(Binding::read(&binding));
+                bindings
+                    .entry(policy)
+                    .or_default()
+                    .push(Binding::read(&binding));
             };
-            self.store.scan(&self.in_force.sources[0], None, revision, add).await?;
+            self.store
+                .scan(&self.in_force.sources[0], None, revision, add)
+                .await?;
             let mut bound = Vec::new();
             if !bindings.is_empty() {
                 let add = |_: &_, policy: Value| {
-                    bound.extend(bindings.remove(policy.meta_str("name")).map(|own| (policy, own)));
+                    bound.extend(
+                        bindings
+                            .remove(policy.meta_str("name"))
+                            .map(|own| (policy, own)),
+                    );
                 };
-                self.store.scan(&self.in_force.sources[1], None, revision, add).await?;
+                self.store
+                    .scan(&self.in_force.sources[1], None, revision, add)
+                    .await?;
             }
             let mut in_force = InForce::new();
             for (policy, bindings) in bound {
                 in_force.push((self.compile(policy).await?, bindings));
             }
-            let by_name = in_force.iter().map(|(policy, _)| (policy.name.clone(), policy.clone()));
+            let by_name = in_force
+                .iter()
+                .map(|(policy, _)| (policy.name.clone(), policy.clone()));
             *self.compiled.lock() = by_name.collect();
             Ok(in_force)
         };
@@ -180,12 +200,22 @@ impl Policies {
         let known = self.compiled.lock().get(&name).cloned();
         match known.filter(|known| known.spec == spec) {
             Some(known) => Ok(known),
-            None => load::compute(load::COSTLY, move || Arc::new(Policy::compile(name, spec))).await,
+            None => {
+                load::compute(load::COSTLY, move || Arc::new(Policy::compile(name, spec))).await
+            }
         }
     }
 
-    async fn apply(&self, policy: &Arc<Policy>, bindings: &[Binding], case: &mut Case<'_>) -> Result<(), ApiError> {
-        let Some(version) = policy.constraints.version_for(case.review, Some(&*case.key.name)) else {
+    async fn apply(
+        &self,
+        policy: &Arc<Policy>,
+        bindings: &[Binding],
+        case: &mut Case<'_>,
+    ) -> Result<(), ApiError> {
+        let Some(version) = policy
+            .constraints
+            .version_for(case.review, Some(&*case.key.name))
+        else {
             return Ok(());
         };
         if !self.selects(&policy.constraints, case).await? {
@@ -195,17 +225,26 @@ impl Policies {
         let endpoint = self.parameters.endpoint(kind).await?;
         if !kind.is_null() && endpoint.is_none() {
             let (api_version, kind) = (kind.text("apiVersion"), kind.text("kind"));
-            let why = format!("failed to configure policy: failed to find resource referenced by paramKind: '{api_version}, Kind={kind}'");
+            let why = format!(
+                "failed to configure policy: failed to find resource referenced by paramKind: '{api_version}, Kind={kind}'"
+            );
             case.deny_for_error(policy, None, &why);
             return Ok(());
         }
         for binding in bindings {
             let resources = &binding.resources;
-            let is_listed = !resources.has_rules() || resources.version_for(case.review, Some(&*case.key.name)).is_some();
+            let is_listed = !resources.has_rules()
+                || resources
+                    .version_for(case.review, Some(&*case.key.name))
+                    .is_some();
             if !is_listed || !self.selects(resources, case).await? {
                 continue;
             }
-            match self.parameters.find(endpoint.as_ref(), binding, &case.key.namespace).await? {
+            match self
+                .parameters
+                .find(endpoint.as_ref(), binding, &case.key.namespace)
+                .await?
+            {
                 Ok(found) => {
                     for params in found {
                         for failure in self.evaluate(policy, version, params, case).await? {
@@ -224,7 +263,9 @@ impl Policies {
 
     async fn selects(&self, matcher: &Matcher, case: &Case<'_>) -> Result<bool, ApiError> {
         Ok(!matcher.excludes(case.review, &case.key.name)
-            && matcher.selects(&self.store, &case.key, case.objects.each_ref()).await?)
+            && matcher
+                .selects(&self.store, &case.key, case.objects.each_ref())
+                .await?)
     }
 
     async fn evaluate(
@@ -238,11 +279,19 @@ impl Policies {
         let namespace = case.namespace(&self.store).await?;
         let mut authorizer = None;
         if policy.asks_authorizer {
-            authorizer = Some(self.authorizer.for_cel(case.review.request.user.clone()).await?);
+            authorizer = Some(
+                self.authorizer
+                    .for_cel(case.review.request.user.clone())
+                    .await?,
+            );
         }
         let policy = policy.clone();
         let evaluate = move || {
-            let inputs = PolicyInputs { request: &request, namespace: &namespace, params: &params };
+            let inputs = PolicyInputs {
+                request: &request,
+                namespace: &namespace,
+                params: &params,
+            };
             let authorizer = authorizer.map(|answer| Rc::new(answer) as crate::cel::Authorizer);
             policy.expressions.evaluate(&inputs, authorizer)
         };
@@ -261,7 +310,8 @@ impl Case<'_> {
             in_version(version, self.review, old, self.converter).await?,
         ];
         let described = Arc::new(self.review.describe(&self.key, version, shown));
-        self.described.insert(version.api_version.clone(), described.clone());
+        self.described
+            .insert(version.api_version.clone(), described.clone());
         Ok(described)
     }
 
@@ -276,7 +326,9 @@ impl Case<'_> {
 
     fn act_on(&mut self, failure: PolicyFailure, policy: &Policy, binding: &Binding) {
         let (message, reason) = match failure {
-            PolicyFailure::AnnotationError(why) => return self.deny_for_error(policy, Some(binding), &why),
+            PolicyFailure::AnnotationError(why) => {
+                return self.deny_for_error(policy, Some(binding), &why);
+            }
             PolicyFailure::Error(_) if policy.ignores_errors() => return,
             PolicyFailure::Error(why) => (why, Reason::Invalid),
             PolicyFailure::Violation { message, reason } => match reason.as_str() {
@@ -291,7 +343,9 @@ impl Case<'_> {
                 "Deny" => self.deny(policy, Some(binding), &message, reason),
                 "Warn" => {
                     let subject = subject(policy, Some(binding));
-                    self.review.request.warn([format!("Validation failed for {subject}: {message}")]);
+                    self.review
+                        .request
+                        .warn([format!("Validation failed for {subject}: {message}")]);
                 }
                 // The message may quote the object, which may be a Secret.
                 _ => tracing::info!(
@@ -321,17 +375,28 @@ impl Case<'_> {
 
 fn subject(policy: &Policy, binding: Option<&Binding>) -> String {
     let binding = binding.map(|binding| format!(" with binding '{}'", binding.name));
-    format!("ValidatingAdmissionPolicy '{}'{}", policy.name, binding.unwrap_or_default())
+    format!(
+        "ValidatingAdmissionPolicy '{}'{}",
+        policy.name,
+        binding.unwrap_or_default()
+    )
 }
 
 impl Denial {
     /// It reads like a 403, whatever its reason.
     fn into_error(self, key: ObjectKey) -> ApiError {
         let details = Details {
-            causes: vec![Cause { message: self.message.clone(), ..Cause::default() }],
+            causes: vec![Cause {
+                message: self.message.clone(),
+                ..Cause::default()
+            }],
             ..Details::of(&key.resource, &key.name)
         };
-        let message = ApiError::Forbidden { key, why: self.message }.to_string();
+        let message = ApiError::Forbidden {
+            key,
+            why: self.message,
+        }
+        .to_string();
         Status::failure(self.reason, message, Some(details)).into()
     }
 }

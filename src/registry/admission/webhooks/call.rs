@@ -55,7 +55,11 @@ impl Webhooks {
         };
         let key = review.key(object);
         let [new, old] = as_requested(review, object);
-        if !hook.matcher.selects(&self.store, &key, [&new, &old]).await? {
+        if !hook
+            .matcher
+            .selects(&self.store, &key, [&new, &old])
+            .await?
+        {
             return Ok(None);
         }
         let shown = [

@@ -100,8 +100,11 @@ impl Plugin for Webhooks {
 
     /// No hook sees the configurations, so a broken one can always be removed.
     fn handles(&self, phase: Phase, review: &Review) -> bool {
-        let any_matches =
-            |hooks: Arc<Hooks>| hooks.iter().any(|hook| hook.matcher.version_for(review, None).is_some());
+        let any_matches = |hooks: Arc<Hooks>| {
+            hooks
+                .iter()
+                .any(|hook| hook.matcher.version_for(review, None).is_some())
+        };
         phase == self.phase
             && (review.endpoint.is_custom() || review.endpoint.group() != GROUP)
             && self.hooks.current(&self.store).is_none_or(any_matches)
