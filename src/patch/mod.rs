@@ -1,5 +1,6 @@
 //! The patch types and field ownership, as pure functions on JSON.
 
+pub(crate) mod difference;
 mod json;
 pub(crate) mod managed;
 mod merge;
