@@ -15,7 +15,6 @@ mod recent_removals;
 mod restarting;
 mod round;
 mod runner;
-mod storage_protection;
 mod usage;
 mod warning;
 
@@ -55,7 +54,6 @@ impl Controllers {
             runner.spawn_on_leader(grace::Grace::new),
             runner.spawn_on_leader(events::EventExpiry::new),
             runner.spawn_on_leader(aggregation::Aggregation::new),
-            runner.spawn_on_leader(storage_protection::StorageProtection::new),
         ];
         if registry.garbage_collector {
             idle_requests.push(runner.spawn_on_leader(collector::Collector::new));

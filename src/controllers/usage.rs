@@ -8,7 +8,7 @@ use futures_util::future::select_all;
 use super::round::Round;
 use super::runner::{Controller, Next};
 use crate::lifecycle::{self, Graph, Hold, USAGE_FINALIZERS};
-use crate::meta::{ApiError, GroupResource, ObjectKey};
+use crate::meta::{ApiError, GroupResource, Lookup, ObjectKey};
 use crate::registry::{Registry, StoreGraph};
 use crate::store::{Cursor, Event, Range, StoreError, Subscription};
 
@@ -26,18 +26,25 @@ pub(super) struct Usage {
     has_seen_any: bool,
 }
 
+fn held_types() -> BTreeSet<GroupResource> {
+    BTreeSet::from(USAGE_FINALIZERS.map(|(name, _)| GroupResource::from(name)))
+}
+
 impl Usage {
     pub(super) fn new(registry: &Arc<Registry>) -> Self {
         let store = &registry.store;
-        let types = BTreeSet::from(USAGE_FINALIZERS.map(|(name, _)| GroupResource::from(name)));
+        let mut followed = held_types();
+        if !registry.control_plane.releases_unused {
+            followed.insert(GroupResource::namespaces());
+        }
         let now = store.revision();
         Self {
             registry: registry.clone(),
-            changes: types
+            changes: followed
                 .iter()
                 .map(|resource| store.subscribe(resource, now))
                 .collect(),
-            scans: types
+            scans: held_types()
                 .iter()
                 .map(|resource| Cursor::new(Range::all(resource), now))
                 .collect(),
@@ -76,13 +83,37 @@ impl Usage {
             };
             for event in events {
                 next = Next::Now;
-                self.prune_and_default(&event)?;
+                self.note_change(&event)?;
             }
         }
         Ok(next)
     }
 
-    fn prune_and_default(&mut self, event: &Event) -> Result<(), ApiError> {
+    /// Under envtest, whose suites remove these finalizers themselves, only a namespace's deletion does.
+    async fn may_release(&self, key: &ObjectKey) -> Result<bool, ApiError> {
+        let releases_all = self.registry.control_plane.releases_unused;
+        if releases_all || key.namespace.is_empty() {
+            return Ok(releases_all);
+        }
+        let namespace = GroupResource::namespaces().key("", &key.namespace);
+        let namespace = self.registry.store.value_at(&namespace).await?;
+        Ok(namespace.has("metadata.deletionTimestamp"))
+    }
+
+    fn note_change(&mut self, event: &Event) -> Result<(), ApiError> {
+        if event.key.resource.is_namespaces() {
+            // What `may_release` held back so far is due now.
+            if self.has_seen_any
+                && let Some(new) = &event.new
+                && new.document.metadata()?.deletion_timestamp.is_some()
+            {
+                let scan = |resource| Range::within(&resource, Some(&event.key.name));
+                let ranges = held_types().into_iter().map(scan);
+                self.scans
+                    .extend(ranges.map(|range| Cursor::new(range, new.revision)));
+            }
+            return Ok(());
+        }
         let graph = StoreGraph::new(&self.registry.editor);
         // Most changes are to live objects, and are passed over without parsing them.
         if let Some(new) = &event.new
@@ -112,7 +143,12 @@ impl Controller for Usage {
         }
         let keys: Vec<_> = self.due.iter().take(BATCH).cloned().collect();
         let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
-        let objects = round.graph.objects(&keys).await?;
+        let mut objects = Vec::new();
+        for object in round.graph.objects(&keys).await? {
+            if self.may_release(&object.key).await? {
+                objects.push(object);
+            }
+        }
         let actions = lifecycle::release_unused(&mut round.graph, &objects).await?;
         let undone = round.commit(actions, Vec::new()).await?;
         for key in &keys {

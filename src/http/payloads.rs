@@ -3,14 +3,14 @@
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::Response;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::options::{Deletion, Writing};
 use super::request_info::{Target, Verb};
 use super::resources::Call;
 use super::{accept, body};
 use crate::codec::Decoded;
-use crate::meta::{ApiError, ObjectKey};
+use crate::meta::{ApiError, ObjectKey, Status};
 use crate::registry::Endpoint;
 use crate::schema::builtin::{self, BuiltinKind};
 
@@ -57,7 +57,7 @@ impl Call<'_> {
             .deleter
             .evict(pods, key, &options, &self.request)
             .await?;
-        self.answer_payload(&json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "code": 201}))
+        self.answer_text(Status::success_text("code", &201))
     }
 
     pub(super) async fn issue_token(
@@ -88,10 +88,11 @@ impl Call<'_> {
     }
 
     fn answer_payload(&self, answer: &Value) -> Result<Response, ApiError> {
+        self.answer_text(answer.to_string())
+    }
+
+    fn answer_text(&self, json: String) -> Result<Response, ApiError> {
         let encoding = accept::negotiate(self.headers, &self.query)?.encoding;
-        Ok(encoding.response(
-            StatusCode::CREATED,
-            encoding.transcode(answer.to_string().into())?,
-        ))
+        Ok(encoding.response(StatusCode::CREATED, encoding.transcode(json.into())?))
     }
 }

@@ -7,7 +7,6 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use serde_json::json;
 
 use super::accept;
 use super::options::{self, Deletion, Writing};
@@ -327,12 +326,9 @@ impl<'a> Call<'a> {
                     uid: uid.to_string(),
                     ..Details::of(&out.endpoint.resource, &key.name)
                 };
-                let status = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details});
+                let status = Status::success_text("details", &details);
                 let encoding = out.format.encoding;
-                Ok(encoding.response(
-                    StatusCode::OK,
-                    encoding.transcode(status.to_string().into())?,
-                ))
+                Ok(encoding.response(StatusCode::OK, encoding.transcode(status.into())?))
             }
         }
     }

@@ -19,8 +19,9 @@ pub(crate) struct ControlPlane {
     pub service_range: Ipv4Net,
     /// How long a deleted namespace is left alone, unless a client finalizes it.
     pub namespace_cleanup_delay: Duration,
-    /// Whether a deleted claim or volume that is not in use loses its protection finalizer.
-    pub releases_unused_storage: bool,
+    /// Whether an object that nothing uses loses the finalizers of Kubernetes' own controllers. Without this,
+    /// it does so only in a terminating namespace.
+    pub releases_unused: bool,
 }
 
 impl Default for ControlPlane {
@@ -32,7 +33,7 @@ impl Default for ControlPlane {
             disabled_apis: Vec::new(),
             service_range: Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 0, 0), 16),
             namespace_cleanup_delay: Duration::ZERO,
-            releases_unused_storage: true,
+            releases_unused: true,
         }
     }
 }

@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::codec::replace_lone_surrogates;
+use crate::load;
 use crate::meta::Lookup;
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -76,6 +77,7 @@ impl Client {
         let answer = tokio::time::timeout(timeout, self.exchange(&url, identity, body))
             .await
             .map_err(|_| CallError::outage(format!("Post {url:?}: context deadline exceeded")))??;
+        load::spend(answer.len()).await;
         // As in Go, what is no Unicode is read as U+FFFD.
         serde_json::from_str(&replace_lone_surrogates(&String::from_utf8_lossy(&answer)))
             .map_err(|why| CallError::refusal(format!("the answer is not JSON: {why}")))

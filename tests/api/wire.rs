@@ -17,7 +17,7 @@ const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 type Socket = WebSocketStream<tokio_rustls::client::TlsStream<tokio::net::TcpStream>>;
 
 async fn watch_by_websocket(api: &Api, path: &str) -> Socket {
-    let connector = tokio_rustls::TlsConnector::from(api.tls.clone().into());
+    let connector = tokio_rustls::TlsConnector::from(std::sync::Arc::new(api.tls.clone()));
     let tcp = raw::connect(api).await;
     let stream = connector.connect("127.0.0.1".try_into().unwrap(), tcp);
     let url = format!("{}{path}", api.url.replace("https:", "wss:"));

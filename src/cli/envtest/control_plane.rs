@@ -30,7 +30,7 @@ pub(super) fn read(flags: &mut Flags, garbage_collector: bool) -> Result<Control
         disabled_apis: disabled_apis(&flags.take_list("runtime-config"))?,
         service_range: service_range(&ranges)?.unwrap_or(ControlPlane::default().service_range),
         namespace_cleanup_delay: namespace_cleanup_delay()?,
-        releases_unused_storage: garbage_collector,
+        releases_unused: garbage_collector,
     })
 }
 

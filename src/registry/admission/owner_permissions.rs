@@ -90,11 +90,7 @@ impl Plugin for OwnerPermissions {
                     group: owner.group(),
                     resource: owner.resource.plural(),
                     subresource: "finalizers",
-                    namespace: if owner.namespaced {
-                        &*key.namespace
-                    } else {
-                        ""
-                    },
+                    namespace: if owner.namespaced { &key.namespace } else { "" },
                     name: reference.text("name"),
                     path: None,
                 };

@@ -109,8 +109,7 @@ fn sum_up_containers(spec: &mut Value) {
 pub(crate) fn total_of_containers(spec: &Value, bound: &str, resource: &str) -> Option<Quantity> {
     let amount =
         |container: &Value| Quantity::parse(container["resources"][bound][resource].as_str()?).ok();
-    let add =
-        |sum: Option<Quantity>, more: Quantity| Some(sum.map_or(more.clone(), |sum| sum + more));
+    let add = |sum: Option<Quantity>, more: Quantity| Some(sum.map_or(more, |sum| sum + more));
     let (mut running, mut peak) = (None, None);
     for container in spec.list("initContainers") {
         let Some(own) = amount(container) else {
@@ -119,7 +118,7 @@ pub(crate) fn total_of_containers(spec: &Value, bound: &str, resource: &str) -> 
         if container["restartPolicy"] == "Always" {
             running = add(running, own);
         } else {
-            peak = peak.max(add(running.clone(), own));
+            peak = peak.max(add(running, own));
         }
     }
     peak.max(
