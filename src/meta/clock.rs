@@ -90,7 +90,8 @@ impl Clock {
         whole_second(now.saturating_sub(jumped).unwrap_or(now))
     }
 
-    fn wall_time(&self) -> Timestamp {
+    /// As `now`, with the fraction of the second.
+    pub(crate) fn wall_time(&self) -> Timestamp {
         match &*self.source {
             Source::System { .. } => Timestamp::now(),
             Source::Manual { origin, elapsed } => origin

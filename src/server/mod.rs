@@ -212,6 +212,7 @@ pub(crate) async fn open_store(
 ) -> Result<Store, Error> {
     let mut options = settings.limits.for_store();
     options.auto_upgrade = settings.auto_upgrade;
+    options.clock = settings.clock.clone();
     let store = Store::open(database, options).await;
     store.map_err(Error::database)
 }

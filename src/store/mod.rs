@@ -3,6 +3,7 @@
 //! Invariant: one counter orders every change, in commit order, and a change is shown to readers and
 //! watchers only after its commit is durable.
 
+mod author;
 mod cache;
 mod commit;
 mod compact;
@@ -32,6 +33,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+pub(crate) use self::author::Author;
 use self::cache::Cache;
 pub(crate) use self::commit::transaction::{Actor, Guard, Outcome, Refusal, Transaction, Write};
 use self::compact::bytes::HistoryBytes;
@@ -51,8 +53,8 @@ pub(crate) use self::page::Cursor;
 pub(crate) use self::read::Range;
 pub(crate) use self::releases::Release;
 use self::replica::Replica;
-use crate::meta::AtomicRevision;
 pub(crate) use crate::meta::Revision;
+use crate::meta::{AtomicRevision, Clock};
 
 #[derive(Clone, Debug)]
 pub(crate) struct StoreOptions {
@@ -66,6 +68,8 @@ pub(crate) struct StoreOptions {
     pub history_bytes: u64,
     /// Whether a database of an older format is upgraded, or refused.
     pub auto_upgrade: bool,
+    /// Dates the changes.
+    pub clock: Clock,
 }
 
 impl Default for StoreOptions {
@@ -76,6 +80,7 @@ impl Default for StoreOptions {
             history_changes: 250_000,
             history_bytes: 256 << 20,
             auto_upgrade: true,
+            clock: Clock::system(),
         }
     }
 }
@@ -90,6 +95,7 @@ pub(crate) struct Store {
 
 struct Shared {
     pools: Pools,
+    clock: Clock,
     jobs: mpsc::Sender<commit::writer::Job>,
     feed: Feed,
     cache: Cache,
@@ -124,6 +130,7 @@ impl Store {
         let (jobs, queue) = mpsc::channel(commit::writer::QUEUE_LENGTH);
         let shared = Arc::new(Shared {
             pools,
+            clock: options.clock.clone(),
             jobs,
             feed: Feed::new(head),
             cache: Cache::new(options.cache_bytes),

@@ -9,7 +9,7 @@ use super::flush::{self, Change, owners_digest};
 use crate::meta::{ObjectKey, Uid};
 use crate::store::db::sql::{Connection, key_params, params};
 use crate::store::{
-    Event, Guard, Outcome, Refusal, Revision, StoreError, Stored, Transaction, Write, read,
+    Event, Guard, Outcome, Refusal, Revision, Shared, StoreError, Stored, Transaction, Write, read,
 };
 
 /// An object's row in the table `objects`, which is all that guards need to know of it.
@@ -46,6 +46,8 @@ pub(crate) struct Batch<'a> {
     pending: Vec<Change<'a>>,
     pending_keys: HashSet<&'a ObjectKey>,
     effects: Effects,
+    /// The time of the commit, in Unix milliseconds.
+    now: i64,
 }
 
 impl<'a> Batch<'a> {
@@ -53,12 +55,14 @@ impl<'a> Batch<'a> {
     pub(crate) async fn run(
         connection: &'a mut Connection,
         transactions: &[&'a Transaction],
+        shared: &Shared,
     ) -> Result<(Vec<Outcome>, Effects), StoreError> {
         connection.begin().await?;
         let (revision, _) = read::history_span(connection).await?;
         let mut batch = Self {
             objects: load_rows(connection, transactions).await?,
             connection,
+            now: shared.clock.wall_time().as_millisecond(),
             pending: Vec::new(),
             pending_keys: HashSet::new(),
             effects: Effects {
@@ -149,7 +153,7 @@ impl<'a> Batch<'a> {
             if self.pending_keys.contains(write.key()) {
                 self.flush().await?;
             }
-            written.extend(self.stage(write));
+            written.extend(self.stage(transaction, write));
         }
         for (sql, params) in &transaction.statements {
             self.connection.execute(sql, params).await?;
@@ -157,7 +161,7 @@ impl<'a> Batch<'a> {
         Ok(written)
     }
 
-    fn stage(&mut self, write: &'a Write) -> Option<Stored> {
+    fn stage(&mut self, transaction: &'a Transaction, write: &'a Write) -> Option<Stored> {
         self.effects.revision = self.effects.revision + 1;
         let (key, revision) = (write.key(), self.effects.revision);
         let after = write.draft().map(|draft| ObjectRow {
@@ -175,6 +179,8 @@ impl<'a> Batch<'a> {
         self.pending.push(Change {
             write,
             revision,
+            time: self.now,
+            author: &transaction.author,
             before,
             after,
             document: new.as_ref().map(|new| new.document.clone()),

@@ -7,11 +7,14 @@ use crate::lifecycle::{Propagation, awaited_dependents};
 use crate::meta::{OwnerReference, digest, split_api_version};
 use crate::store::db::sql::{Connection, Param, key_params, params};
 use crate::store::index::terminating::waits_code;
-use crate::store::{Document, Revision, StoreError, Stored, Write};
+use crate::store::{Author, Document, Revision, StoreError, Stored, Write};
 
 pub(crate) struct Change<'a> {
     pub write: &'a Write,
     pub revision: Revision,
+    /// In Unix milliseconds.
+    pub time: i64,
+    pub author: &'a Author,
     pub before: Option<ObjectRow>,
     pub after: Option<ObjectRow>,
     pub document: Option<Document>,
@@ -59,7 +62,7 @@ pub(crate) async fn write(
 }
 
 async fn write_log(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
-    let mut rows = Vec::with_capacity(changes.len() * 7);
+    let mut rows = Vec::with_capacity(changes.len() * 9);
     for change in changes {
         let previous = change
             .before
@@ -74,10 +77,11 @@ async fn write_log(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), St
             form,
             Param::Text(body.map(Into::into))
         ]);
+        rows.extend(params![change.time, change.author.as_stored()]);
     }
-    let sql =
-        "INSERT INTO log (resource, namespace, name, revision, previous, form, body) {values}";
-    db.insert_for(sql, 7, &rows).await
+    let sql = "INSERT INTO log
+        (resource, namespace, name, revision, previous, form, body, written_at, written_by) {values}";
+    db.insert_for(sql, 9, &rows).await
 }
 
 async fn write_objects(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {

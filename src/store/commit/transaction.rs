@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::meta::{GroupResource, ObjectKey, Uid};
 use crate::store::db::sql::Param;
-use crate::store::{Dependents, Draft, Revision, Stored};
+use crate::store::{Author, Dependents, Draft, Revision, Stored};
 
 /// On whose behalf a commit is made.
 #[derive(Clone, Debug)]
@@ -37,6 +37,8 @@ pub(crate) struct Transaction {
     pub(in crate::store) is_dry_run: bool,
     /// Set on the readiness check's write, which must need as much room on the disk as a client's.
     pub(in crate::store) is_trial: bool,
+    /// Set when it is submitted.
+    pub(in crate::store) author: Author,
 }
 
 impl Transaction {

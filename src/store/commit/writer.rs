@@ -13,7 +13,7 @@ use super::batch::{Batch, Effects};
 use super::room::RoomCheck;
 use crate::store::db::sql::Connection;
 use crate::store::db::sqlite::checkpoint;
-use crate::store::{Actor, Outcome, Shared, Store, StoreError, Transaction, read};
+use crate::store::{Actor, Author, Outcome, Shared, Store, StoreError, Transaction, read};
 
 pub(crate) const QUEUE_LENGTH: usize = 1024;
 /// No more jobs join a commit that has this many transactions.
@@ -64,10 +64,14 @@ impl Shared {
     pub(crate) async fn submit(
         &self,
         actor: Actor,
-        transactions: Vec<Transaction>,
+        mut transactions: Vec<Transaction>,
     ) -> Result<Vec<Outcome>, StoreError> {
         if transactions.is_empty() {
             return Ok(Vec::new());
+        }
+        let author = Author::from(&actor);
+        for transaction in &mut transactions {
+            transaction.author = author.clone();
         }
         let (reply, answer) = oneshot::channel();
         let job = Job {
@@ -276,7 +280,7 @@ impl Writer<'_> {
             None => None,
         };
         let published = self.shared.feed.head();
-        let (outcomes, effects) = Batch::run(connection, transactions).await?;
+        let (outcomes, effects) = Batch::run(connection, transactions, self.shared).await?;
         if effects.base() < published {
             return Err(StoreError::Unavailable("it has lost commits".to_owned()));
         }

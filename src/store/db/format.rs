@@ -18,11 +18,18 @@ pub(crate) struct Step {
 }
 
 /// A step that has been released never changes.
-pub(crate) const STEPS: &[Step] = &[Step {
-    name: "initial",
-    sqlite: include_str!("../../../migrations/sqlite/0001_initial.sql"),
-    postgres: include_str!("../../../migrations/postgres/0001_initial.sql"),
-}];
+pub(crate) const STEPS: &[Step] = &[
+    Step {
+        name: "initial",
+        sqlite: include_str!("../../../migrations/sqlite/0001_initial.sql"),
+        postgres: include_str!("../../../migrations/postgres/0001_initial.sql"),
+    },
+    Step {
+        name: "trash",
+        sqlite: include_str!("../../../migrations/sqlite/0003_trash.sql"),
+        postgres: include_str!("../../../migrations/postgres/0003_trash.sql"),
+    },
+];
 
 /// The driver's record of the steps that were applied.
 pub(crate) const JOURNAL: &str = "_sqlx_migrations";
