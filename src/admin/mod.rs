@@ -2,6 +2,8 @@
 
 mod blockers;
 mod caller;
+pub(crate) mod export;
+pub(crate) mod history;
 pub(crate) mod import;
 pub(crate) mod migration;
 mod names;

@@ -1,5 +1,6 @@
 //! The commands of the `crdlite` binary and their output.
 
+mod audit;
 mod client;
 mod data;
 mod deletion;
@@ -44,6 +45,10 @@ enum Command {
     Preview(deletion::preview::Options),
     /// Remove one finalizer from a terminating object, and record who did and why
     Release(deletion::release::Options),
+    /// Show each kept version of an object, deleted or not: when, by whom, and what changed
+    History(deletion::history::HistoryOptions),
+    /// Write a kept version of an object back, as an ordinary update
+    Revert(deletion::history::RevertOptions),
     /// Print a link that signs a browser in to the server's read-only page
     Ui(ui::Options),
     /// Move the objects of a CRD to a new version or schema
@@ -54,7 +59,7 @@ enum Command {
     Backup(data::copy::Options),
     /// Verify a backup, and make a database of it
     Restore(data::copy::Options),
-    /// Write every object as plain YAML
+    /// Write objects as plain YAML: all or some, as they are or as they were
     Export(data::export::Options),
     /// Store exported objects, or a cluster's, with their uids, owners and status: all or none
     Import(data::import::Options),
@@ -71,6 +76,8 @@ impl Command {
             Self::Why(options) => deletion::why::run(options).await,
             Self::Preview(options) => deletion::preview::run(options).await,
             Self::Release(options) => deletion::release::run(options).await,
+            Self::History(options) => deletion::history::history(options).await,
+            Self::Revert(options) => deletion::history::revert(options).await,
             Self::Ui(options) => ui::run(options).await,
             Self::Migrate(options) => migrate::run(options).await,
             Self::Db(options) => data::db::run(options).await,

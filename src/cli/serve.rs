@@ -8,7 +8,7 @@ use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Arg, ArgAction, Args};
 use futures_util::future::Either;
 
-use super::{Failure, limits, logging, real_path, say, shell_word, stop};
+use super::{Failure, audit, limits, logging, real_path, say, shell_word, stop};
 use crate::meta::Clock;
 use crate::testing::{self, Harness};
 use crate::{Server, ServerBuilder};
@@ -64,6 +64,8 @@ pub(super) struct Options {
     pub exit_with_parent: bool,
     #[command(flatten)]
     security: Security,
+    #[command(flatten)]
+    audit: audit::Options,
     #[command(flatten)]
     limits: limits::Options,
     #[command(flatten)]
@@ -180,6 +182,7 @@ impl Options {
             client_ca_file: security.client_ca_file,
             token_file: security.token_file,
             rotate_token: security.rotate_token,
+            audit: self.audit.into(),
             limits: self.limits.into(),
             ..Server::builder()
         }

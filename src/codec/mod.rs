@@ -27,6 +27,11 @@ pub(crate) const MAX_DEPTH: usize = 100;
 /// `managedFields` mirror the object from five levels down, and must be accepted back.
 const MAX_DEPTH_WITH_OWNERS: usize = MAX_DEPTH + 5;
 
+/// Reads a file of settings, in YAML or JSON. An error names the line and the column.
+pub(crate) fn configuration<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    serde_saphyr::from_str(text).map_err(|error| error.without_snippet().to_string())
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Decoded {
     pub value: Value,

@@ -107,16 +107,20 @@ async fn relatives(caller: Caller, query: Query<'static>) -> Result<Response, Ap
 }
 
 fn object(caller: &Caller, query: &Query<'_>) -> Result<ObjectKey, ApiError> {
+    caller.resolve(&name_in(query))
+}
+
+pub(super) fn name_in(query: &Query<'_>) -> Name {
     let [resource, namespace, name] =
         ["resource", "namespace", "name"].map(|field| query.text(field).to_owned());
-    caller.resolve(&Name {
+    Name {
         resource,
         namespace,
         name,
-    })
+    }
 }
 
-fn limit(query: &Query<'_>) -> Result<usize, ApiError> {
+pub(super) fn limit(query: &Query<'_>) -> Result<usize, ApiError> {
     match query.integer("limit")?.map(usize::try_from) {
         None | Some(Ok(0)) => Ok(DEFAULT_LIMIT),
         Some(Ok(limit)) => Ok(limit.min(MAX_LIMIT)),
@@ -126,7 +130,7 @@ fn limit(query: &Query<'_>) -> Result<usize, ApiError> {
     }
 }
 
-fn answer(value: &impl Serialize) -> Response {
+pub(super) fn answer(value: &impl Serialize) -> Response {
     let headers = [(CACHE_CONTROL, "no-store")];
     (headers, respond::json(StatusCode::OK, &json!(value))).into_response()
 }

@@ -12,7 +12,7 @@ use super::authenticate::{Authenticator, Credential, Peer};
 use super::query::Query;
 use super::request_info::{RequestInfo, Verb};
 use crate::access::tokens::{AUDIENCE, TokenIssuer};
-use crate::access::{Attributes, Authorizer, User};
+use crate::access::{Authorizer, User};
 use crate::meta::{ApiError, FieldSelector};
 
 pub(crate) struct Gate {
@@ -27,6 +27,13 @@ pub(crate) struct Gate {
 pub(super) struct Login {
     pub credential: Credential,
     pub impersonating: Option<User>,
+}
+
+/// An extension of a request that asks to be served as someone else, whether or not it may.
+#[derive(Clone)]
+pub(super) struct Impersonation {
+    pub caller: Arc<User>,
+    pub asked: User,
 }
 
 impl Gate {
@@ -47,6 +54,10 @@ impl Gate {
         };
         let mut user = self.authenticate(&login.credential).await?;
         if let Some(other) = login.impersonating.clone() {
+            head.extensions.insert(Impersonation {
+                caller: user.clone(),
+                asked: other.clone(),
+            });
             user = Arc::new(Box::pin(self.authorizer.impersonate(&user, other)).await?);
         }
         if head.uri.path().starts_with("/crdlite/") {
@@ -86,38 +97,13 @@ impl Gate {
         head: &Parts,
     ) -> Result<(), ApiError> {
         let method = head.method.as_str().to_ascii_lowercase();
-        let Some(target) = &info.target else {
-            let asked = Attributes::on_path(&method, head.uri.path());
-            return self.authorizer.authorize(user, &asked).await;
-        };
-        let query = Query::parse(head.uri.query());
-        let verb = info.verb;
+        let mut asked = info.attributes(&method, head.uri.path());
         // A list or a watch that selects one name needs the right to that name only.
+        let query = Query::parse(head.uri.query());
         let selector = FieldSelector::parse(query.text("fieldSelector")).unwrap_or_default();
-        let name = match (&*target.name, verb) {
-            ("", Verb::List | Verb::Watch) => {
-                selector.required("metadata.name").unwrap_or_default()
-            }
-            (name, _) => name,
-        };
-        let asked = Attributes {
-            verb: if verb == Verb::Other {
-                &method
-            } else {
-                verb.as_str()
-            },
-            group: &target.group,
-            resource: &target.plural,
-            subresource: &target.subresource,
-            // A role within a namespace can grant rights to the Namespace itself.
-            namespace: if target.resource().is_namespaces() {
-                &target.name
-            } else {
-                &target.namespace
-            },
-            name,
-            path: None,
-        };
+        if asked.name.is_empty() && matches!(info.verb, Verb::List | Verb::Watch) {
+            asked.name = selector.required("metadata.name").unwrap_or_default();
+        }
         self.authorizer.authorize(user, &asked).await
     }
 }

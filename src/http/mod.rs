@@ -2,12 +2,14 @@
 
 mod accept;
 mod admin;
+pub(crate) mod audit;
 pub(crate) mod authenticate;
 mod body;
 mod collection;
 mod discovery;
 pub(crate) mod gate;
 pub(crate) mod health;
+mod history;
 mod metrics;
 mod migration;
 mod openapi;
@@ -53,6 +55,7 @@ pub(crate) fn router(
         .route("/metrics", get(metrics::scrape))
         .merge(admin::routes())
         .merge(discovery::routes())
+        .merge(history::routes())
         .merge(migration::routes())
         .merge(transfer::routes())
         .merge(openapi::routes(registry.clone()))

@@ -6,6 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use super::authenticate::is_public;
 use super::query::Query;
+use crate::access::Attributes;
 use crate::meta::{ApiError, GroupResource, names};
 
 /// Parsed once, as the request arrives. Routes find it in the extensions, as an `Arc`.
@@ -28,6 +29,30 @@ impl RequestInfo {
                 .map_or(Verb::Other, |target| target.verb(head)),
             target,
             is_public: is_read && is_public(head.uri.path()),
+        }
+    }
+
+    /// The request as roles and the audit policy see it. `method` is in lower case.
+    pub(super) fn attributes<'a>(&'a self, method: &'a str, path: &'a str) -> Attributes<'a> {
+        let Some(target) = &self.target else {
+            return Attributes::on_path(method, path);
+        };
+        Attributes {
+            verb: match self.verb {
+                Verb::Other => method,
+                verb => verb.as_str(),
+            },
+            group: &target.group,
+            resource: &target.plural,
+            subresource: &target.subresource,
+            // A role within a namespace can grant rights to the Namespace itself.
+            namespace: if target.resource().is_namespaces() {
+                &target.name
+            } else {
+                &target.namespace
+            },
+            name: &target.name,
+            path: None,
         }
     }
 }

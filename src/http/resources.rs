@@ -9,6 +9,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 
 use super::accept;
+use super::audit::CreatedName;
 use super::options::{self, Deletion, Writing};
 use super::query::Query;
 use super::render::Renderer;
@@ -16,7 +17,7 @@ use super::request_info::{RequestInfo, Target, Verb};
 use super::{AppState, body, collection, payloads, respond, watch};
 use crate::lifecycle::DeleteOptions;
 use crate::load;
-use crate::meta::{ApiError, Details, ObjectKey, Reason, RequestLabels, Status};
+use crate::meta::{ApiError, Details, Object, ObjectKey, Reason, RequestLabels, Status};
 use crate::registry::{Deleted, Endpoint, Input, Part, Registry, Request, User, Written};
 use crate::schema::builtin;
 use crate::store::Document;
@@ -50,6 +51,7 @@ pub(super) async fn handle(
     let mut call = Call {
         state: &state,
         headers: &head.headers,
+        created_name: head.extensions.get(),
         target,
         query,
         verb,
@@ -94,6 +96,8 @@ pub(super) async fn handle(
 pub(super) struct Call<'a> {
     pub state: &'a AppState,
     pub headers: &'a HeaderMap,
+    /// Present if this is a create that is audited.
+    created_name: Option<&'a CreatedName>,
     pub target: &'a Target,
     pub query: Query<'a>,
     pub verb: Verb,
@@ -252,6 +256,9 @@ impl<'a> Call<'a> {
         let bytes = body::read(body).await?;
         self.read_write_options(Writing::Create)?;
         let object = body::object(self.headers, &bytes, &out.endpoint.kind)?;
+        if let Some(CreatedName(name)) = self.created_name {
+            name.get_or_init(|| object.value.meta_str("name").to_owned());
+        }
         let written = self
             .registry()
             .writer

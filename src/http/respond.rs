@@ -61,14 +61,14 @@ pub(crate) fn json(code: StatusCode, value: &Value) -> Response {
 
 /// Marks a response whose body is a `Status` in JSON.
 #[derive(Clone)]
-struct FailureText(Bytes);
+pub(super) struct FailureText(pub Bytes);
 
 /// Puts a failure into the encoding that the request asked for. Other responses stay as they are.
 pub(crate) async fn encode_failure(
     mut response: Response,
     accept: Option<&HeaderValue>,
 ) -> Response {
-    let Some(FailureText(text)) = response.extensions_mut().remove::<FailureText>() else {
+    let Some(FailureText(text)) = response.extensions().get().cloned() else {
         return response;
     };
     let encoding = accept::status_encoding(accept);

@@ -1,13 +1,14 @@
 //! `/crdlite/v1/export` and `/crdlite/v1/import`. They bypass access rules and admission, so they are for
 //! administrators alone.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
 use futures_util::stream;
@@ -15,12 +16,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::authenticate::require_administrator;
+use super::query::Query;
 use super::{AppState, body, respond};
+use crate::admin::Caller;
+use crate::admin::export::{Export, Selection, has_labels};
 use crate::admin::import::{self, ImportOptions};
 use crate::codec::manifests::Manifest;
+use crate::load;
 use crate::meta::ApiError;
 use crate::registry::User;
-use crate::store::{Actor, Cursor, Range, Store, StoreError};
+use crate::store::{Actor, Store, StoreError};
 
 pub(crate) const MAX_IMPORT_BYTES: usize = 64 << 20;
 
@@ -39,42 +44,82 @@ pub(super) fn routes() -> Router<AppState> {
         .route("/crdlite/v1/import", post(import).fallback(refuse))
 }
 
-/// Every object as it is stored at one revision, one to a line. A failure breaks the connection off.
+/// The selected objects as they are stored at one revision, one to a line. A failure breaks the connection off.
 async fn export(
     State(state): State<AppState>,
     Extension(user): Extension<Arc<User>>,
+    caller: Caller,
+    query: Query<'static>,
 ) -> Result<Response, ApiError> {
     require_administrator(&user)?;
+    let given = |name| {
+        query
+            .get(name)
+            .filter(|text| !text.is_empty())
+            .map(str::to_owned)
+    };
+    let selection = Selection {
+        at: given("at"),
+        namespace: given("namespace"),
+        resources: query.all("resource").map(str::to_owned).collect(),
+        labels: query.text("labelSelector").to_owned(),
+    };
+    let mut export = caller.export(&selection).await?;
     let store = state.registry.store.clone();
-    let revision = store.sync().await?;
-    let counts = store.counts(None).await?;
-    // For the client's progress bar. It may be off by the writes since `revision`.
-    let total: i64 = counts.iter().map(|(_, count)| count).sum();
-    let types = store.types_at(revision).await?.into_iter().rev();
-    let cursors = types.map(|resource| Cursor::new(Range::all(&resource), revision));
-    let pages = stream::try_unfold((store, cursors.collect()), next_page);
+    // For the client's progress bar. It is that of today's objects, whatever their labels.
+    let counts = store.counts(selection.namespace.as_deref()).await?;
+    let types: HashSet<_> = export
+        .cursors
+        .iter()
+        .map(|cursor| &cursor.range.resource)
+        .collect();
+    let selected = counts
+        .iter()
+        .filter(|(resource, _)| types.contains(resource));
+    let total: i64 = selected.map(|(_, count)| count).sum();
+    let mut notes = vec![("crdlite-objects", total.to_string())];
+    notes.extend(
+        export
+            .reach
+            .take()
+            .map(|reach| ("crdlite-history", reach.to_string())),
+    );
+    export.cursors.reverse();
+    let pages = stream::try_unfold((store, export), next_page);
     let headers = [
         (CONTENT_TYPE, "application/jsonl"),
         (CACHE_CONTROL, "no-store"),
     ];
-    let total = [("crdlite-objects", total.to_string())];
-    Ok((headers, total, Body::from_stream(pages)).into_response())
+    Ok((headers, AppendHeaders(notes), Body::from_stream(pages)).into_response())
 }
 
-/// A cursor for each type that has yet to be sent. The last is sent first.
-type Walk = (Store, Vec<Cursor>);
+/// The export has a cursor for each type that has yet to be sent. The last is sent first.
+type Walk = (Store, Export);
 
-async fn next_page((store, mut cursors): Walk) -> Result<Option<(Vec<u8>, Walk)>, StoreError> {
-    while let Some(cursor) = cursors.last_mut() {
+async fn next_page((store, mut export): Walk) -> Result<Option<(Vec<u8>, Walk)>, StoreError> {
+    while let Some(cursor) = export.cursors.last_mut() {
+        let page = store.page(cursor, usize::MAX).await?;
+        if page.is_empty() {
+            export.cursors.pop();
+        }
+        if !export.labels.is_empty() {
+            load::spend(
+                page.iter()
+                    .map(|stored| stored.document.bytes().len())
+                    .sum(),
+            )
+            .await;
+        }
         let mut lines = Vec::new();
-        for stored in store.page(cursor, usize::MAX).await? {
-            lines.extend_from_slice(stored.document.bytes());
-            lines.push(b'\n');
+        for stored in page {
+            if has_labels(&stored.document, &export.labels)? {
+                lines.extend_from_slice(stored.document.bytes());
+                lines.push(b'\n');
+            }
         }
         if !lines.is_empty() {
-            return Ok(Some((lines, (store, cursors))));
+            return Ok(Some((lines, (store, export))));
         }
-        cursors.pop();
     }
     Ok(None)
 }

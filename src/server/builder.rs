@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use axum::Router;
 
-use super::{Error, Limits, Server};
+use super::{AuditSettings, Error, Limits, Server};
 use crate::codec::manifests::Manifest;
 use crate::meta::Clock;
 use crate::registry::ControlPlane;
@@ -42,6 +42,7 @@ pub struct ServerBuilder {
     pub(crate) webhook_services: HashMap<String, String>,
     pub(crate) garbage_collector: bool,
     pub(crate) control_plane: ControlPlane,
+    pub(crate) audit: AuditSettings,
     pub(crate) limits: Limits,
     pub(crate) clock: Clock,
     pub(crate) wrapper: Option<Wrapper>,
@@ -67,6 +68,7 @@ impl Default for ServerBuilder {
             webhook_services: HashMap::new(),
             garbage_collector: true,
             control_plane: ControlPlane::default(),
+            audit: AuditSettings::default(),
             limits: Limits::default(),
             clock: Clock::system(),
             wrapper: None,
@@ -158,6 +160,18 @@ impl ServerBuilder {
     /// Whether objects whose owners are gone are deleted. On by default.
     pub fn garbage_collector(mut self, enabled: bool) -> Self {
         self.garbage_collector = enabled;
+        self
+    }
+
+    /// Records requests in this file, in Kubernetes' audit format. `-` is standard output.
+    pub fn audit_log_path(mut self, path: impl Into<PathBuf>) -> Self {
+        self.audit.path = Some(path.into());
+        self
+    }
+
+    /// An `audit.k8s.io/v1` Policy. Without one, the audit log has the metadata of every request.
+    pub fn audit_policy_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.audit.policy_file = Some(path.into());
         self
     }
 

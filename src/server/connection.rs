@@ -1,6 +1,7 @@
 //! One connection: its handshake, its requests and its end.
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +32,7 @@ use super::activity::Activity;
 use super::overload::{self, Load};
 use super::upload::Upload;
 use super::{download, websocket};
+use crate::http::audit::{Auditor, Record};
 use crate::http::authenticate::Peer;
 use crate::http::gate::Gate;
 use crate::http::request_info::RequestInfo;
@@ -56,6 +58,7 @@ pub(super) struct Connections {
     /// Gets the requests that their caller may not make.
     pub refusals: Router,
     pub acceptor: Option<TlsAcceptor>,
+    pub auditor: Option<Arc<Auditor>>,
     pub gate: Gate,
     pub limits: Limits,
     pub load: Load,
@@ -67,21 +70,25 @@ impl Connections {
     pub(super) async fn serve(self: Arc<Self>, stream: TcpStream) {
         // This fails only on a connection that is gone already.
         let _ = stream.set_nodelay(true);
+        let source = stream
+            .peer_addr()
+            .ok()
+            .map(|address| address.ip().to_canonical());
         let Some(acceptor) = &self.acceptor else {
-            return Box::pin(self.speak_http(stream, Peer::Plain)).await;
+            return Box::pin(self.speak_http(stream, Peer::Plain, source)).await;
         };
         let opening = timeout(self.opening_time(), handshake(acceptor, stream));
         match Box::pin(self.shutdown.run_until_cancelled(opening)).await {
             Some(Ok(Ok(stream))) => {
                 let peer = Peer::with_tls(stream.get_ref().1.peer_certificates());
-                Box::pin(self.speak_http(stream, peer)).await;
+                Box::pin(self.speak_http(stream, peer, source)).await;
             }
             Some(Ok(Err(cause))) => tracing::debug!(%cause, "a TLS handshake failed"),
             Some(Err(_)) | None => {}
         }
     }
 
-    async fn speak_http<S>(self: Arc<Self>, stream: S, peer: Peer)
+    async fn speak_http<S>(self: Arc<Self>, stream: S, peer: Peer, source: Option<IpAddr>)
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
@@ -98,14 +105,20 @@ impl Connections {
             let open = activity.begin();
             async move {
                 let (server, peer) = &*client;
-                let answer = server.answer(peer, request, hang_up).await;
-                let (response, ticket) = match answer {
+                let mut record = None;
+                let answer = server
+                    .answer(peer, source, request, hang_up, &mut record)
+                    .await;
+                let (mut response, ticket) = match answer {
                     Ok(answer) => answer,
                     Err(refusal) => (
                         encode_failure(refusal.into_response(), accept.as_ref()).await,
                         None,
                     ),
                 };
+                if let Some(record) = record {
+                    response = Box::pin(record.finish(response)).await;
+                }
                 let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
                 Ok::<_, Infallible>(response.map(|body| {
                     let body = open.follow(body, ticket);
@@ -160,18 +173,29 @@ impl Connections {
         OPENING.min(self.limits.idle_timeout)
     }
 
-    /// The response, and the request's ticket if the response is streamed.
+    /// The response, and the request's ticket if the response is streamed. `record` is set if it is audited.
     async fn answer(
         &self,
         peer: &Peer,
+        source: Option<IpAddr>,
         request: Request<Incoming>,
         hang_up: Arc<Notify>,
+        record: &mut Option<Box<Record>>,
     ) -> Result<(Response, Option<Arc<Ticket>>), ApiError> {
         let (mut head, body) = request.into_parts();
-        let (body, _buffer) = Upload::wrap(&head, body, &self.load, self.limits.body_timeout);
+        let (mut body, _buffer) = Upload::wrap(&head, body, &self.load, self.limits.body_timeout);
         let info = Arc::new(RequestInfo::parse(&head));
-        let user = self.gate.identify(peer, &mut head).await?;
-        let routes = match self.gate.authorize(&user, &info, &head).await {
+        let user = self.gate.identify(peer, &mut head).await;
+        if let Some(auditor) = &self.auditor {
+            let user = user.as_deref().ok();
+            *record = Box::pin(auditor.begin(&mut head, &mut body, &info, user, source)).await;
+        }
+        let user = user?;
+        let authorization = self.gate.authorize(&user, &info, &head).await;
+        if let Some(record) = record {
+            record.note_authorization(authorization.is_ok());
+        }
+        let routes = match authorization {
             Ok(()) => &self.routes,
             Err(refusal) => {
                 head.extensions.insert(refusal);

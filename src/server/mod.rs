@@ -1,6 +1,7 @@
 //! Configuration, certificates, start-up and shutdown: wires the rest together.
 
 mod activity;
+mod audit;
 mod builder;
 mod connection;
 mod credentials;
@@ -24,12 +25,14 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+pub(crate) use audit::AuditSettings;
 pub use builder::ServerBuilder;
 pub use error::Error;
 pub use limits::Limits;
 
 use crate::codec::manifests::Manifest;
 use crate::controllers::Controllers;
+use crate::http::audit::{Auditor, LogFile, Policy};
 use crate::http::authenticate::Authenticator;
 use crate::http::gate::Gate;
 use crate::http::{self, health};
@@ -175,6 +178,9 @@ impl Server {
             routes,
             refusals,
             acceptor,
+            auditor: inputs
+                .audit
+                .map(|(policy, file)| Auditor::start(policy, file, &tasks.tracker)),
             gate: Gate {
                 authenticator,
                 tokens: registry.tokens.clone(),
@@ -224,6 +230,7 @@ struct Inputs {
     tls: Option<TlsSettings>,
     tokens: Vec<(String, User)>,
     listener: tokio::net::TcpListener,
+    audit: Option<(Policy, LogFile)>,
 }
 
 impl Inputs {
@@ -240,6 +247,7 @@ impl Inputs {
             tls: TlsSettings::read(settings)?,
             tokens: tokens.transpose()?.unwrap_or_default(),
             listener: listener::open(settings).await?,
+            audit: settings.audit.open()?,
         })
     }
 }

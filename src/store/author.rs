@@ -10,6 +10,19 @@ use super::commit::flush::indexable;
 pub(crate) struct Author(Arc<str>);
 
 impl Author {
+    pub(super) fn from_stored(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    /// For people. None if it was not recorded.
+    pub(crate) fn name(&self) -> Option<String> {
+        match self.0.split_once(':') {
+            Some(("user", name)) => Some(name.to_owned()),
+            Some((_, controller)) => Some(format!("crdlite ({controller})")),
+            None => (!self.0.is_empty()).then(|| "crdlite".to_owned()),
+        }
+    }
+
     pub(super) fn as_stored(&self) -> &str {
         &self.0
     }

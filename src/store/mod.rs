@@ -24,6 +24,7 @@ mod replica;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -53,6 +54,7 @@ pub(crate) use self::page::Cursor;
 pub(crate) use self::read::Range;
 pub(crate) use self::releases::Release;
 use self::replica::Replica;
+pub(crate) use self::timeline::{HistoryStart, LoggedChange, PastState};
 pub(crate) use crate::meta::Revision;
 use crate::meta::{AtomicRevision, Clock};
 
@@ -76,7 +78,7 @@ impl Default for StoreOptions {
     fn default() -> Self {
         Self {
             cache_bytes: 20 << 20,
-            history_age: Duration::from_secs(300),
+            history_age: Duration::from_secs(3600),
             history_changes: 250_000,
             history_bytes: 256 << 20,
             auto_upgrade: true,

@@ -15,6 +15,8 @@ pub(super) const PAGE_BYTES: usize = 2 << 20;
 const INLINE_BYTES: i64 = 16 << 10;
 /// How many revisions of the log one read of changes looks through.
 const CHANGES_SPAN: i64 = 8192;
+pub(super) const TYPES_AT: &str =
+    "SELECT resource FROM counts UNION SELECT resource FROM log WHERE revision > ? ORDER BY 1";
 
 /// The objects of one type, in one namespace or in all.
 #[derive(Clone, Debug)]
@@ -205,8 +207,7 @@ impl Store {
         &self,
         revision: Revision,
     ) -> Result<Vec<GroupResource>, StoreError> {
-        let sql = "SELECT resource FROM counts UNION SELECT resource FROM log WHERE revision > ? ORDER BY 1";
-        let rows = self.rows(sql, &params![revision]).await?;
+        let rows = self.rows(TYPES_AT, &params![revision]).await?;
         self.check_history(revision).await?;
         rows.iter().map(|row| Ok(row.text(0)?.into())).collect()
     }
@@ -312,7 +313,7 @@ pub(super) fn inline_body(table: &str) -> String {
 }
 
 /// Reads a form and, from the next column, a body.
-fn version(
+pub(super) fn version(
     key: &ObjectKey,
     revision: Revision,
     row: &Row,

@@ -271,6 +271,38 @@ async fn a_namespace_goes_away_whether_or_not_it_is_finalized_by_hand() {
 }
 
 #[tokio::test]
+async fn a_deleted_claim_keeps_its_protection_until_its_namespace_goes() {
+    let assets = assets().await;
+    let (_dir, admin, _programs) = replay(assets.path(), &[]).await;
+    let mut namespaces = admin.watch("/api/v1/namespaces").await;
+    let mut remove = async |name: &str| {
+        admin
+            .delete(&format!("/api/v1/namespaces/{name}"))
+            .await
+            .ok();
+        while namespaces.next().await.unwrap()["type"] != "DELETED" {}
+    };
+    let claim = json!({
+        "metadata": {"name": "data"},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+    });
+    for name in ["stays", "goes"] {
+        let claims = format!("/api/v1/namespaces/{name}/persistentvolumeclaims");
+        admin
+            .post("/api/v1/namespaces", json!({"metadata": {"name": name}}))
+            .await
+            .ok();
+        admin.post(&claims, claim.clone()).await.ok();
+        admin.delete(&format!("{claims}/data")).await.ok();
+    }
+    remove("goes").await;
+    admin
+        .get("/api/v1/namespaces/stays/persistentvolumeclaims/data")
+        .await
+        .ok();
+}
+
+#[tokio::test]
 async fn programs_that_are_not_ours_are_not_replaced() {
     let dir = tempdir().unwrap();
     fs::write(dir.path().join("etcd"), "the real one").unwrap();

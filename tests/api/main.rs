@@ -2,6 +2,8 @@
 
 mod access;
 mod admission;
+#[cfg(feature = "cli")]
+mod audit;
 mod bad_input;
 mod builtins;
 mod collections;
@@ -16,6 +18,8 @@ mod history;
 mod many_servers;
 mod objects;
 mod overload;
+#[cfg(feature = "cli")]
+mod past;
 mod replicas;
 #[cfg(all(feature = "cli", feature = "ui"))]
 mod routes;

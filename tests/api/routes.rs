@@ -25,7 +25,7 @@ async fn each_route_needs_the_rights_of_its_row() {
     admin.define(crd("Widget")).await;
     let mut covert = widget("covert");
     covert["metadata"]["finalizers"] = json!(["example.com/a", "example.com/b", "example.com/c"]);
-    admin.post(WIDGETS, covert).await.ok();
+    let created = admin.post(WIDGETS, covert).await.ok();
     admin.delete(&format!("{WIDGETS}/covert")).await.ok();
     let release = |finalizer| json!({"object": {"resource": "widgets", "name": "covert"}, "finalizer": finalizer, "reason": "-"});
     admin
@@ -47,6 +47,7 @@ async fn each_route_needs_the_rights_of_its_row() {
         };
         let body = match *path {
             "/crdlite/v1/release" => release("example.com/b").to_string(),
+            "/crdlite/v1/revert" => json!({"object": {"resource": "widgets", "name": "covert"}, "to": created["metadata"]["resourceVersion"]}).to_string(),
             _ if ["GET", "HEAD"].contains(method) => String::new(),
             _ => "{}".to_owned(),
         };

@@ -1,19 +1,26 @@
 //! `crdlite export`.
 
+use std::collections::HashSet;
 use std::io::{BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use axum::http::Method;
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 use http_body_util::BodyExt;
+use jiff::Timestamp;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use super::ServerOrDatabase;
+use crate::admin::export::{Selection, has_labels, unknown_without_server};
+use crate::admin::history::past::{self, Reach};
 use crate::cli::Failure;
 use crate::cli::client::Client;
 use crate::cli::report::Bar;
 use crate::codec::to_yaml;
+use crate::meta::{LabelSelector, ObjectKey};
+use crate::store::Document;
 use crate::store::maintenance::Snapshot;
 
 #[derive(Args)]
@@ -23,6 +30,18 @@ pub(in crate::cli) struct Options {
     /// YAML documents, or one line of JSON for each object
     #[arg(short, long, value_enum, default_value_t = Format::Yaml)]
     output: Format,
+    /// As the objects were then: a time such as 2026-01-31T12:00:00Z, or how long ago, such as 10m
+    #[arg(long, value_name = "TIME")]
+    at: Option<String>,
+    /// Only the objects in this namespace
+    #[arg(short, long, value_parser = NonEmptyStringValueParser::new())]
+    namespace: Option<String>,
+    /// Only this type; may be repeated
+    #[arg(long, value_name = "RESOURCE", value_delimiter = ',')]
+    resource: Vec<String>,
+    /// Only the objects whose labels match, as in tier=web,env!=test
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<String>,
     #[command(flatten)]
     source: ServerOrDatabase,
 }
@@ -85,39 +104,102 @@ impl Options {
                 Format::Json => writeln!(out, "{object}"),
             }?)
         };
+        let bar = bar.as_ref();
         match self.source.database() {
             Some(database) => {
-                let progress =
-                    |stage, done, all| bar.iter().for_each(|bar| bar.show(stage, done, all));
                 let mut snapshot = Snapshot::open(&database).await?;
-                let written = snapshot.documents(&progress, |d| write(d.bytes())).await;
+                let written = self.read_database(&mut snapshot, bar, &mut write).await;
                 snapshot.close().await;
                 written?;
             }
-            None => {
-                let client = Client::new(&self.source.server)?;
-                let answer = client.send(Method::GET, "/crdlite/v1/export", None).await?;
-                let total = answer.headers().get("crdlite-objects");
-                let total = total.and_then(|text| text.to_str().ok()?.parse().ok());
-                let (mut body, mut unread, mut done) = (answer.into_body(), Vec::new(), 0);
-                while let Some(frame) = body.frame().await {
-                    let frame = frame
-                        .map_err(|_| "the export broke off; --database reads without a server")?;
-                    unread.extend_from_slice(&frame.into_data().unwrap_or_default());
-                    let whole = unread
-                        .iter()
-                        .rposition(|byte| *byte == b'\n')
-                        .map_or(0, |at| at + 1);
-                    for line in unread[..whole].split_inclusive(|byte| *byte == b'\n') {
-                        write(line)?;
-                        done += 1;
-                        bar.iter()
-                            .for_each(|bar| bar.show("reading", done, total.unwrap_or(0)));
-                    }
-                    unread.drain(..whole);
-                }
-            }
+            None => self.read_server(bar, &mut write).await?,
         }
         Ok(out.flush()?)
+    }
+
+    async fn read_database(
+        &self,
+        snapshot: &mut Snapshot,
+        bar: Option<&Bar>,
+        write: &mut impl FnMut(&[u8]) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let selection = Selection {
+            at: self.at.clone(),
+            namespace: self.namespace.clone(),
+            resources: self.resource.clone(),
+            labels: self.selector.clone().unwrap_or_default(),
+        };
+        let labels = LabelSelector::parse(&selection.labels)?;
+        snapshot.require_current()?;
+        let mut revision = snapshot.contents().await?.revision;
+        if let Some(text) = &selection.at {
+            let time = past::parse_time(text, Timestamp::now())?;
+            let state = snapshot.state_at(time).await?;
+            revision = past::revision_of(&state, time)?;
+            eprintln!("This database's {}.", Reach::from(state.start));
+        }
+        let types =
+            selection.types_among(snapshot.types_at(revision).await?, unknown_without_server)?;
+        let types = HashSet::<_>::from_iter(types);
+        let progress = |stage, done, all| bar.iter().for_each(|bar| bar.show(stage, done, all));
+        let visit = |key: ObjectKey, document: Document| {
+            let is_selected = types.contains(&key.resource)
+                && selection
+                    .namespace
+                    .as_deref()
+                    .is_none_or(|wanted| *key.namespace == *wanted)
+                && has_labels(&document, &labels)?;
+            if is_selected {
+                write(document.bytes())
+            } else {
+                Ok(())
+            }
+        };
+        snapshot.documents(revision, &progress, visit).await
+    }
+
+    async fn read_server(
+        &self,
+        bar: Option<&Bar>,
+        write: &mut impl FnMut(&[u8]) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let client = Client::new(&self.source.server)?;
+        let given = [
+            ("at", &self.at),
+            ("namespace", &self.namespace),
+            ("labelSelector", &self.selector),
+        ];
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(
+                given
+                    .iter()
+                    .filter_map(|(name, value)| Some((name, value.as_ref()?))),
+            )
+            .extend_pairs(self.resource.iter().map(|resource| ("resource", resource)))
+            .finish();
+        let path = format!("/crdlite/v1/export?{query}");
+        let answer = client.send(Method::GET, &path, None).await?;
+        let header = |name| answer.headers().get(name)?.to_str().ok();
+        if let Some(reach) = header("crdlite-history") {
+            eprintln!("This server's {reach}.");
+        }
+        let total = header("crdlite-objects").and_then(|text| text.parse().ok());
+        let mut body = answer.into_body();
+        let mut unread = Vec::new();
+        let mut done = 0;
+        while let Some(frame) = body.frame().await {
+            let frame =
+                frame.map_err(|_| "the export broke off; --database reads without a server")?;
+            unread.extend_from_slice(&frame.into_data().unwrap_or_default());
+            let whole = memchr::memrchr(b'\n', &unread).map_or(0, |at| at + 1);
+            for line in unread[..whole].split_inclusive(|byte| *byte == b'\n') {
+                write(line)?;
+                done += 1;
+                bar.iter()
+                    .for_each(|bar| bar.show("reading", done, total.unwrap_or(0)));
+            }
+            unread.drain(..whole);
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The commands for stuck deletions, and what they share.
 
+pub(super) mod history;
 pub(super) mod preview;
 pub(super) mod release;
 pub(super) mod why;

@@ -45,6 +45,8 @@ pub(super) async fn run(mut flags: Flags) -> Result<(), Failure> {
     settings.tls_files = named.or(path("cert-dir").as_deref().and_then(pair_in));
     settings.client_ca_file = path("client-ca-file");
     settings.token_file = path("token-auth-file");
+    settings.audit.path = path("audit-log-path").or(settings.audit.path);
+    settings.audit.policy_file = path("audit-policy-file").or(settings.audit.policy_file);
     settings.plain_http = false;
     settings.kubeconfig = None;
     settings.control_plane = control_plane::read(&mut flags, settings.garbage_collector)?;

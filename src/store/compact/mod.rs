@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::db::sql::{Connection, params};
-use super::{Revision, Shared, Store, StoreError, StoreOptions, Transaction, read};
+use super::{Revision, Shared, Store, StoreError, StoreOptions, Transaction, read, timeline};
 use crate::store::Actor;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -84,6 +84,7 @@ impl Shared {
         let removals = "DELETE FROM log WHERE revision > ? AND revision <= ? AND body IS NULL";
         let advance = "UPDATE history SET compacted = ? WHERE compacted < ?";
         Transaction::default()
+            .statement(timeline::NOTE_START, params![next])
             .statement(replaced, params![done, next])
             .statement(removals, params![done, next])
             .statement(advance, params![next, next])

@@ -1,12 +1,14 @@
 //! A database as it was at one moment, whatever its servers do meanwhile.
 
 use futures_util::TryStreamExt;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{MaintenanceError, Progress, attach};
+use crate::meta::{GroupResource, ObjectKey};
 use crate::store::db::format::{self, STEPS};
-use crate::store::db::sql::Connection;
-use crate::store::{Database, Document, Revision, StoreError, read};
+use crate::store::db::sql::{Connection, params};
+use crate::store::{Database, Document, PastState, Revision, StoreError, read, timeline};
 
 pub(crate) struct Snapshot {
     pub(super) database: Database,
@@ -68,19 +70,50 @@ impl Snapshot {
         }
     }
 
-    /// Visits every object, by type, namespace and name.
+    pub(crate) async fn state_at(&mut self, time: Timestamp) -> Result<PastState, StoreError> {
+        timeline::state_at(&mut self.connection, time).await
+    }
+
+    /// Every type that had objects at a revision, and perhaps a few more.
+    pub(crate) async fn types_at(
+        &mut self,
+        revision: Revision,
+    ) -> Result<Vec<GroupResource>, StoreError> {
+        let rows = self
+            .connection
+            .rows(read::TYPES_AT, &params![revision])
+            .await?;
+        rows.iter().map(|row| Ok(row.text(0)?.into())).collect()
+    }
+
+    /// Visits every object as it was at a revision within history, by type, namespace and name.
     pub(crate) async fn documents<E: From<StoreError>>(
         &mut self,
+        revision: Revision,
         progress: Progress<'_>,
-        mut visit: impl FnMut(Document) -> Result<(), E>,
+        mut visit: impl FnMut(ObjectKey, Document) -> Result<(), E>,
     ) -> Result<(), E> {
         self.require_current()?;
-        let (total, mut done) = (self.contents().await?.objects as u64, 0);
-        let sql = "SELECT l.body FROM objects o LEFT JOIN log l ON l.revision = o.revision
-            ORDER BY o.resource, o.namespace, o.name";
-        let mut rows = self.connection.stream(sql);
+        let now = self.contents().await?;
+        let total = now.objects as u64;
+        let mut done = 0;
+        let versions = if revision >= now.revision {
+            "objects".to_owned()
+        } else {
+            format!(
+                "(SELECT resource, namespace, name, revision FROM objects WHERE revision <= {revision}
+                UNION ALL SELECT resource, namespace, name, previous FROM log
+                WHERE revision > {revision} AND previous BETWEEN 1 AND {revision} ORDER BY 1, 2, 3)"
+            )
+        };
+        let sql = format!(
+            "SELECT o.resource, o.namespace, o.name, l.body
+            FROM {versions} o LEFT JOIN log l ON l.revision = o.revision
+            ORDER BY o.resource, o.namespace, o.name"
+        );
+        let mut rows = self.connection.stream(&sql);
         while let Some(row) = rows.try_next().await? {
-            visit(Document(row.text(0)?.to_owned().into()))?;
+            visit(row.key()?, Document(row.text(3)?.to_owned().into()))?;
             done += 1;
             progress("reading", done, total);
         }

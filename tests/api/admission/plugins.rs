@@ -55,7 +55,7 @@ async fn a_parameter_type_that_is_not_served_is_an_error_of_the_policy() {
 }
 
 #[tokio::test]
-async fn a_deleted_claim_stays_only_while_a_running_pod_mounts_it() {
+async fn a_deleted_claim_stays_only_while_a_scheduled_pod_mounts_it() {
     let api = Api::start().await;
     for name in ["mounted", "idle"] {
         let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
@@ -72,8 +72,9 @@ async fn a_deleted_claim_stays_only_while_a_running_pod_mounts_it() {
     api.delete(&idle).await.ok();
     eventually(async || api.get(&idle).await.code == 404).await;
     api.get(&mounted).await.ok();
-    let ended = json!({"status": {"phase": "Succeeded"}});
-    api.patch(&format!("{PODS}/pod/status"), ended).await.ok();
+    api.delete(&format!("{PODS}/pod?gracePeriodSeconds=0"))
+        .await
+        .ok();
     eventually(async || api.get(&mounted).await.code == 404).await;
 }
 
