@@ -200,7 +200,9 @@ async fn a_quiet_server_sees_back_to_the_last_change_that_it_dropped() {
     let before = between_writes().await;
     admin.delete(&format!("{WIDGETS}/cog")).await.ok();
     let after = between_writes().await;
-    let export = async |at: &str| admin.get(&format!("/crdlite/v1/export?at={at}")).await.code;
+    // Compaction may break an export off, so these select nothing that takes a page to send.
+    let route = "/crdlite/v1/export?resource=secrets";
+    let export = async |at: &str| admin.get(&format!("{route}&at={at}")).await.code;
     eventually(async || export(&before).await == 410).await;
     assert_eq!(export(&after).await, 200);
 }
