@@ -7,6 +7,7 @@ mod aggregation;
 mod cleanup;
 mod collector;
 mod events;
+mod field_index;
 mod grace;
 mod leader_only;
 mod migration;
@@ -53,6 +54,7 @@ impl Controllers {
             runner.spawn_on_leader(migration::Migrations::new),
             runner.spawn_on_leader(grace::Grace::new),
             runner.spawn_on_leader(events::EventExpiry::new),
+            runner.spawn_on_leader(field_index::FieldIndex::new),
             runner.spawn_on_leader(aggregation::Aggregation::new),
         ];
         if registry.garbage_collector {

@@ -17,12 +17,14 @@ use serde_json::json;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use super::AppState;
-use super::accept::Encoding;
+use super::accept::{Encoding, Shape};
 use super::render::Renderer;
 use crate::load;
 use crate::meta::{ApiError, Clock};
+use crate::registry::read::shared::{EncodingKey, Served};
 use crate::registry::{Watch, WatchEvent};
 use crate::schema::protobuf;
+use crate::store::Document;
 
 pub(super) fn asks_for_websocket(headers: &HeaderMap) -> bool {
     let protocol = headers.get(UPGRADE).map(HeaderValue::as_bytes);
@@ -84,18 +86,60 @@ fn accept_websocket(request: &HeaderMap) -> Result<HeaderMap, ApiError> {
 }
 
 fn error_event(error: &ApiError, is_protobuf: bool) -> Option<Bytes> {
-    let status = error.to_status().to_text();
-    if is_protobuf {
-        return protobuf_event("ERROR", status.into()).ok().map(Bytes::from);
-    }
-    Some(format!("{{\"type\":\"ERROR\",\"object\":{status}}}\n").into())
+    frame("ERROR", error.to_status().to_text().into(), is_protobuf).ok()
 }
 
-fn protobuf_event(kind: &str, json: Bytes) -> Result<Vec<u8>, ApiError> {
-    Ok(protobuf::watch_frame(
-        kind,
-        &Encoding::Protobuf.transcode(json)?,
-    ))
+/// One event, given its object as JSON.
+fn frame(kind: &str, object: Bytes, is_protobuf: bool) -> Result<Bytes, ApiError> {
+    if is_protobuf {
+        let object = Encoding::Protobuf.transcode(object)?;
+        return Ok(exact(protobuf::watch_frame(kind, &object)));
+    }
+    Ok(line(kind, &object).concat().into())
+}
+
+/// The parts of an event in JSON.
+fn line<'a>(kind: &'a str, object: &'a [u8]) -> [&'a [u8]; 5] {
+    [
+        br#"{"type":""#,
+        kind.as_bytes(),
+        br#"","object":"#,
+        object,
+        b"}\n",
+    ]
+}
+
+/// The chunks of some events. Small pieces are joined. A large one is a chunk of its own, which is not copied.
+#[derive(Default)]
+struct Chunks {
+    finished: Vec<Bytes>,
+    text: Vec<u8>,
+}
+
+impl Chunks {
+    fn push(&mut self, piece: Bytes) {
+        if piece.len() > load::UNCOUNTED_BYTES {
+            self.finish_text();
+            self.finished.push(piece);
+        } else {
+            self.text.extend_from_slice(&piece);
+        }
+    }
+
+    fn push_line(&mut self, kind: &str, object: Bytes) {
+        let [opening @ .., _, end] = line(kind, b"");
+        for part in opening {
+            self.text.extend_from_slice(part);
+        }
+        self.push(object);
+        self.text.extend_from_slice(end);
+    }
+
+    fn finish_text(&mut self) {
+        if !self.text.is_empty() {
+            self.finished.push(exact(std::mem::take(&mut self.text)));
+        }
+    }
 }
 
 struct EventWriter {
@@ -106,7 +150,7 @@ struct EventWriter {
 }
 
 impl EventWriter {
-    /// The chunks of the next events. A large object is a chunk of its own, which all its watchers share.
+    /// The chunks of the next events.
     async fn next(&mut self) -> Result<Option<Vec<Bytes>>, ApiError> {
         load::wait_until_sent().await;
         let Some(events) = self.watch.next().await? else {
@@ -115,50 +159,76 @@ impl EventWriter {
         let documents = events.iter().filter_map(WatchEvent::document);
         let cost = documents.map(|one| self.renderer.cost(one)).sum();
         load::spend(cost).await;
-        let now = self.clock.now();
-        let mut chunks = Vec::new();
-        let mut text = Vec::new();
-        for event in events {
-            let mut render = |document| {
-                let is_first = !std::mem::replace(&mut self.has_sent_object, true);
-                self.renderer.object(&document, is_first, now)
-            };
-            let (kind, object) = match event {
-                WatchEvent::Added(document) => ("ADDED", render(document)?),
-                WatchEvent::Modified(document) => ("MODIFIED", render(document)?),
-                WatchEvent::Deleted(document) => ("DELETED", render(document)?),
+        // The usual case: the very bytes that every other watcher sends.
+        if let [WatchEvent::Change(kind, served)] = &events[..]
+            && let Some(frame) = self.shared_frame(kind, served)?
+        {
+            return Ok(Some(vec![load::send(frame)]));
+        }
+        let mut chunks = Chunks::default();
+        for event in &events {
+            match event {
+                WatchEvent::Present(document) => self.write("ADDED", document, &mut chunks)?,
+                WatchEvent::Change(kind, served) => match self.shared_frame(kind, served)? {
+                    Some(frame) => chunks.push(frame),
+                    None => self.write(kind, &served.document, &mut chunks)?,
+                },
                 WatchEvent::Bookmark {
                     revision,
                     closes_state,
                 } => {
                     let mut metadata = json!({"resourceVersion": revision.to_string()});
-                    if closes_state {
+                    if *closes_state {
                         metadata["annotations"] = json!({"k8s.io/initial-events-end": "true"});
                     }
-                    (
-                        "BOOKMARK",
-                        self.renderer.placeholder(metadata).to_string().into(),
-                    )
+                    let object = self.renderer.placeholder(metadata).to_string();
+                    chunks.push(frame("BOOKMARK", object.into(), self.is_protobuf())?);
                 }
-            };
-            if self.renderer.format.encoding == Encoding::Protobuf {
-                text.extend(protobuf_event(kind, object)?);
-                continue;
             }
-            let is_large = object.len() > load::UNCOUNTED_BYTES;
-            text.reserve(if is_large { 0 } else { object.len() } + 32);
-            for part in [br#"{"type":""#, kind.as_bytes(), br#"","object":"#] {
-                text.extend_from_slice(part);
-            }
-            if is_large {
-                chunks.extend([exact(std::mem::take(&mut text)), object]);
-            } else {
-                text.extend_from_slice(&object);
-            }
-            text.extend_from_slice(b"}\n");
         }
-        chunks.push(exact(text));
-        Ok(Some(chunks.into_iter().map(load::send).collect()))
+        chunks.finish_text();
+        Ok(Some(chunks.finished.into_iter().map(load::send).collect()))
+    }
+
+    fn is_protobuf(&self) -> bool {
+        self.renderer.format.encoding == Encoding::Protobuf
+    }
+
+    /// The event as all watchers in this format get it. A table has none, because it shows ages and its first
+    /// row brings the columns. Nor has a large object that is sent as it is stored, because that is no work.
+    fn shared_frame(&self, kind: &'static str, served: &Served) -> Result<Option<Bytes>, ApiError> {
+        let is_protobuf = self.is_protobuf();
+        let is_large = served.document.bytes().len() > load::UNCOUNTED_BYTES;
+        let shape = match self.renderer.format.shape {
+            Shape::Table(_) => return Ok(None),
+            Shape::Whole if is_large && !is_protobuf => return Ok(None),
+            Shape::Whole => "whole",
+            Shape::Metadata | Shape::MetadataList => self.renderer.format.meta_version,
+        };
+        let key: EncodingKey = [kind, shape, if is_protobuf { "protobuf" } else { "json" }];
+        let encode = || {
+            let object = self
+                .renderer
+                .object(&served.document, false, self.clock.now())?;
+            frame(kind, object, is_protobuf)
+        };
+        served.encoded(key, encode).map(Some)
+    }
+
+    fn write(
+        &mut self,
+        kind: &str,
+        document: &Document,
+        chunks: &mut Chunks,
+    ) -> Result<(), ApiError> {
+        let is_first = !std::mem::replace(&mut self.has_sent_object, true);
+        let object = self.renderer.object(document, is_first, self.clock.now())?;
+        if self.is_protobuf() {
+            chunks.push(frame(kind, object, true)?);
+        } else {
+            chunks.push_line(kind, object);
+        }
+        Ok(())
     }
 }
 

@@ -145,6 +145,7 @@ impl Registry {
                 converter: converter.clone(),
                 editor: editor.clone(),
                 naming: naming.clone(),
+                turns: Default::default(),
             },
             deleter: Arc::new(Deleter {
                 store: store.clone(),

@@ -4,8 +4,12 @@
 //! `{"apiVersion":"…","kind":"…","metadata":{"resourceVersion":"…"`. The writer can therefore fill in the
 //! revision, and readers find the metadata, without parsing the rest.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -70,6 +74,27 @@ impl Document {
         self.parse_metadata()
     }
 
+    /// Parses nothing that comes after them.
+    pub(crate) fn labels(&self) -> Result<BTreeMap<String, String>, StoreError> {
+        let Some(json) = member(&self.0[self.metadata_offset()?..], "labels") else {
+            return Ok(BTreeMap::new());
+        };
+        let labels = Option::deserialize(&mut serde_json::Deserializer::from_slice(json));
+        Ok(labels.map_err(damaged)?.unwrap_or_default())
+    }
+
+    /// The text of the string, number or boolean at a path of plain names. Anything else gives the empty text.
+    pub(super) fn scalar_at(&self, path: &str) -> Cow<'_, str> {
+        let found = path.split('.').try_fold(&self.0[..], member);
+        match found.and_then(split_value) {
+            Some((json @ [b'"', ..], _)) => {
+                Cow::Owned(serde_json::from_slice(json).unwrap_or_default())
+            }
+            Some(([b'{' | b'[' | b'n', ..], _)) | None => Cow::default(),
+            Some((json, _)) => String::from_utf8_lossy(json),
+        }
+    }
+
     fn parse_metadata<'a, T: Deserialize<'a>>(&'a self) -> Result<T, StoreError> {
         let rest = &self.0[self.metadata_offset()?..];
         T::deserialize(&mut serde_json::Deserializer::from_slice(rest)).map_err(damaged)
@@ -118,6 +143,26 @@ impl Document {
     pub(super) fn as_str(&self) -> Result<&str, StoreError> {
         str::from_utf8(&self.0).map_err(damaged)
     }
+}
+
+/// Given compact JSON that starts with an object, the JSON from the value of one of its members on.
+fn member<'a>(json: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let mut rest = json.strip_prefix(b"{")?;
+    loop {
+        let (key, after_key) = split_value(rest)?;
+        let value = after_key.strip_prefix(b":")?;
+        if key.get(1..key.len() - 1) == Some(name.as_bytes()) {
+            return Some(value);
+        }
+        rest = split_value(value)?.1.strip_prefix(b",")?;
+    }
+}
+
+/// The first value of some JSON, and the rest.
+fn split_value(json: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut values = serde_json::Deserializer::from_slice(json).into_iter::<IgnoredAny>();
+    values.next()?.ok()?;
+    json.split_at_checked(values.byte_offset())
 }
 
 fn damaged(cause: impl std::fmt::Display) -> StoreError {

@@ -5,14 +5,18 @@
 //!
 //! Subscribers share events, and never copy them. That holds for those from the log too: one subscriber
 //! of a type reads at a time, and what it has read stays in memory for the others.
+//!
+//! A subscriber to a range is woken only by the changes that may concern it, and may skip the others.
 
+use std::any::Any;
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Revision, Store, StoreError, Stored};
+use super::routes::{Route, Routes};
+use super::{Range, Revision, Store, StoreError, Stored};
 use crate::meta::{GroupResource, ObjectKey};
 
 /// Memory for the recent events of all types together. The latest event stays even if it is larger.
@@ -30,6 +34,7 @@ pub(crate) struct Event {
     pub revision: Revision,
     pub old: Option<Stored>,
     pub new: Option<Stored>,
+    shared_work: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 impl Event {
@@ -44,7 +49,14 @@ impl Event {
             revision,
             old,
             new,
+            shared_work: OnceLock::new(),
         }
+    }
+
+    /// A place for what one subscriber works out and others need too. All must ask for the same type.
+    pub(crate) fn shared_work<T: Any + Default + Send + Sync>(&self) -> Option<&T> {
+        let work = self.shared_work.get_or_init(|| Box::new(T::default()));
+        work.downcast_ref()
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -80,7 +92,9 @@ struct Topic {
     /// `events` holds every change after this revision.
     floor: Revision,
     events: VecDeque<Arc<Event>>,
+    /// Ticks at every change, for the subscribers that have no route.
     wake: watch::Sender<()>,
+    routes: Routes,
     /// Held by the subscriber that reads the log.
     log_turn: Arc<tokio::sync::Mutex<()>>,
 }
@@ -118,8 +132,12 @@ impl Feed {
     pub(super) fn publish(&self, events: Vec<Event>, head: Revision) {
         let mut state = self.state.lock();
         let mut woken: Vec<GroupResource> = Vec::new();
+        let mut routes = Vec::new();
         for event in events {
             let resource = &event.key.resource;
+            if let Some(topic) = state.topics.get_mut(resource) {
+                topic.routes.unpark(&event, head, &mut routes);
+            }
             if woken.last() != Some(resource) {
                 woken.push(resource.clone());
             }
@@ -132,6 +150,9 @@ impl Feed {
                 topic.wake.send_replace(());
             }
         }
+        // Each of them takes the lock first thing.
+        drop(state);
+        routes.iter().for_each(|route| route.wake.notify_one());
     }
 
     /// Jumps over changes that were never published. Subscribers look for them in the log.
@@ -142,6 +163,11 @@ impl Feed {
         state.restarts += 1;
         state.last_change.clear();
         (state.recent_bytes, state.opened_at) = (0, head);
+        let published = self.head();
+        // Routes come first, so that nobody sees the new head and takes a parked route for up to date.
+        for topic in state.topics.values() {
+            topic.routes.wake_all(published);
+        }
         self.head.send_replace(head);
         for topic in state.topics.values_mut() {
             topic.events.clear();
@@ -231,6 +257,7 @@ impl Store {
                 floor,
                 events: VecDeque::new(),
                 wake: watch::Sender::new(()),
+                routes: Routes::default(),
                 log_turn: Arc::default(),
             });
         Subscription {
@@ -239,7 +266,17 @@ impl Store {
             seen: after,
             wake: topic.wake.subscribe(),
             log_turn: topic.log_turn.clone(),
+            route: None,
         }
+    }
+
+    /// As `subscribe`, but the changes to objects that are outside the range before and after may be left out.
+    pub(crate) fn subscribe_to(&self, range: &Range, after: Revision) -> Subscription {
+        let mut subscription = self.subscribe(&range.resource, after);
+        let mut state = self.shared.feed.state.lock();
+        let topic = state.topics.get_mut(&range.resource);
+        subscription.route = topic.map(|topic| topic.routes.add(range));
+        subscription
     }
 }
 
@@ -249,6 +286,24 @@ pub(crate) struct Subscription {
     seen: Revision,
     wake: watch::Receiver<()>,
     log_turn: Arc<tokio::sync::Mutex<()>>,
+    route: Option<Arc<Route>>,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if let Some(route) = &self.route
+            && let Some(topic) = self
+                .store
+                .shared
+                .feed
+                .state
+                .lock()
+                .topics
+                .get_mut(&self.resource)
+        {
+            topic.routes.remove(route);
+        }
+    }
 }
 
 impl Subscription {
@@ -257,10 +312,13 @@ impl Subscription {
         self.seen
     }
 
-    /// Moves `seen` on to the latest revision, unless changes to the type are still to be delivered.
-    pub(crate) fn skip_other_types(&mut self) {
+    /// Moves `seen` on to the latest revision, unless changes that concern it are still to be delivered.
+    pub(crate) fn skip_unrelated(&mut self) {
         let feed = &self.store.shared.feed;
         let state = feed.state.lock();
+        if let Some(route) = &self.route {
+            self.seen = self.seen.max(route.resume(feed.head()));
+        }
         let last_change = state.last_change.get(&self.resource);
         if self.seen >= *last_change.unwrap_or(&state.opened_at) {
             self.seen = self.seen.max(feed.head());
@@ -298,14 +356,24 @@ impl Subscription {
 
     /// Waits until a `poll` that found nothing may find something.
     pub(crate) async fn changed(&mut self) {
-        // A topic stays while it has a receiver, so the wait cannot fail.
-        let _ = self.wake.changed().await;
+        match &self.route {
+            Some(route) => route.wake.notified().await,
+            // A topic stays while it has a receiver, so the wait cannot fail.
+            None => drop(self.wake.changed().await),
+        }
     }
 
     fn take_from_memory(&mut self, size: BatchSize) -> Option<Vec<Arc<Event>>> {
+        if self.route.as_ref().is_some_and(|route| route.is_parked()) {
+            return Some(Vec::new());
+        }
         let shared = &self.store.shared;
         let state = shared.feed.state.lock();
-        self.wake.mark_unchanged();
+        let head = shared.feed.head();
+        match &self.route {
+            Some(route) => self.seen = self.seen.max(route.resume(head)),
+            None => self.wake.mark_unchanged(),
+        }
         let topic = state.topics.get(&self.resource)?;
         while self.seen < topic.floor {
             // Whether a revision has expired must not depend on what happens to be in memory.
@@ -321,7 +389,11 @@ impl Subscription {
                 return Some(events);
             }
         }
-        size.take(&topic.events, &mut self.seen, shared.feed.head())
+        let events = size.take(&topic.events, &mut self.seen, head);
+        if let Some(route) = self.route.as_ref().filter(|_| self.seen >= head) {
+            route.park();
+        }
+        events
     }
 
     /// Reads on from `seen`, up to the next change that is in memory, and keeps the result for others.
@@ -456,7 +528,7 @@ mod tests {
         create(&store, &busy, 0, 0).await;
         subscriptions
             .iter_mut()
-            .for_each(Subscription::skip_other_types);
+            .for_each(Subscription::skip_unrelated);
         assert_eq!(subscriptions.map(|one| one.seen()), [start + 1, start]);
     }
 }

@@ -12,7 +12,7 @@ impl Store {
         after: Revision,
     ) -> Result<Option<Revision>, StoreError> {
         let sql = "SELECT revision FROM log
-            WHERE resource = ? AND namespace = ? AND name = ? AND revision > ? AND body IS NULL
+            WHERE resource = ? AND namespace = ? AND name = ? AND revision > ? AND previous > 0 AND body IS NULL
             ORDER BY revision DESC LIMIT 1";
         let rows = self
             .rows(sql, &[&key_params(key)[..], &params![after]].concat())

@@ -4,6 +4,7 @@
 //! watchers only after its commit is durable.
 
 mod author;
+mod body;
 mod cache;
 mod commit;
 mod compact;
@@ -21,6 +22,7 @@ mod page;
 mod read;
 mod releases;
 mod replica;
+mod routes;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -47,9 +49,11 @@ pub(crate) use self::error::StoreError;
 use self::feed::Feed;
 pub(crate) use self::feed::{Event, Subscription};
 use self::health::Health;
+pub(crate) use self::index::fields::IndexedField;
 pub(crate) use self::index::links::Dependents;
 pub(crate) use self::index::owners::KnownKind;
 pub(crate) use self::index::terminating::Terminating;
+pub(crate) use self::index::terms::{Clause, is_indexable_path};
 pub(crate) use self::page::Cursor;
 pub(crate) use self::read::Range;
 pub(crate) use self::releases::Release;

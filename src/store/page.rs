@@ -1,18 +1,21 @@
 //! Pages of a range as it was at one revision.
 //!
-//! The database says which versions a page holds; their bodies come from the cache where it has them. Rows
-//! travel packed into one text, because a row costs more to fetch than its bytes do.
+//! The database says which versions a page holds; their bodies come from the cache where it has them. The
+//! versions travel packed into one text, because a row costs more to fetch than so few bytes do.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use serde_json::Value;
 
-use super::db::sql::{Param, params};
-use super::read::{PAGE_BYTES, PAGE_OBJECTS, inline_body};
-use super::{Document, Range, Revision, SchemaFingerprint, Store, StoreError, Stored};
+use super::db::sql::{Param, Row, params};
+use super::index::selection::Plan;
+use super::read::{PAGE_BYTES, PAGE_OBJECTS, inline_body, version};
+use super::{Range, Revision, Store, StoreError, Stored};
 use crate::meta::{ApiError, GroupResource, ObjectKey};
+
+/// A namespace and a name.
+type Position = (Arc<str>, Arc<str>);
 
 /// A walk through a range as it was at one revision, by namespace and name.
 #[derive(Clone, Debug)]
@@ -20,7 +23,11 @@ pub(crate) struct Cursor {
     pub range: Range,
     pub revision: Revision,
     /// The namespace and name of the last object seen.
-    pub after: (Arc<str>, Arc<str>),
+    pub after: Position,
+    /// With the revision that it was made for.
+    plan: Option<(Revision, Plan)>,
+    /// Where the range was found to end, and at which revision.
+    end: Option<(Revision, Position)>,
 }
 
 impl Cursor {
@@ -29,6 +36,8 @@ impl Cursor {
             range,
             revision,
             after: Default::default(),
+            plan: None,
+            end: None,
         }
     }
 
@@ -55,9 +64,20 @@ impl Store {
         cursor: &mut Cursor,
         limit: usize,
     ) -> Result<Vec<Stored>, StoreError> {
-        let versions = self
-            .versions(cursor, limit.clamp(1, PAGE_OBJECTS) as i64)
-            .await?;
+        let at = cursor.revision;
+        if cursor.end.as_ref() == Some(&(at, cursor.after.clone())) {
+            return Ok(Vec::new());
+        }
+        let plan = match cursor.plan.take() {
+            Some((made_for, plan)) if made_for == at => plan,
+            _ => Box::pin(self.plan(&cursor.range)).await?,
+        };
+        let limit = limit.clamp(1, PAGE_OBJECTS);
+        let versions = self.versions(cursor, &plan, limit as i64).await?;
+        cursor.plan = Some((at, plan));
+        if let Some((last, _)) = versions.last().filter(|_| versions.len() < limit) {
+            cursor.end = Some((at, (last.namespace.clone(), last.name.clone())));
+        }
         let cached = self.shared.cache.peek_versions(&versions);
         let missing = versions
             .iter()
@@ -66,21 +86,22 @@ impl Store {
         let missing: Vec<_> = missing
             .map(|((_, revision), _)| Param::from(*revision))
             .collect();
-        let mut bodies = self.small_bodies(&missing).await?;
+        let bodies = self.small_bodies(&missing).await?;
 
         let (mut page, mut bytes) = (Vec::with_capacity(versions.len()), 0);
         for ((key, revision), cached) in versions.into_iter().zip(cached) {
             if bytes > PAGE_BYTES {
                 break;
             }
-            let stored = match cached.or_else(|| bodies.remove(&revision)) {
-                Some((form, document)) => Stored {
+            let stored = match (cached, bodies.get(&revision)) {
+                (Some((form, document)), _) => Stored {
                     key,
                     revision,
                     form,
                     document,
                 },
-                None => self.large_version(&key, revision, cursor.revision).await?,
+                (None, Some(row)) => version(&key, revision, row, 1)?,
+                (None, None) => self.large_version(&key, revision, at).await?,
             };
             bytes += stored.document.bytes().len();
             page.push(stored);
@@ -96,27 +117,21 @@ impl Store {
     async fn versions(
         &self,
         cursor: &Cursor,
+        plan: &Plan,
         limit: i64,
     ) -> Result<Vec<(ObjectKey, Revision)>, StoreError> {
+        let (unchanged, mut params) = plan.unchanged(cursor, limit);
         let (within, within_params) = cursor.condition();
         let sql = format!(
             "SELECT string_agg(namespace || '/' || name || '/' || revision, '/') FROM (
-                SELECT namespace, name, revision FROM (
-                    SELECT namespace, name, revision FROM objects WHERE {within} AND revision <= ?
-                    ORDER BY namespace, name LIMIT ?) unchanged
+                SELECT namespace, name, revision FROM ({unchanged}) unchanged
                 UNION ALL
                 SELECT namespace, name, previous FROM log
-                WHERE {within} AND revision > ? AND previous BETWEEN 1 AND ?
+                WHERE {within} AND revision > ? AND previous > 0 AND previous <= ?
                 ORDER BY namespace, name LIMIT ?) page"
         );
-        let at = cursor.revision;
-        let params = [
-            &within_params[..],
-            &params![at, limit],
-            &within_params,
-            &params![at, at, limit],
-        ]
-        .concat();
+        params.extend(within_params);
+        params.extend(params![cursor.revision, cursor.revision, limit]);
         let Some(row) = self.rows(&sql, &params).await?.pop() else {
             return Ok(Vec::new());
         };
@@ -129,30 +144,25 @@ impl Store {
         Ok(versions)
     }
 
-    /// The bodies at some revisions, but for large ones.
+    /// The revision, form and body of some versions, but for large ones.
     async fn small_bodies(
         &self,
         revisions: &[Param<'_>],
-    ) -> Result<HashMap<Revision, (SchemaFingerprint, Document)>, StoreError> {
+    ) -> Result<HashMap<Revision, Row>, StoreError> {
         let mut bodies = HashMap::with_capacity(revisions.len());
         if revisions.is_empty() {
             return Ok(bodies);
         }
         let sql = format!(
             "WITH wanted (revision) AS ({{values}})
-             SELECT string_agg(l.revision || '/' || l.form || '/' || {} || '\n', '')
-             FROM wanted w CROSS JOIN log l WHERE l.revision = w.revision",
+             SELECT l.revision, l.form, {} FROM wanted w CROSS JOIN log l WHERE l.revision = w.revision",
             inline_body("l")
         );
-        for row in self
-            .shared
-            .pools
-            .reader()
-            .await?
-            .rows_for(&sql, 1, revisions)
-            .await?
-        {
-            unpack_bodies(row.text(0)?, &mut bodies).ok_or_else(unreadable)?;
+        let mut reader = self.shared.pools.reader().await?;
+        for row in reader.rows_for(&sql, 1, revisions).await? {
+            if row.bytes(2)?.is_some() {
+                bodies.insert(row.revision(0)?, row);
+            }
         }
         Ok(bodies)
     }
@@ -178,27 +188,6 @@ fn unpack_versions(resource: &GroupResource, packed: &str) -> Option<Vec<(Object
         versions.push((key, fields.next()?.parse().ok()?));
     }
     Some(versions)
-}
-
-/// No document holds a line break.
-fn unpack_bodies(
-    packed: &str,
-    bodies: &mut HashMap<Revision, (SchemaFingerprint, Document)>,
-) -> Option<()> {
-    let mut start = 0;
-    for end in memchr::memchr_iter(b'\n', packed.as_bytes()) {
-        let (revision, rest) = packed.get(start..end)?.split_once('/')?;
-        let (form, body) = rest.split_once('/')?;
-        if !body.is_empty() {
-            let document = Document(Bytes::copy_from_slice(body.as_bytes()));
-            bodies.insert(
-                revision.parse().ok()?,
-                (SchemaFingerprint(form.parse().ok()?), document),
-            );
-        }
-        start = end + 1;
-    }
-    Some(())
 }
 
 impl Store {

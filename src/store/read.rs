@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
+use super::body::SMALL_BYTES;
 use super::db::sql::{Connection, Param, Row, key_params, params};
-use super::{Document, Event, Revision, SchemaFingerprint, Store, StoreError, Stored};
+use super::{Clause, Document, Event, Revision, SchemaFingerprint, Store, StoreError, Stored};
 use crate::meta::{GroupResource, ObjectKey};
 
 /// The most objects and, roughly, the most bytes that one read returns.
 pub(super) const PAGE_OBJECTS: usize = 512;
 pub(super) const PAGE_BYTES: usize = 2 << 20;
-/// Larger bodies are fetched one by one, which keeps a page within bounds whatever it holds.
-const INLINE_BYTES: i64 = 16 << 10;
 /// How many revisions of the log one read of changes looks through.
 const CHANGES_SPAN: i64 = 8192;
 pub(super) const TYPES_AT: &str =
@@ -23,8 +20,10 @@ pub(super) const TYPES_AT: &str =
 pub(crate) struct Range {
     pub resource: GroupResource,
     pub namespace: Option<Arc<str>>,
-    /// Narrows a range within one namespace to one object.
+    /// Narrows it to one object in each namespace.
     pub name: Option<Arc<str>>,
+    /// Pages and subscriptions may leave out the objects that fail one of these. Counts ignore them.
+    pub clauses: Arc<[Clause]>,
 }
 
 impl Range {
@@ -37,6 +36,7 @@ impl Range {
             resource: resource.clone(),
             namespace: namespace.map(Arc::from),
             name: None,
+            clauses: Arc::default(),
         }
     }
 
@@ -51,7 +51,11 @@ impl Range {
                 "resource = ? AND namespace = ?",
                 params![resource, &**namespace].to_vec(),
             ),
-            (None, _) => ("resource = ?", params![resource].to_vec()),
+            (None, Some(name)) => (
+                "resource = ? AND name = ?",
+                params![resource, &**name].to_vec(),
+            ),
+            (None, None) => ("resource = ?", params![resource].to_vec()),
         }
     }
 }
@@ -142,9 +146,9 @@ impl Store {
             if bytes > PAGE_BYTES {
                 break;
             }
-            let stored = match row.text(5)? {
-                "" => self.load(&row.key()?).await?,
-                _ => Some(version(&row.key()?, row.revision(3)?, &row, 4)?),
+            let stored = match row.bytes(5)? {
+                None => self.load(&row.key()?).await?,
+                Some(_) => Some(version(&row.key()?, row.revision(3)?, &row, 4)?),
             };
             bytes += stored
                 .as_ref()
@@ -282,9 +286,9 @@ impl Store {
         form_column: usize,
         at: Revision,
     ) -> Result<Option<Stored>, StoreError> {
-        Ok(match (revision, row.text(form_column + 1)?) {
+        Ok(match (revision, row.bytes(form_column + 1)?) {
             (Revision::ZERO, _) => None,
-            (_, "") => Some(self.large_version(key, revision, at).await?),
+            (_, None) => Some(self.large_version(key, revision, at).await?),
             _ => Some(version(key, revision, row, form_column)?),
         })
     }
@@ -308,24 +312,24 @@ impl Store {
     }
 }
 
+/// NULL for a large body. Those are fetched one by one, which keeps a page within bounds whatever it holds.
 pub(super) fn inline_body(table: &str) -> String {
-    format!("CASE WHEN octet_length({table}.body) <= {INLINE_BYTES} THEN {table}.body ELSE '' END")
+    format!("CASE WHEN {table}.size <= {SMALL_BYTES} THEN {table}.body END")
 }
 
-/// Reads a form and, from the next column, a body.
+/// Reads a form and, from the next column, a body, which it verifies.
 pub(super) fn version(
     key: &ObjectKey,
     revision: Revision,
     row: &Row,
     form_column: usize,
 ) -> Result<Stored, StoreError> {
-    match row.text(form_column + 1)? {
-        "" => Err(StoreError::Damaged(format!("{key} has no body"))),
-        body => Ok(Stored {
-            key: key.clone(),
-            revision,
-            form: SchemaFingerprint(row.int(form_column)?),
-            document: Document(Bytes::copy_from_slice(body.as_bytes())),
-        }),
-    }
+    let body = row.bytes(form_column + 1)?;
+    let body = body.ok_or_else(|| StoreError::Damaged(format!("{key} has no body")))?;
+    Ok(Stored {
+        key: key.clone(),
+        revision,
+        form: SchemaFingerprint(row.int(form_column)?),
+        document: Document::from_body(body, key)?,
+    })
 }

@@ -23,6 +23,7 @@ mod past;
 mod replicas;
 #[cfg(all(feature = "cli", feature = "ui"))]
 mod routes;
+mod selectors;
 mod serving;
 mod support;
 mod test_server;

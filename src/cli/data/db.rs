@@ -1,5 +1,8 @@
 //! `crdlite db`.
 
+use std::io::{IsTerminal, Write};
+use std::sync::Arc;
+
 use clap::{Args, Subcommand};
 use serde_json::json;
 
@@ -71,9 +74,16 @@ async fn status(database: &Database, report: &Report) -> Result<(), Failure> {
 }
 
 async fn upgrade(database: &Database, dry_run: bool, report: &Report) -> Result<(), Failure> {
-    let bar = Bar::new("upgrading");
-    let Upgraded { from, to, backup } = maintenance::upgrade(database, dry_run).await?;
-    drop(bar);
+    let bar = Bar::new("backing up");
+    // An upgrade often runs in a job, whose log shows no bar.
+    let progress = if std::io::stderr().is_terminal() {
+        Arc::new(move |done, total| bar.show("upgrading", done, total))
+    } else {
+        maintenance::each_tenth(|done, total| {
+            let _ = writeln!(std::io::stderr(), "Rewrote {done} of {total} rows");
+        })
+    };
+    let Upgraded { from, to, backup } = maintenance::upgrade(database, dry_run, progress).await?;
     let backup = backup.map(|path| path.display().to_string());
     let verb = if dry_run { "Would upgrade" } else { "Upgraded" };
     let text = match &backup {

@@ -68,10 +68,18 @@ impl FieldSelector {
         Some(&term.value)
     }
 
-    pub(crate) fn matches(&self, value_of: impl Fn(&str) -> String) -> bool {
-        self.0
-            .iter()
-            .all(|term| (value_of(&term.field) == term.value) == term.equal)
+    /// Each field that the selector fixes, with its value.
+    pub(crate) fn equalities(&self) -> impl Iterator<Item = (&str, &str)> {
+        let equal = self.0.iter().filter(|term| term.equal);
+        equal.map(|term| (term.field.as_str(), term.value.as_str()))
+    }
+
+    /// The terms on a field for which `value_of` gives nothing are passed over.
+    pub(crate) fn matches<'a>(&self, value_of: impl Fn(&str) -> Option<&'a str>) -> bool {
+        let holds = |term: &Term| {
+            value_of(&term.field).is_none_or(|value| (value == term.value) == term.equal)
+        };
+        self.0.iter().all(holds)
     }
 }
 
@@ -98,7 +106,7 @@ mod tests {
 
     #[test]
     fn terms_all_have_to_hold() {
-        let value_of = |field: &str| if field == "a" { "x,y" } else { "" }.to_owned();
+        let value_of = |field: &str| Some(if field == "a" { "x,y" } else { "" });
         for (text, want) in [
             ("", true),
             (r"a=x\,y", true),

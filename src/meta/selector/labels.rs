@@ -68,6 +68,18 @@ impl LabelSelector {
         self.0.is_empty()
     }
 
+    /// Each label that every selected object has, with the values that it may have; with none if they are not listed.
+    pub(crate) fn required(&self) -> impl Iterator<Item = (&str, Vec<&str>)> {
+        self.0.iter().filter_map(|requirement| {
+            let values = match requirement.operator {
+                Operator::In => requirement.values.iter().map(String::as_str).collect(),
+                Operator::Exists | Operator::GreaterThan | Operator::LessThan => Vec::new(),
+                Operator::NotIn | Operator::DoesNotExist => return None,
+            };
+            Some((requirement.key.as_str(), values))
+        })
+    }
+
     pub(crate) fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         self.0
             .iter()

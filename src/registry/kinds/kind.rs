@@ -200,6 +200,11 @@ impl Strategy for BuiltinStrategy {
         self.selected_paths(field).next().is_some()
     }
 
+    fn selected_path<'a>(&self, field: &'a str) -> Option<(&'a str, &'a str)> {
+        let mut paths = self.selected_paths(field);
+        paths.next().filter(|_| paths.next().is_none())
+    }
+
     /// A name that is listed twice reads its first path that has a value.
     fn selected_value(&self, object: &Value, field: &str) -> String {
         let mut text = "";

@@ -1,10 +1,10 @@
 //! Which objects a list or a watch selects.
 
-use serde_json::Value;
-
+use super::narrowing;
+use super::shared::{Labels, Served};
 use crate::meta::{ApiError, FieldSelector, LabelSelector};
 use crate::registry::{Endpoint, ResourceType};
-use crate::store::{Document, Range, Stored};
+use crate::store::{Range, Stored};
 
 const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";
@@ -22,6 +22,8 @@ pub(crate) struct Filter {
     selectors: Selectors,
     /// Whether a field outside the metadata is selected, which can only be read in the served version.
     reads_content: bool,
+    /// The served `apiVersion`, if labels are selected and a webhook may change them on the way to it.
+    relabelled_for: Option<String>,
 }
 
 impl Filter {
@@ -49,9 +51,13 @@ impl Filter {
         };
         let range = Range {
             name: selectors.fields.required(NAME).map(Into::into),
+            clauses: narrowing::clauses(endpoint, &selectors).into(),
             ..Range::within(&endpoint.storage().resource, namespace)
         };
+        let may_be_relabelled =
+            !selectors.labels.is_empty() && endpoint.conversion_hook().is_some();
         Ok(Self {
+            relabelled_for: may_be_relabelled.then(|| endpoint.api_version.clone()),
             range,
             selectors,
             reads_content,
@@ -64,54 +70,84 @@ impl Filter {
 
     /// What it costs to check and convert an object: its size if it has to be parsed, for `load::spend`.
     pub(crate) fn cost(&self, served: &ResourceType, stored: &Stored) -> usize {
-        let is_parsed =
-            self.reads_content || !self.selectors.labels.is_empty() || stored.form != served.form;
-        if is_parsed && self.is_in_namespace(stored) {
+        if self.parses() || stored.form != served.form {
             stored.document.bytes().len()
         } else {
             0
         }
     }
 
-    fn is_in_namespace(&self, stored: &Stored) -> bool {
-        let namespace = self.range.namespace.as_ref();
-        namespace.is_none_or(|namespace| *namespace == stored.key.namespace)
+    /// Whether it looks at more than an object's key.
+    pub(super) fn parses(&self) -> bool {
+        self.reads_content || !self.selectors.labels.is_empty()
     }
 
-    /// The first check, which needs no conversion.
-    pub(crate) fn may_match(&self, stored: &Stored) -> Result<bool, ApiError> {
-        let (key, Selectors { labels, fields }) = (&stored.key, &self.selectors);
-        let by_key = |field: &str| {
-            if field == NAME {
-                key.name.to_string()
-            } else {
-                key.namespace.to_string()
-            }
+    fn may_be_relabelled(&self, stored: &Stored) -> bool {
+        let served = self.relabelled_for.as_deref();
+        served.is_some_and(|served| served != stored.document.api_version())
+    }
+
+    /// Whether an object that passed the first check can still fail the second.
+    pub(super) fn is_undecided(&self, stored: &Stored) -> bool {
+        self.reads_content || self.may_be_relabelled(stored)
+    }
+
+    /// The first check, which needs no conversion. `parsed` is for the labels of this stored object.
+    pub(super) fn may_match(&self, stored: &Stored, parsed: &Labels) -> Result<bool, ApiError> {
+        let Selectors { labels, fields } = &self.selectors;
+        let key = &stored.key;
+        let by_key = |field: &str| match field {
+            NAME => Some(&*key.name),
+            NAMESPACE => Some(&*key.namespace),
+            _ => None,
         };
-        Ok(self.is_in_namespace(stored)
-            && (self.reads_content || fields.matches(by_key))
-            && (labels.is_empty() || labels.matches(&stored.document.metadata()?.labels)))
+        let namespace = self.range.namespace.as_ref();
+        Ok(
+            namespace.is_none_or(|namespace| *namespace == key.namespace)
+                && fields.matches(by_key)
+                && (labels.is_empty()
+                    || self.may_be_relabelled(stored)
+                    || labels.matches(parsed.of(&stored.document)?)),
+        )
+    }
+
+    /// The object, if there is one and it passes the first check.
+    pub(super) fn candidate<'a>(
+        &self,
+        stored: Option<&'a Stored>,
+        parsed: &Labels,
+    ) -> Result<Option<&'a Stored>, ApiError> {
+        match stored {
+            Some(stored) if self.may_match(stored, parsed)? => Ok(Some(stored)),
+            _ => Ok(None),
+        }
     }
 
     /// The second check, on the served form of an object that passed the first.
-    pub(crate) fn matches(
+    pub(super) fn matches(
         &self,
-        served: &ResourceType,
-        document: &Document,
+        version: &ResourceType,
+        stored: &Stored,
+        served: &Served,
     ) -> Result<bool, ApiError> {
+        let Selectors { labels, fields } = &self.selectors;
+        if self.may_be_relabelled(stored) && !labels.matches(served.labels.of(&served.document)?) {
+            return Ok(false);
+        }
         if !self.reads_content {
             return Ok(true);
         }
-        let object: Value = document.to_value()?;
-        Ok(self
-            .selectors
-            .fields
-            .matches(|field| match field.strip_prefix("metadata.") {
-                Some(name @ ("name" | "namespace")) => object["metadata"][name]
-                    .as_str()
-                    .unwrap_or_default()
-                    .to_owned(),
-                _ => served.strategy.selected_value(&object, field),
-            }))
+        let mut known = served.fields.lock();
+        let content = || {
+            fields
+                .fields()
+                .filter(|field| ![NAME, NAMESPACE].contains(field))
+        };
+        if content().any(|field| !known.contains_key(field)) {
+            let object = served.document.to_value()?;
+            let value_of = |field| version.strategy.selected_value(&object, field);
+            known.extend(content().map(|field| (field.to_owned(), value_of(field))));
+        }
+        Ok(fields.matches(|field| known.get(field).map(String::as_str)))
     }
 }

@@ -8,6 +8,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
 use super::filter::Filter;
+use super::shared::{Labels, Served};
 use crate::lifecycle::DeleteOptions;
 use crate::load;
 use crate::meta::{ApiError, Cause, Details, Reason, Status};
@@ -258,8 +259,9 @@ impl Listing {
             .await?;
         let mut matches = Vec::with_capacity(documents.len());
         for (stored, document) in candidates.into_iter().zip(documents) {
-            if matches.len() < self.room && self.filter.matches(&self.endpoint, &document)? {
-                matches.push((stored, document));
+            let served = Served::new(document);
+            if matches.len() < self.room && self.filter.matches(&self.endpoint, &stored, &served)? {
+                matches.push((stored, served.document));
             }
         }
         self.room -= matches.len();
@@ -286,7 +288,7 @@ impl Listing {
         let mut bytes = 0;
         self.stride = 2 * page.len();
         for (index, stored) in page.into_iter().enumerate() {
-            if !self.filter.may_match(&stored)? {
+            if !self.filter.may_match(&stored, &Labels::default())? {
                 continue;
             }
             bytes += stored.document.bytes().len();

@@ -3,6 +3,8 @@
 pub(crate) mod filter;
 mod get;
 pub(crate) mod list;
+mod narrowing;
+pub(crate) mod shared;
 pub(crate) mod table;
 pub(crate) mod watch;
 

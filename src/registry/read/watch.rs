@@ -1,11 +1,14 @@
 //! Watching a collection: its present state if asked for, then every change, in order and without gaps.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep};
+use tokio_util::sync::WaitForCancellationFutureOwned;
 
 use super::filter::Filter;
+use super::shared::{Served, SharedWork, Sides};
 use crate::load;
 use crate::meta::ApiError;
 use crate::registry::{Endpoint, ListOptions, Listing, Reader, Selectors, Snapshot};
@@ -32,9 +35,10 @@ pub(crate) enum WatchStart {
 }
 
 pub(crate) enum WatchEvent {
-    Added(Document),
-    Modified(Document),
-    Deleted(Document),
+    /// An object of the present state, which is sent as ADDED.
+    Present(Document),
+    /// ADDED, MODIFIED or DELETED, and an object that other watchers share.
+    Change(&'static str, Arc<Served>),
     Bookmark {
         revision: Revision,
         closes_state: bool,
@@ -44,9 +48,8 @@ pub(crate) enum WatchEvent {
 impl WatchEvent {
     pub(crate) fn document(&self) -> Option<&Document> {
         match self {
-            Self::Added(document) | Self::Modified(document) | Self::Deleted(document) => {
-                Some(document)
-            }
+            Self::Present(document) => Some(document),
+            Self::Change(_, served) => Some(&served.document),
             Self::Bookmark { .. } => None,
         }
     }
@@ -63,6 +66,9 @@ pub(crate) struct Watch {
     changes: Subscription,
     next_bookmark: Option<Instant>,
     deadline: Instant,
+    /// These two outlive each wait, so that an event does not register them anew for every watcher.
+    timer: Pin<Box<Sleep>>,
+    retired: Pin<Box<WaitForCancellationFutureOwned>>,
     /// Once the type has changed or gone: the revision up to which events are still sent.
     last_revision: Option<Revision>,
     is_over: bool,
@@ -104,12 +110,14 @@ impl Reader {
         Ok(Watch {
             reader: self.clone(),
             endpoint: endpoint.clone(),
-            changes: self.store.subscribe(&filter.range.resource, after),
+            changes: self.store.subscribe_to(&filter.range, after),
             filter,
             state,
             unchecked_start: Some(after),
             next_bookmark: options.bookmarks.then(|| now + BOOKMARK_INTERVAL),
             deadline: now + options.timeout,
+            timer: Box::pin(tokio::time::sleep_until(now + options.timeout)),
+            retired: Box::pin(endpoint.versions.retired.clone().cancelled_owned()),
             last_revision: None,
             is_over: false,
         })
@@ -124,7 +132,9 @@ impl Watch {
         }
         if let Some((listing, closing_bookmark)) = &mut self.state {
             if let Some(documents) = Box::pin(listing.next()).await? {
-                return Ok(Some(documents.into_iter().map(WatchEvent::Added).collect()));
+                return Ok(Some(
+                    documents.into_iter().map(WatchEvent::Present).collect(),
+                ));
             }
             let closing = closing_bookmark.then(|| self.bookmark(true));
             self.state = None;
@@ -139,20 +149,22 @@ impl Watch {
             let now = Instant::now();
             if now >= self.deadline {
                 self.is_over = true;
-                self.changes.skip_other_types();
+                self.changes.skip_unrelated();
                 return Ok(self.next_bookmark.map(|_| self.bookmark(false)));
             }
             if self.next_bookmark.is_some_and(|due| now >= due) {
                 self.next_bookmark = Some(now + BOOKMARK_INTERVAL);
-                self.changes.skip_other_types();
+                self.changes.skip_unrelated();
                 return Ok(Some(self.bookmark(false)));
             }
             let mut events = self.poll().await?;
             if let Some(last) = self.last_revision {
                 events.retain(|event| event.revision <= last);
+                self.changes.skip_unrelated();
                 self.is_over = self.changes.seen() >= last;
             } else if events.is_empty() {
                 self.wait().await;
+                continue;
             }
             let selected = self.select(&events).await?;
             if !selected.is_empty() {
@@ -169,7 +181,7 @@ impl Watch {
             return Ok(events);
         }
         Box::pin(load::reserve()).await;
-        let events = self.changes.poll_up_to(load::batch_bytes()).await?;
+        let events = Box::pin(self.changes.poll_up_to(load::batch_bytes())).await?;
         load::hold(events.iter().map(|event| event.size()).sum());
         Ok(events)
     }
@@ -178,11 +190,14 @@ impl Watch {
         let until = self
             .next_bookmark
             .map_or(self.deadline, |due| due.min(self.deadline));
+        if self.timer.deadline() != until {
+            self.timer.as_mut().reset(until);
+        }
         tokio::select! {
             biased;
             () = self.changes.changed() => {}
-            () = self.endpoint.versions.retired.cancelled() => {}
-            () = tokio::time::sleep_until(until) => {}
+            () = &mut self.retired => {}
+            () = &mut self.timer => {}
         }
     }
 
@@ -193,47 +208,52 @@ impl Watch {
         }]
     }
 
-    /// An object that enters the selection is ADDED. One that leaves it is DELETED, in its last matching state.
     async fn select(&self, events: &[Arc<Event>]) -> Result<Vec<WatchEvent>, ApiError> {
-        let versions = events
-            .iter()
-            .flat_map(|event| event.old.iter().chain(&event.new));
-        let cost = versions
-            .map(|stored| self.filter.cost(&self.endpoint, stored))
-            .sum();
-        load::spend(cost).await;
+        if self.filter.parses() {
+            load::spend(events.iter().map(|event| event.size()).sum()).await;
+        }
         let mut selected = Vec::with_capacity(events.len());
         for event in events {
-            let new = self.served_match(event.new.as_ref()).await?;
-            let old = match (&new, &event.old) {
-                // Only the fact that it matched is needed, and without selectors it did.
-                (Some(new), Some(_)) if self.filter.selects_all() => Some(new.clone()),
-                (_, old) => self.served_match(old.as_ref()).await?,
-            };
-            selected.extend(match (old, new) {
-                (None, None) => None,
-                (None, Some(new)) => Some(WatchEvent::Added(new)),
-                (Some(_), Some(new)) => Some(WatchEvent::Modified(new)),
-                (Some(old), None) => Some(WatchEvent::Deleted(old.at(event.revision)?)),
-            });
+            selected.extend(self.select_one(event).await?);
         }
         Ok(selected)
     }
 
-    async fn served_match(&self, stored: Option<&Stored>) -> Result<Option<Document>, ApiError> {
-        let document = match stored {
-            Some(stored) if self.filter.may_match(stored)? => {
-                self.reader
-                    .converter
-                    .serve_one(&self.endpoint, stored)
-                    .await?
-            }
-            _ => return Ok(None),
+    /// An object that enters the selection is ADDED. One that leaves it is DELETED, in its last matching state.
+    async fn select_one(&self, event: &Event) -> Result<Option<WatchEvent>, ApiError> {
+        let filter = &self.filter;
+        let work: &SharedWork = event.shared_work().ok_or_else(|| {
+            ApiError::Internal("an event holds the work of another reader".to_owned())
+        })?;
+        let old = filter.candidate(event.old.as_ref(), &work.labels.old)?;
+        let new = filter.candidate(event.new.as_ref(), &work.labels.new)?;
+        let is_sure = |side: Option<&Stored>| side.is_some_and(|one| !filter.is_undecided(one));
+        // Of an object that stays selected, only the new state is sent.
+        let stays = is_sure(old) && is_sure(new);
+        let wanted = Sides {
+            old: old.is_some() && !stays,
+            new: new.is_some(),
         };
-        Ok(self
-            .filter
-            .matches(&self.endpoint, &document)?
-            .then_some(document))
+        if !wanted.old && !wanted.new {
+            return Ok(None);
+        }
+        let converter = &self.reader.converter;
+        let served = work.serve(converter, &self.endpoint, event, wanted).await?;
+        let matching =
+            |stored: Option<&Stored>, served: Option<Arc<Served>>| match stored.zip(served) {
+                Some((stored, served)) => filter
+                    .matches(&self.endpoint, stored, &served)
+                    .map(|matches| matches.then_some(served)),
+                None => Ok(None),
+            };
+        Ok(
+            match (matching(old, served.old)?, matching(new, served.new)?) {
+                (None, None) => None,
+                (None, Some(new)) if !stays => Some(WatchEvent::Change("ADDED", new)),
+                (_, Some(new)) => Some(WatchEvent::Change("MODIFIED", new)),
+                (Some(old), None) => Some(WatchEvent::Change("DELETED", old)),
+            },
+        )
     }
 }
 

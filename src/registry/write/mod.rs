@@ -10,6 +10,7 @@ pub(crate) mod revise;
 pub(crate) mod scale;
 pub(crate) mod seed;
 pub(crate) mod strategy;
+mod turns;
 pub(crate) mod update;
 
 use std::sync::Arc;
@@ -44,6 +45,7 @@ pub(crate) struct Writer {
     pub(super) converter: Converter,
     pub(super) editor: Editor,
     pub(super) naming: Arc<Naming>,
+    pub(super) turns: turns::Turns,
 }
 
 impl Writer {

@@ -129,6 +129,11 @@ pub(crate) trait Strategy: Send + Sync {
         }
     }
 
+    /// The one path that `selected_value` reads for a field, and the text that it gives if nothing is there.
+    fn selected_path<'a>(&self, field: &'a str) -> Option<(&'a str, &'a str)> {
+        Some((field, ""))
+    }
+
     /// The grace period of a DELETE that asks for `requested`; none if the kind is not graceful.
     fn grace_period(&self, _object: &Value, _requested: Option<i64>) -> Option<i64> {
         None

@@ -66,6 +66,13 @@ impl Writer {
             input: &input,
             request,
         };
+        // A replacement names the version that it replaces, so it gains nothing by waiting.
+        let _turn = match input {
+            Input::Patch(_) | Input::Apply { .. } if !request.dry_run => {
+                Some(self.turns.wait(key).await)
+            }
+            _ => None,
+        };
         // Each round that loses a race starts again from the winner's object.
         let mut retries = Retries::default();
         loop {

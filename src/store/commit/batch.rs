@@ -6,8 +6,10 @@
 use std::collections::{HashMap, HashSet};
 
 use super::flush::{self, Change, owners_digest};
-use crate::meta::{ObjectKey, Uid};
-use crate::store::db::sql::{Connection, key_params, params};
+use super::terms::{self, TermChanges};
+use crate::meta::{GroupResource, ObjectKey, Uid};
+use crate::store::db::sql::{Connection, Param, Row, key_params, params};
+use crate::store::index::terms::Terms;
 use crate::store::{
     Event, Guard, Outcome, Refusal, Revision, Shared, StoreError, Stored, Transaction, Write, read,
 };
@@ -20,6 +22,50 @@ pub(crate) struct ObjectRow {
     pub terminating: bool,
     /// See `owners_digest`.
     pub owners: i64,
+    /// Tells its rows in `terms` from those of earlier objects of its name.
+    pub serial: Revision,
+    pub terms: Terms,
+}
+
+impl ObjectRow {
+    /// Reads the columns of `params`, after a key. None if they are NULL.
+    pub(in crate::store) fn read(row: &Row) -> Result<Option<Self>, StoreError> {
+        let object = Self {
+            revision: row.revision(3)?,
+            uid: row.text(4)?.into(),
+            terminating: row.int(5)? != 0,
+            owners: row.int(6)?,
+            serial: row.revision(7)?,
+            terms: Terms::from_column(row.text(8)?),
+        };
+        Ok((object.revision > Revision::ZERO).then_some(object))
+    }
+
+    /// The columns `revision, uid, terminating, owners, serial, terms`.
+    pub(super) fn params(&self) -> [Param<'_>; 6] {
+        params![
+            self.revision,
+            self.uid.as_str(),
+            self.terminating,
+            self.owners,
+            self.serial,
+            self.terms.as_str()
+        ]
+    }
+
+    pub(in crate::store) fn with_terms(mut self, terms: Terms) -> Self {
+        if self.serial == Revision::ZERO && !terms.is_empty() {
+            self.serial = self.revision;
+        }
+        Self { terms, ..self }
+    }
+}
+
+/// What a batch reads of the database before it judges anything.
+#[derive(Default)]
+struct Loaded {
+    objects: HashMap<ObjectKey, ObjectRow>,
+    indexed_paths: HashMap<GroupResource, String>,
 }
 
 /// What a commit has to publish.
@@ -42,6 +88,8 @@ pub(crate) struct Batch<'a> {
     connection: &'a mut Connection,
     /// The objects that the batch names, as the transactions so far have left them.
     objects: HashMap<ObjectKey, ObjectRow>,
+    /// The indexed fields of those types that have any, separated by spaces.
+    indexed_paths: HashMap<GroupResource, String>,
     /// Accepted changes that are not in the database yet: at most one for each object.
     pending: Vec<Change<'a>>,
     pending_keys: HashSet<&'a ObjectKey>,
@@ -59,8 +107,10 @@ impl<'a> Batch<'a> {
     ) -> Result<(Vec<Outcome>, Effects), StoreError> {
         connection.begin().await?;
         let (revision, _) = read::history_span(connection).await?;
+        let loaded = load_rows(connection, transactions).await?;
         let mut batch = Self {
-            objects: load_rows(connection, transactions).await?,
+            objects: loaded.objects,
+            indexed_paths: loaded.indexed_paths,
             connection,
             now: shared.clock.wall_time().as_millisecond(),
             pending: Vec::new(),
@@ -158,23 +208,61 @@ impl<'a> Batch<'a> {
         for (sql, params) in &transaction.statements {
             self.connection.execute(sql, params).await?;
         }
+        if !transaction.to_index.is_empty() {
+            self.index(&transaction.to_index).await?;
+        }
         Ok(written)
+    }
+
+    fn terms_of(&self, stored: &Stored) -> Terms {
+        let resource = &stored.key.resource;
+        let paths = self.indexed_paths.get(resource).map_or("", String::as_str);
+        Terms::of(resource, &stored.document, paths.split_whitespace())
+    }
+
+    /// It only adds terms, because a list under way may rely on those of a field that has since been dropped.
+    async fn index(&mut self, objects: &[Stored]) -> Result<(), StoreError> {
+        let mut changes = TermChanges::default();
+        let mut rows = Vec::new();
+        for stored in objects {
+            let current = self.objects.get(&stored.key);
+            let Some(old) = current.filter(|row| row.revision == stored.revision) else {
+                continue;
+            };
+            let terms = old.terms.union(&self.terms_of(stored));
+            if terms != old.terms {
+                let new = old.clone().with_terms(terms);
+                changes.replace(&stored.key, &old.terms, &new);
+                self.objects.insert(stored.key.clone(), new.clone());
+                rows.push((stored.key.clone(), new));
+            }
+        }
+        terms::write_columns(self.connection, &rows).await?;
+        changes.write(self.connection).await
     }
 
     fn stage(&mut self, transaction: &'a Transaction, write: &'a Write) -> Option<Stored> {
         self.effects.revision = self.effects.revision + 1;
         let (key, revision) = (write.key(), self.effects.revision);
-        let after = write.draft().map(|draft| ObjectRow {
-            revision,
-            uid: draft.uid.clone(),
-            terminating: draft.termination.is_some(),
-            owners: owners_digest(&draft.owners),
+        let new = write.result(revision);
+        let after = write.draft().zip(new.as_ref()).map(|(draft, new)| {
+            let row = ObjectRow {
+                revision,
+                uid: draft.uid.clone(),
+                terminating: draft.termination.is_some(),
+                owners: owners_digest(&draft.owners),
+                serial: self
+                    .objects
+                    .get(key)
+                    .map_or(Revision::ZERO, |old| old.serial),
+                terms: Terms::default(),
+            };
+            row.with_terms(self.terms_of(new))
         });
         let before = match &after {
             Some(object) => self.objects.insert(key.clone(), object.clone()),
             None => self.objects.remove(key),
         };
-        let new = write.result(revision);
         self.pending_keys.insert(key);
         self.pending.push(Change {
             write,
@@ -205,30 +293,31 @@ impl<'a> Batch<'a> {
 async fn load_rows(
     connection: &mut Connection,
     transactions: &[&Transaction],
-) -> Result<HashMap<ObjectKey, ObjectRow>, StoreError> {
+) -> Result<Loaded, StoreError> {
     let mut seen = HashSet::new();
     let keys = transactions.iter().flat_map(|transaction| {
         let guarded = transaction.guards.iter().filter_map(Guard::key);
-        guarded.chain(transaction.writes.iter().map(Write::key))
+        let written = transaction.writes.iter().map(Write::key);
+        let indexed = transaction.to_index.iter().map(|stored| &stored.key);
+        guarded.chain(written).chain(indexed)
     });
     let wanted: Vec<_> = keys
         .filter(|key| seen.insert(*key))
         .flat_map(key_params)
         .collect();
     let sql = "WITH wanted (resource, namespace, name) AS ({values})
-        SELECT o.resource, o.namespace, o.name, o.revision, o.uid, o.terminating, o.owners
-        FROM wanted w CROSS JOIN objects o
-        WHERE o.resource = w.resource AND o.namespace = w.namespace AND o.name = w.name";
-    let rows = connection.rows_for(sql, 3, &wanted).await?;
-    rows.iter()
-        .map(|row| {
-            let object = ObjectRow {
-                revision: row.revision(3)?,
-                uid: row.text(4)?.into(),
-                terminating: row.int(5)? != 0,
-                owners: row.int(6)?,
-            };
-            Ok((row.key()?, object))
-        })
-        .collect()
+        SELECT w.resource, w.namespace, w.name, o.revision, o.uid, o.terminating, o.owners, o.serial, o.terms,
+            (SELECT string_agg(path, ' ') FROM indexed_fields f WHERE f.resource = w.resource)
+        FROM wanted w LEFT JOIN objects o ON o.resource = w.resource AND o.namespace = w.namespace AND o.name = w.name";
+    let mut loaded = Loaded::default();
+    for row in connection.rows_for(sql, 3, &wanted).await? {
+        if let Some(paths) = row.nullable_text(9)? {
+            let resource = GroupResource::from(row.text(0)?);
+            loaded.indexed_paths.insert(resource, paths.to_owned());
+        }
+        if let Some(object) = ObjectRow::read(&row)? {
+            loaded.objects.insert(row.key()?, object);
+        }
+    }
+    Ok(loaded)
 }

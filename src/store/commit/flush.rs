@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::batch::{Effects, ObjectRow};
+use super::terms::TermChanges;
 use crate::lifecycle::{Propagation, awaited_dependents};
 use crate::meta::{OwnerReference, digest, split_api_version};
 use crate::store::db::sql::{Connection, Param, key_params, params};
 use crate::store::index::terminating::waits_code;
+use crate::store::index::terms::Terms;
 use crate::store::{Author, Document, Revision, StoreError, Stored, Write};
 
 pub(crate) struct Change<'a> {
@@ -55,6 +57,7 @@ pub(crate) async fn write(
 ) -> Result<(), StoreError> {
     write_log(db, changes).await?;
     write_objects(db, changes).await?;
+    write_terms(db, changes).await?;
     write_counts(db, changes).await?;
     write_terminating(db, changes, effects).await?;
     write_owners(db, changes, effects).await?;
@@ -62,26 +65,23 @@ pub(crate) async fn write(
 }
 
 async fn write_log(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
-    let mut rows = Vec::with_capacity(changes.len() * 9);
+    let mut rows = Vec::with_capacity(changes.len() * 10);
     for change in changes {
         let previous = change
             .before
             .as_ref()
             .map_or(Revision::ZERO, |object| object.revision);
         let form = change.write.draft().map_or(0, |draft| draft.form.0);
-        let body = change.document.as_ref().map(Document::as_str).transpose()?;
+        let document = change.document.as_ref();
+        let size = document.map_or(0, |document| document.bytes().len()) as i64;
+        let body = document.map(Document::to_body);
         rows.extend(change.key());
-        rows.extend(params![
-            change.revision,
-            previous,
-            form,
-            Param::Text(body.map(Into::into))
-        ]);
+        rows.extend(params![change.revision, previous, form, size, body]);
         rows.extend(params![change.time, change.author.as_stored()]);
     }
     let sql = "INSERT INTO log
-        (resource, namespace, name, revision, previous, form, body, written_at, written_by) {values}";
-    db.insert_for(sql, 9, &rows).await
+        (resource, namespace, name, revision, previous, form, size, body, written_at, written_by) {values}";
+    db.insert_for(sql, 10, &rows).await
 }
 
 async fn write_objects(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
@@ -90,21 +90,31 @@ async fn write_objects(db: &mut Connection, changes: &[Change<'_>]) -> Result<()
         match &change.after {
             Some(object) => {
                 written.extend(change.key());
-                written.extend(params![
-                    object.revision,
-                    object.uid.as_str(),
-                    object.terminating,
-                    object.owners
-                ]);
+                written.extend(object.params());
             }
             None => removed.extend(change.key()),
         }
     }
-    let upsert = "INSERT INTO objects (resource, namespace, name, revision, uid, terminating, owners) {values}
-        ON CONFLICT (resource, namespace, name) DO UPDATE SET revision = excluded.revision,
-            uid = excluded.uid, terminating = excluded.terminating, owners = excluded.owners";
-    db.insert_for(upsert, 7, &written).await?;
+    let upsert = "INSERT INTO objects (resource, namespace, name, revision, uid, terminating, owners, serial, terms)
+        {values}
+        ON CONFLICT (resource, namespace, name) DO UPDATE SET revision = excluded.revision, uid = excluded.uid,
+            terminating = excluded.terminating, owners = excluded.owners, serial = excluded.serial, terms = excluded.terms";
+    db.insert_for(upsert, 9, &written).await?;
     delete_by_key(db, "objects", &removed).await
+}
+
+async fn write_terms(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
+    let mut terms = TermChanges::default();
+    for change in changes {
+        let key = change.write.key();
+        match (&change.before, &change.after) {
+            (None, Some(new)) => terms.replace(key, &Terms::default(), new),
+            (Some(old), Some(new)) => terms.replace(key, &old.terms, new),
+            (Some(old), None) => terms.remove(key, old, change.revision),
+            (None, None) => {}
+        }
+    }
+    terms.write(db).await
 }
 
 async fn delete_by_key(

@@ -140,7 +140,7 @@ impl<'a> RoomCheck<'a> {
         events: &[Event],
     ) -> Result<(), StoreError> {
         let claims = self.transactions.iter().filter_map(|transaction| {
-            if transaction.is_trial {
+            if transaction.is_trial || !transaction.to_index.is_empty() {
                 return Some(Claim::Ordinary);
             }
             (!transaction.statements.is_empty()).then_some(Claim::Freeing)
@@ -171,6 +171,7 @@ fn estimated_size(transactions: &[&Transaction]) -> u64 {
     let of_write = |write: &Write| PAGES_PER_WRITE + write.draft().map_or(0, |d| d.size() as u64);
     let of_transaction = |transaction: &&Transaction| {
         transaction.writes.iter().map(of_write).sum::<u64>()
+            + PAGES_PER_WRITE * transaction.to_index.len() as u64
             + PAGES_PER_STATEMENT * transaction.statements.len() as u64
     };
     transactions.iter().map(of_transaction).sum()

@@ -33,6 +33,8 @@ pub(crate) struct Transaction {
     pub(crate) writes: Vec<Write>,
     /// Bookkeeping that has no revision.
     pub(crate) statements: Vec<(&'static str, Vec<Param<'static>>)>,
+    /// Objects that may lack terms.
+    pub(in crate::store) to_index: Vec<Stored>,
     /// It is judged like any other, and then left out of the commit.
     pub(in crate::store) is_dry_run: bool,
     /// Set on the readiness check's write, which must need as much room on the disk as a client's.

@@ -98,7 +98,7 @@ impl HistoryBytes {
 impl Shared {
     /// Adds the history from before the store was opened, newest first and only as far as it matters.
     pub(crate) async fn measure_earlier_history(&self) -> Result<(), StoreError> {
-        let sql = "SELECT min(revision) - 1, CAST(sum(octet_length(body)) AS BIGINT) FROM log
+        let sql = "SELECT min(revision) - 1, CAST(sum(size) AS BIGINT) FROM log
             WHERE revision > ? AND revision <= ? GROUP BY revision / 16 ORDER BY 1 DESC";
         let history = &self.history_bytes;
         let (_, horizon) = read::history_span(&mut self.pools.reader().await?).await?;

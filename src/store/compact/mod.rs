@@ -24,6 +24,9 @@ const LONGEST_REST: f64 = 7.0;
 /// A version makes at most two revisions, its own and a removal, so this is twice as fast as any churn.
 const DROPPED_PER_VERSION: f64 = 4.0;
 
+const DROP_DEAD_TERMS: &str = "DELETE FROM terms WHERE (entry, serial) IN (SELECT entry, serial FROM dead_terms WHERE revision <= ?)";
+const FORGET_DEAD_TERMS: &str = "DELETE FROM dead_terms WHERE revision <= ?";
+
 impl Store {
     /// Drops the history before `revision`. Watches and pages from before it then expire.
     pub(crate) async fn compact(&self, revision: Revision) -> Result<(), StoreError> {
@@ -87,6 +90,8 @@ impl Shared {
             .statement(timeline::NOTE_START, params![next])
             .statement(replaced, params![done, next])
             .statement(removals, params![done, next])
+            .statement(DROP_DEAD_TERMS, params![next])
+            .statement(FORGET_DEAD_TERMS, params![next])
             .statement(advance, params![next, next])
     }
 
@@ -132,6 +137,9 @@ pub(super) async fn leap(
     connection.execute(drop_replaced, &[]).await?;
     let drop_removals = "DELETE FROM log WHERE body IS NULL";
     connection.execute(drop_removals, &[]).await?;
+    for sql in [DROP_DEAD_TERMS, FORGET_DEAD_TERMS] {
+        connection.execute(sql, &params![revision]).await?;
+    }
     let set = "UPDATE history SET compacted = ?";
     connection.execute(set, &params![revision]).await?;
     Ok(revision)

@@ -1,13 +1,15 @@
 //! The format of a database: how many of the SQL migrations it has had.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use sqlx::migrate::{AppliedMigration, Migrate, MigrateError, Migration, MigrationType, Migrator};
+use sqlx::migrate::{MigrateError, Migration, MigrationType};
 use sqlx::{AssertSqlSafe, SqlSafeStr};
 
-use super::postgres;
 use super::sql::Connection;
-use super::sqlite::{copy, journal};
+use super::sqlite::copy;
+use super::{journal, postgres, rewrite};
 use crate::store::{Database, StoreError};
 
 #[derive(Clone, Copy)]
@@ -15,6 +17,8 @@ pub(crate) struct Step {
     pub name: &'static str,
     pub sqlite: &'static str,
     pub postgres: &'static str,
+    /// Whether the script leaves the rows of the log for `rewrite` to move.
+    pub moves_log: bool,
 }
 
 /// A step that has been released never changes.
@@ -23,11 +27,19 @@ pub(crate) const STEPS: &[Step] = &[
         name: "initial",
         sqlite: include_str!("../../../migrations/sqlite/0001_initial.sql"),
         postgres: include_str!("../../../migrations/postgres/0001_initial.sql"),
+        moves_log: false,
+    },
+    Step {
+        name: "selectors",
+        sqlite: include_str!("../../../migrations/sqlite/0002_selectors.sql"),
+        postgres: include_str!("../../../migrations/postgres/0002_selectors.sql"),
+        moves_log: true,
     },
     Step {
         name: "trash",
         sqlite: include_str!("../../../migrations/sqlite/0003_trash.sql"),
         postgres: include_str!("../../../migrations/postgres/0003_trash.sql"),
+        moves_log: false,
     },
 ];
 
@@ -35,10 +47,25 @@ pub(crate) const STEPS: &[Step] = &[
 pub(crate) const JOURNAL: &str = "_sqlx_migrations";
 
 /// What opening a database may do to it. A blank one is always set up.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Upgrade {
     pub steps: &'static [Step],
     pub is_allowed: bool,
+    pub progress: RowProgress,
+}
+
+/// Told how many rows an upgrade has rewritten, and how many there are.
+pub(crate) type RowProgress = Arc<dyn Fn(u64, u64) + Send + Sync>;
+
+/// Passes on the first report, and then one for each further tenth of the rows.
+pub(crate) fn each_tenth(report: impl Fn(u64, u64) + Send + Sync + 'static) -> RowProgress {
+    let reported = AtomicU64::new(u64::MAX);
+    Arc::new(move |done, total| {
+        let tenths = done * 10 / total.max(1);
+        if reported.swap(tenths, Ordering::Relaxed) != tenths {
+            report(done, total);
+        }
+    })
 }
 
 impl Upgrade {
@@ -46,6 +73,7 @@ impl Upgrade {
         Self {
             steps: STEPS,
             is_allowed,
+            progress: each_tenth(|done, total| tracing::info!(done, total, "rewriting objects")),
         }
     }
 
@@ -54,11 +82,12 @@ impl Upgrade {
     pub(crate) fn to(format: i64) -> Self {
         Self {
             steps: &STEPS[..format as usize],
-            is_allowed: true,
+            ..Self::new(true)
         }
     }
 
-    /// Each step commits with its record, so an upgrade that was killed goes on where it stopped.
+    /// Each step commits with its record, so an upgrade that was killed leaves a whole database, and
+    /// goes on with the step that it was in.
     pub(crate) async fn run(
         self,
         connection: &mut Connection,
@@ -92,7 +121,43 @@ impl Upgrade {
             }
             tracing::info!(from = found, to = known, "upgrading the database");
         }
-        migrate(connection, self.steps, old.is_some_and(|found| found > 0)).await
+        self.migrate(connection).await
+    }
+
+    /// After a failure the connection must be closed or given back, which rolls the step back.
+    async fn migrate(&self, connection: &mut Connection) -> Result<(), StoreError> {
+        let applied = journal::open(connection).await?;
+        for (version, step) in (1..).zip(self.steps) {
+            let script = match connection {
+                Connection::Sqlite(_) => step.sqlite,
+                Connection::Postgres(_) => step.postgres,
+            };
+            let with_line_ending = |ending| {
+                let sql = script.replace("\r\n", "\n").replace('\n', ending);
+                let sql = AssertSqlSafe(sql).into_sql_str();
+                Migration::new(version, step.name.into(), MigrationType::Simple, sql, false)
+            };
+            let migration = with_line_ending("\n");
+            if let Some(record) = applied.iter().find(|record| record.version == version) {
+                // A build whose checkout had CRLF recorded another checksum, which is accepted too.
+                if record.checksum != *migration.checksum
+                    && record.checksum != *with_line_ending("\r\n").checksum
+                {
+                    let cause =
+                        format!("migration {version} has been modified since it was applied");
+                    return Err(StoreError::Damaged(cause));
+                }
+                continue;
+            }
+            connection.script("BEGIN").await?;
+            connection.script(migration.sql.as_str()).await?;
+            if step.moves_log {
+                Box::pin(rewrite::move_log(connection, &*self.progress)).await?;
+            }
+            journal::record(connection, &migration).await?;
+            connection.script("COMMIT").await?;
+        }
+        journal::close(connection).await
     }
 }
 
@@ -144,53 +209,6 @@ pub(crate) async fn tables(connection: &mut Connection) -> Result<Vec<String>, S
     };
     let rows = connection.rows(sql, &[]).await?;
     rows.iter().map(|row| Ok(row.text(0)?.to_owned())).collect()
-}
-
-async fn migrate(
-    connection: &mut Connection,
-    steps: &[Step],
-    has_journal: bool,
-) -> Result<(), StoreError> {
-    match connection {
-        Connection::Sqlite(session) => {
-            let applied = journal::applied(session).await?;
-            let migrations = migrations(steps, |step| step.sqlite, &applied);
-            journal::apply(session, &migrations, &applied).await
-        }
-        Connection::Postgres(session) => {
-            let mut applied = Vec::new();
-            if has_journal {
-                applied = session.raw().list_applied_migrations(JOURNAL).await?;
-            }
-            let migrations = migrations(steps, |step| step.postgres, &applied);
-            let migrator = Migrator::with_migrations(migrations);
-            Ok(migrator.run_direct(None, session.raw(), false).await?)
-        }
-    }
-}
-
-/// A script's checksum is that of its text with LF. A database that was set up by a build whose checkout had
-/// CRLF recorded another one, which is accepted too.
-fn migrations(
-    steps: &[Step],
-    script: fn(&Step) -> &'static str,
-    applied: &[AppliedMigration],
-) -> Vec<Migration> {
-    let migration = |(version, step): (i64, &Step)| {
-        let with_line_ending = |ending| {
-            let sql = script(step).replace("\r\n", "\n").replace('\n', ending);
-            let sql = AssertSqlSafe(sql).into_sql_str();
-            Migration::new(version, step.name.into(), MigrationType::Simple, sql, false)
-        };
-        let crlf = with_line_ending("\r\n");
-        let had_crlf = applied.iter().any(|step| step.checksum == crlf.checksum);
-        if had_crlf {
-            crlf
-        } else {
-            with_line_ending("\n")
-        }
-    };
-    (1..).zip(steps).map(migration).collect()
 }
 
 impl From<MigrateError> for StoreError {

@@ -2,6 +2,8 @@
 
 pub(super) mod database;
 pub(super) mod format;
+mod journal;
 pub(super) mod postgres;
+mod rewrite;
 pub(super) mod sql;
 pub(super) mod sqlite;

@@ -1,4 +1,4 @@
-//! The narrow interface to a database: statements with `?` parameters, and rows of integers and text.
+//! The narrow interface to a database: statements with `?` parameters, and rows of integers, text and bytes.
 //!
 //! Every statement's text comes from this crate. Users' text only ever travels as a parameter.
 
@@ -20,6 +20,7 @@ use crate::store::{Revision, StoreError};
 pub(crate) enum Param<'a> {
     Int(i64),
     Text(Option<Cow<'a, str>>),
+    Bytes(Option<Cow<'a, [u8]>>),
 }
 
 impl Param<'_> {
@@ -27,6 +28,7 @@ impl Param<'_> {
         match self {
             Self::Int(number) => Param::Int(*number),
             Self::Text(text) => Param::Text(text.as_deref().map(|text| text.to_owned().into())),
+            Self::Bytes(bytes) => bytes.as_deref().map(<[u8]>::to_vec).into(),
         }
     }
 }
@@ -64,6 +66,12 @@ impl<'a> From<&'a str> for Param<'a> {
 impl From<String> for Param<'_> {
     fn from(text: String) -> Self {
         Self::Text(Some(text.into()))
+    }
+}
+
+impl From<Option<Vec<u8>>> for Param<'_> {
+    fn from(bytes: Option<Vec<u8>>) -> Self {
+        Self::Bytes(bytes.map(Into::into))
     }
 }
 
@@ -353,6 +361,14 @@ impl Row {
         Ok(match self {
             Self::Sqlite(row) => row.text(column)?,
             Self::Postgres(row) => row.try_get(column)?,
+        })
+    }
+
+    /// The content of a column of bytes, or of text.
+    pub(crate) fn bytes(&self, column: usize) -> Result<Option<&[u8]>, StoreError> {
+        Ok(match self {
+            Self::Sqlite(row) => row.bytes(column)?,
+            Self::Postgres(row) => row.try_get_unchecked(column)?,
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use futures_util::TryStreamExt;
 use serde::Serialize;
@@ -12,9 +13,11 @@ use crate::meta::GroupResource;
 use crate::schema::builtin;
 use crate::store::commit::flush::indexable;
 use crate::store::db::sql::{Connection, Row};
+use crate::store::index::terms::Terms;
 use crate::store::{Document, StoreError};
 
 const EXAMPLES: usize = 5;
+const BAD_CHECKSUM: &str = "a version of an object does not match its checksum";
 
 /// Each query finds the keys that break its rule.
 const RULES: &[(&str, &str)] = &[
@@ -138,7 +141,47 @@ impl Snapshot {
             }
         }
         self.check_types(findings).await?;
-        self.check_objects(findings, progress).await
+        self.check_bodies(findings, progress).await?;
+        let expected = self.check_objects(findings, progress).await?;
+        if self.sum_of_terms().await? != expected {
+            let rule = "the index of labels and fields disagrees with the objects";
+            findings.add(rule, "terms".to_owned());
+        }
+        Ok(())
+    }
+
+    async fn check_bodies(
+        &mut self,
+        findings: &mut Findings,
+        progress: Progress<'_>,
+    ) -> Result<(), StoreError> {
+        let total = self.connection.int("SELECT count(*) FROM log", &[]).await?;
+        let sql = "SELECT resource, namespace, name, revision, size, body FROM log";
+        let mut rows = self.connection.stream(sql);
+        let mut done = 0;
+        while let Some(row) = rows.try_next().await? {
+            let length = |body| Document::from_body(body, "").map(|read| read.bytes().len());
+            let length = row.bytes(5)?.map_or(Ok(0), length);
+            if length.ok() != usize::try_from(row.int(4)?).ok() {
+                let place = format!("{} at revision {}", place(&row)?, row.int(3)?);
+                findings.add(BAD_CHECKSUM, place);
+            }
+            done += 1;
+            progress("checking checksums", done, total as u64);
+        }
+        Ok(())
+    }
+
+    /// A sum over the rows of `terms` that belong to no removed object. Equal sums mean equal rows.
+    async fn sum_of_terms(&mut self) -> Result<u64, StoreError> {
+        let sql = "SELECT entry, serial, name FROM terms
+            EXCEPT SELECT t.entry, t.serial, t.name FROM dead_terms d JOIN terms t ON t.entry = d.entry AND t.serial = d.serial";
+        let mut rows = self.connection.stream(sql);
+        let mut sum = 0_u64;
+        while let Some(row) = rows.try_next().await? {
+            sum = sum.wrapping_add(hash_of_term(row.text(0)?, row.int(1)?, row.text(2)?));
+        }
+        Ok(sum)
     }
 
     async fn check_types(&mut self, findings: &mut Findings) -> Result<(), StoreError> {
@@ -158,33 +201,49 @@ impl Snapshot {
         Ok(())
     }
 
+    /// Gives what `sum_of_terms` must be.
     async fn check_objects(
         &mut self,
         findings: &mut Findings,
         progress: Progress<'_>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<u64, StoreError> {
+        let mut sum = 0_u64;
         let (total, mut done) = (self.contents().await?.objects as u64, 0);
         let sql =
             "SELECT o.resource, o.namespace, o.name, o.revision, o.uid, o.terminating, l.body,
                 (SELECT count(*) FROM owners w
-                 WHERE w.resource = o.resource AND w.namespace = o.namespace AND w.name = o.name)
+                 WHERE w.resource = o.resource AND w.namespace = o.namespace AND w.name = o.name),
+                o.serial, o.terms,
+                (SELECT string_agg(path, ' ') FROM indexed_fields f WHERE f.resource = o.resource AND pending = 0)
             FROM objects o LEFT JOIN log l ON l.revision = o.revision";
         let mut rows = self.connection.stream(sql);
         while let Some(row) = rows.try_next().await? {
             if let Some(rule) = broken_rule(&row)? {
                 findings.add(rule, place(&row)?);
             }
+            for term in Terms::from_column(row.text(9)?).iter() {
+                let entry = [term, row.text(1)?].concat();
+                sum = sum.wrapping_add(hash_of_term(&entry, row.int(8)?, row.text(2)?));
+            }
             done += 1;
             progress("checking objects", done, total);
         }
-        Ok(())
+        Ok(sum)
     }
 }
 
+fn hash_of_term(entry: &str, serial: i64, name: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (entry, serial, name).hash(&mut hasher);
+    hasher.finish()
+}
+
 fn broken_rule(row: &Row) -> Result<Option<&'static str>, StoreError> {
-    let document = Document(row.text(6).unwrap_or_default().to_owned().into());
-    let read = document.parse::<IgnoredAny>().and(document.metadata());
-    let Ok(metadata) = read else {
+    let read = Document::from_body(row.bytes(6)?.unwrap_or_default(), "").and_then(|document| {
+        document.parse::<IgnoredAny>()?;
+        Ok((document.metadata()?, document))
+    });
+    let Ok((metadata, document)) = read else {
         return Ok(Some("an object cannot be read"));
     };
     let own = [
@@ -194,6 +253,10 @@ fn broken_rule(row: &Row) -> Result<Option<&'static str>, StoreError> {
         metadata.uid.as_str(),
     ];
     let revision = row.int(3)?.to_string();
+    let paths = row.text(10)?.split_whitespace();
+    let terms = Terms::of(&row.text(0)?.into(), &document, paths);
+    let indexed = Terms::from_column(row.text(9)?);
+    let lacks_terms = terms.without(&indexed).next().is_some();
     let owners = metadata.owner_references.iter();
     let owners: HashSet<_> = owners.map(|owner| indexable(&owner.uid)).collect();
     Ok(
@@ -203,6 +266,8 @@ fn broken_rule(row: &Row) -> Result<Option<&'static str>, StoreError> {
             Some("an object disagrees with its index entry")
         } else if owners.len() as i64 != row.int(7)? {
             Some("the index of owners disagrees with an object")
+        } else if lacks_terms {
+            Some("a label or a field of an object is not indexed")
         } else {
             None
         },

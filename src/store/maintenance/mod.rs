@@ -15,6 +15,7 @@ pub(crate) use self::check::Problem;
 pub(crate) use self::snapshot::{Contents, Snapshot};
 pub(crate) use self::target::{Overwrite, backup, copy};
 use super::db::format::{self, STEPS, Upgrade};
+pub(crate) use super::db::format::{RowProgress, each_tenth};
 use super::db::sql::Connection;
 use super::db::{postgres, sqlite};
 use super::{Database, StoreError};
@@ -73,6 +74,7 @@ pub(crate) struct Upgraded {
 pub(crate) async fn upgrade(
     database: &Database,
     dry_run: bool,
+    progress: RowProgress,
 ) -> Result<Upgraded, MaintenanceError> {
     let snapshot = Snapshot::open(database).await?;
     let (from, to) = (snapshot.format, STEPS.len() as i64);
@@ -82,7 +84,11 @@ pub(crate) async fn upgrade(
         _ => None,
     };
     if from < to && !dry_run {
-        database.connect(Upgrade::new(true)).await?.close().await;
+        let upgrade = Upgrade {
+            progress,
+            ..Upgrade::new(true)
+        };
+        database.connect(upgrade).await?.close().await;
     }
     Ok(Upgraded { from, to, backup })
 }

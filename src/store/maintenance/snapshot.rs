@@ -113,7 +113,9 @@ impl Snapshot {
         );
         let mut rows = self.connection.stream(&sql);
         while let Some(row) = rows.try_next().await? {
-            visit(row.key()?, Document(row.text(3)?.to_owned().into()))?;
+            let key = row.key()?;
+            let document = Document::from_body(row.bytes(3)?.unwrap_or_default(), &key)?;
+            visit(key, document)?;
             done += 1;
             progress("reading", done, total);
         }

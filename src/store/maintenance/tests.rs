@@ -13,9 +13,13 @@ fn with_step(sql: &'static str, is_allowed: bool) -> Upgrade {
         name: "later",
         sqlite: sql,
         postgres: sql,
+        moves_log: false,
     };
     let steps = [STEPS, &[step]].concat().leak();
-    Upgrade { steps, is_allowed }
+    Upgrade {
+        steps,
+        ..Upgrade::new(is_allowed)
+    }
 }
 
 /// A namespace, and in it two ConfigMaps. One was changed, and is terminating and has an owner.
@@ -38,7 +42,7 @@ async fn fill(database: &Database) -> Store {
         last = made.unwrap().unwrap().pop();
     }
     let held = draft(json!({
-        "name": "b", "namespace": "n", "uid": "b", "deletionTimestamp": "2030-01-01T00:00:00Z",
+        "name": "b", "namespace": "n", "uid": "b", "labels": {"a": "b"}, "deletionTimestamp": "2030-01-01T00:00:00Z",
         "ownerReferences": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "a", "uid": "a"}],
     }));
     let replace = Write::Replace(last.unwrap(), held);
@@ -123,7 +127,22 @@ async fn each_broken_rule_is_found(database: &Database) {
         ),
         ("DELETE FROM log WHERE revision = 3", "the change before"),
         ("DELETE FROM log WHERE revision = 3", "cannot be read"),
-        ("UPDATE log SET body = body || '}'", "cannot be read"),
+        ("UPDATE log SET body = substr(body, 2)", "cannot be read"),
+        (
+            "UPDATE log SET body = substr(body, 1, 20) WHERE revision = 4",
+            "its checksum",
+        ),
+        ("DELETE FROM terms", "labels and fields disagrees"),
+        ("UPDATE terms SET name = 'a'", "labels and fields disagrees"),
+        ("UPDATE objects SET terms = ''", "is not indexed"),
+        (
+            "INSERT INTO indexed_fields VALUES ('configmaps', 'data', 0)",
+            "is not indexed",
+        ),
+        (
+            "INSERT INTO indexed_fields VALUES ('configmaps', 'data', 1)",
+            "",
+        ),
         ("UPDATE counts SET objects = 7", "a count"),
         ("INSERT INTO counts VALUES ('secrets', 'n', 0)", "a count"),
         ("DELETE FROM terminating", "of terminating objects"),

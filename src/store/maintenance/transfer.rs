@@ -13,8 +13,8 @@ const BYTES_AT_ONCE: usize = 4 << 20;
 
 struct Table {
     name: String,
-    /// Each column's name, and whether it holds text.
-    columns: Vec<(String, bool)>,
+    /// Each column's name, and its type in SQLite.
+    columns: Vec<(String, String)>,
 }
 
 /// The tables of a format. It asks a blank database, so that no name in a statement comes from a user's file or schema.
@@ -23,9 +23,9 @@ async fn layout(format: i64) -> Result<Vec<Table>, StoreError> {
     let mut connection = pools.reader().await?;
     let mut tables = Vec::new();
     for name in format::tables(&mut connection).await? {
-        let sql = "SELECT name, type = 'TEXT' FROM pragma_table_info(?)";
+        let sql = "SELECT name, type FROM pragma_table_info(?)";
         let rows = connection.rows(sql, &params![name.as_str()]).await?;
-        let read = |row: &Row| Ok((row.text(0)?.to_owned(), row.int(1)? != 0));
+        let read = |row: &Row| Ok((row.text(0)?.to_owned(), row.text(1)?.to_owned()));
         let columns = rows.iter().map(read).collect::<Result<_, StoreError>>()?;
         tables.extend((name != JOURNAL).then_some(Table { name, columns }));
     }
@@ -79,6 +79,7 @@ pub(super) async fn transfer(
 fn size(value: &Param<'_>) -> usize {
     match value {
         Param::Text(Some(text)) => text.len(),
+        Param::Bytes(Some(bytes)) => bytes.len(),
         _ => 0,
     }
 }
@@ -90,12 +91,10 @@ impl Table {
     }
 
     fn values<'a>(&self, row: &'a Row) -> Result<Vec<Param<'a>>, StoreError> {
-        let read = |(at, (_, is_text)): (usize, &(String, bool))| {
-            if *is_text {
-                Ok(Param::Text(row.nullable_text(at)?.map(Into::into)))
-            } else {
-                row.int(at).map(Param::Int)
-            }
+        let read = |(at, (_, kind)): (usize, &(String, String))| match kind.as_str() {
+            "TEXT" => Ok(Param::Text(row.nullable_text(at)?.map(Into::into))),
+            "BLOB" => Ok(Param::Bytes(row.bytes(at)?.map(Into::into))),
+            _ => row.int(at).map(Param::Int),
         };
         self.columns.iter().enumerate().map(read).collect()
     }

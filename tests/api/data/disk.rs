@@ -194,10 +194,10 @@ async fn a_damaged_file_is_reported_and_never_served_as_empty() {
     }
 
     // Start-up does not read every page, so this shows when the page is needed.
-    let at = whole
-        .windows(6)
-        .position(|bytes| bytes == b"--20--")
-        .unwrap();
+    let row = b"widgets.example.comdefaultw20";
+    let is_row = |bytes: &[u8]| bytes == row;
+    // Both the index and the log have the key, and either is needed.
+    let at = whole.windows(row.len()).rposition(is_row).unwrap();
     std::fs::write(&file, without_page(at / 4096)).unwrap();
     let server = Binary::serve(folder, &[]).await;
     for path in [WIDGETS, &format!("{WIDGETS}/w20")] {

@@ -7,6 +7,7 @@ mod disk;
 mod formats;
 mod import;
 mod paths;
+mod upgrade;
 
 use std::path::Path;
 

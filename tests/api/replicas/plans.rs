@@ -96,8 +96,9 @@ async fn a_copy_is_linear_when_its_history_outgrows_the_databases_memory() {
     const VERSIONS: i64 = 10_000;
     sql.run(&format!(
         "INSERT INTO log SELECT head + n, 'configmaps', 'default', 'a', CASE WHEN n = 1 THEN 0 ELSE head + n - 1 END,
-            0, CASE WHEN n < {VERSIONS} THEN '{{}}' END
-         FROM generate_series(1, {VERSIONS}) n, (SELECT max(revision) AS head FROM log) latest"
+            0, CASE WHEN n < {VERSIONS} THEN size ELSE 0 END, CASE WHEN n < {VERSIONS} THEN body END
+         FROM generate_series(1, {VERSIONS}) n,
+            (SELECT revision AS head, size, body FROM log ORDER BY revision DESC LIMIT 1) latest"
     )).await;
     let before = work(&mut sql).await;
     // Without `enable_material`, a subquery that is run again reads its table again, and so is counted.

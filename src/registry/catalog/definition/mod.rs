@@ -74,6 +74,7 @@ pub(crate) struct Version {
     pub deprecated: bool,
     pub deprecation_warning: Option<String>,
     pub subresources: Subresources,
+    pub selectable_fields: Value,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -33,8 +33,6 @@ struct Detail<'a> {
     schema: Validation<'a>,
     #[serde(default)]
     additional_printer_columns: Value,
-    #[serde(default)]
-    selectable_fields: Value,
 }
 
 #[derive(Deserialize)]
@@ -135,7 +133,7 @@ impl Definition {
             strategy: Arc::new(CustomStrategy::new(
                 declared,
                 raw,
-                &detail.selectable_fields,
+                &version.selectable_fields,
                 scale.clone(),
             )),
             has_status,

@@ -20,7 +20,7 @@ pub(crate) use self::address::Address;
 pub(crate) use self::errors::classify;
 use self::hosts::{Hosts, Reached, Role, STANDBY};
 pub(crate) use self::lineage::Lineage;
-pub(crate) use self::planner::FOR_WHOLE_LOG;
+pub(crate) use self::planner::{FOR_LOOKUPS, FOR_WHOLE_LOG};
 pub(crate) use self::pool::{Candidate, FOLLOWER_TIMEOUT, Pool, Primary, acquire};
 pub(crate) use self::presence::listen_and_elect;
 pub(crate) use self::session::{Session, int};

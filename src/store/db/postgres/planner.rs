@@ -17,7 +17,7 @@ use super::session::Session;
 use crate::store::StoreError;
 
 /// For the connections of a server.
-pub(super) const FOR_LOOKUPS: &str = "SET jit = off; SET max_parallel_workers_per_gather = 0;
+pub(crate) const FOR_LOOKUPS: &str = "SET jit = off; SET max_parallel_workers_per_gather = 0;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
     SET enable_mergejoin = off; SET enable_material = off; SET enable_memoize = off;
     SET join_collapse_limit = 1; SET plan_cache_mode = force_generic_plan;

@@ -153,6 +153,7 @@ fn bind<'q>(sql: &str, params: &[Param<'_>]) -> Query<'q, Postgres, PgArguments>
         // PostgreSQL's text cannot hold a NUL. No name holds one, or a percent sign, so this finds no object.
         Param::Text(Some(text)) if text.contains('\0') => query.bind(text.replace('\0', "%00")),
         Param::Text(text) => query.bind(text.as_deref()),
+        Param::Bytes(bytes) => query.bind(bytes.as_deref()),
     })
 }
 

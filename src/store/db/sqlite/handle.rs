@@ -96,7 +96,7 @@ impl Cells {
         }
     }
 
-    pub(super) fn bytes(&self, column: usize) -> Result<Option<&[u8]>, StoreError> {
+    pub(crate) fn bytes(&self, column: usize) -> Result<Option<&[u8]>, StoreError> {
         match self.0.get(column) {
             Some(Cell::Null) => Ok(None),
             Some(Cell::Bytes(bytes)) => Ok(Some(bytes)),
@@ -119,6 +119,7 @@ impl ToSql for Param<'_> {
         Ok(ToSqlOutput::Borrowed(match self {
             Self::Int(number) => ValueRef::Integer(*number),
             Self::Text(text) => text.as_deref().into(),
+            Self::Bytes(bytes) => bytes.as_deref().into(),
         }))
     }
 }

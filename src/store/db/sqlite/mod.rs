@@ -3,7 +3,6 @@
 pub(crate) mod checkpoint;
 pub(crate) mod copy;
 mod handle;
-pub(super) mod journal;
 mod pool;
 
 use std::fs::{File, OpenOptions, TryLockError};
