@@ -42,15 +42,13 @@ GROUP_VERSIONS = [
     "resource.k8s.io/v1",
     "flowcontrol.apiserver.k8s.io/v1",
 ]
-SUBRESOURCES = {"status", "scale", "finalize", "eviction", "token", "approval"}
+SUBRESOURCES = {"status", "scale", "finalize", "eviction", "token", "approval", "binding", "resize", "ephemeralcontainers"}
 META = "k8s.io/apimachinery/pkg/apis/meta/v1"
 EXTENSIONS = "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 AGGREGATOR = "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 # Types that travel in requests and answers without being a resource's own.
 PAYLOADS = [
     "k8s.io/api/autoscaling/v1.Scale",
-    "k8s.io/api/core/v1.Binding",
-    "k8s.io/api/core/v1.ComponentStatus",
     "k8s.io/api/policy/v1.Eviction",
     "k8s.io/api/authentication/v1.TokenRequest",
     f"{META}.DeleteOptions",
@@ -115,7 +113,7 @@ def describe_kinds(group_version: str, resources: list[Json]) -> Iterator[Json]:
             children[parent].append(child)
     for resource in resources:
         is_stored = "watch" in resource["verbs"]
-        if "/" in resource["name"] or not (is_stored or resource["kind"].endswith("Review")):
+        if "/" in resource["name"]:
             continue
         facts = {
             "group": group,

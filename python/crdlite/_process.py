@@ -27,7 +27,9 @@ def find_binary() -> Path:
     raise CrdliteError("the crdlite program is not installed; set CRDLITE_BINARY to its path")
 
 
-def start(kubeconfig: Path, log: Path, flags: Sequence[str]) -> "subprocess.Popen[bytes]":
+def start(
+    kubeconfig: Path, log: Path, flags: Sequence[str], kubernetes_version: str | None
+) -> "subprocess.Popen[bytes]":
     """Returns once the server is ready."""
     # Settings meant for a developer's own server must not point a test at its data.
     environment = {
@@ -41,6 +43,8 @@ def start(kubeconfig: Path, log: Path, flags: Sequence[str]) -> "subprocess.Pope
         "CRDLITE_LISTEN": "127.0.0.1:0",
         "CRDLITE_EXIT_WITH_PARENT": str(os.name == "posix").lower(),
     }
+    if kubernetes_version is not None:
+        environment["CRDLITE_KUBERNETES_VERSION"] = kubernetes_version
     command = [str(find_binary()), "serve", "--testing", f"--write-kubeconfig={kubeconfig}", *flags]
     with log.open("wb") as errors:
         process = subprocess.Popen(

@@ -61,18 +61,19 @@ class _Access:
 class Server:
     """A private server, with its data in memory and a clock that only `advance` moves.
 
-    `flags` are further flags of `crdlite serve`. Use it in a `with` block, or call `stop`.
+    `flags` are further flags of `crdlite serve`, and `kubernetes_version` is such as "1.36".
+    Use it in a `with` block, or call `stop`.
     """
 
     kubeconfig: str
     """The path of the administrator's kubeconfig."""
 
-    def __init__(self, flags: Sequence[str] = ()) -> None:
+    def __init__(self, flags: Sequence[str] = (), *, kubernetes_version: str | None = None) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="crdlite-")
         kubeconfig = Path(self._folder.name, "kubeconfig")
         self._log = kubeconfig.with_name("log")
         try:
-            self._process = _process.start(kubeconfig, self._log, flags)
+            self._process = _process.start(kubeconfig, self._log, flags, kubernetes_version)
         except BaseException:
             self._folder.cleanup()
             raise

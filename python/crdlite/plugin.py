@@ -11,6 +11,7 @@ from crdlite._server import Server
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("crdlite_apply", "Manifests that each crdlite server starts with", type="paths")
+    parser.addini("crdlite_kubernetes_version", "The version of Kubernetes that each crdlite server answers as")
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -33,7 +34,8 @@ def crdlite_flags() -> Sequence[str]:
 def crdlite(pytestconfig: pytest.Config, crdlite_flags: Sequence[str]) -> Iterator[Server]:
     """A Kubernetes API server that this test has to itself, and that `KUBECONFIG` names meanwhile."""
     manifests = [f"--apply={path}" for path in pytestconfig.getini("crdlite_apply")]
-    with Server([*manifests, *crdlite_flags]) as server, server.as_default_cluster():
+    version = pytestconfig.getini("crdlite_kubernetes_version") or None
+    with Server([*manifests, *crdlite_flags], kubernetes_version=version) as server, server.as_default_cluster():
         yield server
         # pytest shows this only for a test that failed.
         print(server.log, end="")

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use cel::IdedExpr;
-use cel::common::ast::{CallExpr, Expr, LiteralValue, SelectExpr, operators};
+use cel::common::ast::{CallExpr, Expr, LiteralValue, SelectExpr, StructExpr, operators};
 
 use super::declared::unescape;
 use super::parse::{Issue, MAX_DEPTH};
 use super::tree::{Access, Literal, Node, Op, Select};
-use super::{CompileError, Program, Type, library};
+use super::{CompileError, Environment, Program, Type, library};
 
 /// Bounds the size of a type, which each `{x: x}` in a chain of loops would double.
 const MAX_TYPE_PARTS: usize = 256;
@@ -34,10 +34,12 @@ impl Checked<'_> {
 pub(super) fn check<'s>(
     syntax: &IdedExpr,
     variables: &[(&str, Type<'s>)],
+    environment: Environment,
 ) -> Result<Checked<'s>, Vec<Issue>> {
     let declare = |(name, ty): &(&str, Type<'s>)| Variable::new(name, ty.clone(), 0);
     let mut checker = Checker {
         scope: variables.iter().map(declare).collect(),
+        environment,
         ..Checker::default()
     };
     let Typed { node, ty, nesting } = checker.check(syntax);
@@ -101,6 +103,7 @@ impl<'s> Variable<'s> {
 
 #[derive(Default)]
 pub(super) struct Checker<'s> {
+    pub environment: Environment,
     pub scope: Vec<Variable<'s>>,
     issues: Vec<Issue>,
     /// Kept apart from `issues`, because Kubernetes reports these only if there is no type error.
@@ -122,13 +125,22 @@ impl<'s> Checker<'s> {
             Expr::List(list) => self.list(list),
             Expr::Map(map) => self.map(map),
             Expr::Comprehension(expanded) => self.expanded_macro(syntax.id, expanded),
-            Expr::Struct(message) => self.undeclared(syntax.id, &message.type_name),
+            Expr::Struct(message) => self.message(syntax.id, message),
             Expr::Unspecified => self.refuse(syntax.id, "unexpected expression"),
         };
         if typed.nesting > MAX_DEPTH || typed.ty.parts() > MAX_TYPE_PARTS {
             return self.refuse(syntax.id, "max recursion depth exceeded");
         }
         typed
+    }
+
+    fn message(&mut self, id: u64, message: &StructExpr) -> Typed<'s> {
+        if self.environment.has_patch_types
+            && let Some(typed) = self.patch_literal(message)
+        {
+            return typed;
+        }
+        self.undeclared(id, &message.type_name)
     }
 
     pub(super) fn refuse(&mut self, id: u64, why: impl Into<String>) -> Typed<'s> {
@@ -258,7 +270,7 @@ impl<'s> Checker<'s> {
                 self.optional_field(id, operand, field)
             }
             (Some(first), "or" | "orValue", [second]) => self.fallback(id, name, first, second),
-            _ if super::loops::is_macro(call) => self.call_macro(id, call),
+            _ if super::loops::is_macro(call, self.environment) => self.call_macro(id, call),
             _ => self.function(id, call),
         }
     }
@@ -355,7 +367,7 @@ impl<'s> Checker<'s> {
     }
 
     fn function(&mut self, id: u64, call: &CallExpr) -> Typed<'s> {
-        let qualified = qualified_function(call);
+        let qualified = qualified_function(call, self.environment);
         let name = qualified.as_deref().unwrap_or(&call.func_name);
         let target = call.target.as_deref().filter(|_| qualified.is_none());
         let was_inside_format = self.inside_format;
@@ -378,7 +390,7 @@ impl<'s> Checker<'s> {
         call: &CallExpr,
         mut arguments: Vec<Typed<'s>>,
     ) -> Typed<'s> {
-        let Some(overloads) = library::overloads(name) else {
+        let Some(overloads) = library::overloads(name, self.environment) else {
             return self.undeclared(id, name);
         };
         let types: Vec<&Type> = arguments.iter().map(|argument| &argument.ty).collect();
@@ -443,10 +455,10 @@ fn dotted_name(mut syntax: &IdedExpr) -> Option<String> {
 }
 
 /// A function with a dot in its name, such as `sets.contains`.
-fn qualified_function(call: &CallExpr) -> Option<String> {
+fn qualified_function(call: &CallExpr, environment: Environment) -> Option<String> {
     let Expr::Ident(namespace) = &call.target.as_ref()?.expr else {
         return None;
     };
     Some(format!("{namespace}.{}", call.func_name))
-        .filter(|name| library::overloads(name).is_some())
+        .filter(|name| library::overloads(name, environment).is_some())
 }

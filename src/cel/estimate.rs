@@ -2,8 +2,8 @@
 //! is too costly here exactly when it is too costly on a cluster.
 
 use super::Declared;
-use super::library::{Function, Operand};
-use super::tree::{Access, LIST_COST, Literal, Loop, MAP_COST, Node, Op, Select};
+use super::library::{Function, Operand, sorting};
+use super::tree::{Access, Fold, LIST_COST, Literal, Loop, MAP_COST, Node, Op, Select};
 use super::types::Class;
 
 const UNBOUNDED: u64 = u64::MAX;
@@ -219,9 +219,13 @@ impl<'s> Estimator<'s> {
             .saturating_add(each);
         self.slots.truncate(outer);
         let rounds = range.size.unwrap_or(UNBOUNDED);
+        let (finish, size) = match looped.fold {
+            Fold::Sorted => sorting(rounds, looped.body.class == Class::Text),
+            _ => (0, Some(rounds)),
+        };
         Estimate::computed(
-            sum([range.cost, once, rounds.saturating_mul(round)]),
-            Some(rounds),
+            sum([range.cost, once, rounds.saturating_mul(round), finish]),
+            size,
         )
     }
 

@@ -225,13 +225,17 @@ impl<'a> Machine<'a> {
         match &range {
             Val::List(list) => {
                 for index in 0..list.len() {
-                    let (key, item) = (Val::Int(index as i64), list.at(index, &mut self.meter)?);
+                    let item = list.at(index, &mut self.meter)?;
+                    let key = match looped.fold {
+                        Fold::Sorted => item.clone(),
+                        _ => Val::Int(index as i64),
+                    };
                     if let Some(result) = self.round(looped, &mut tally, key, item)? {
                         return Ok(result);
                     }
                 }
             }
-            Val::Map(map) => {
+            Val::Map(map) if looped.fold != Fold::Sorted => {
                 for (key, value) in map.entries() {
                     let last = if looped.two_variables {
                         value
@@ -245,7 +249,7 @@ impl<'a> Machine<'a> {
             }
             _ => return Err(Error::NoOverload),
         }
-        tally.finish()
+        tally.finish(&mut self.meter)
     }
 
     /// `last` is the value of the loop's last variable. Gives the loop's result if this round settles it.

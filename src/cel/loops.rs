@@ -3,9 +3,10 @@
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, ComprehensionExpr, Expr, LiteralValue, operators};
 
-use super::Type;
 use super::check::{Checker, Typed, Variable, inside_optional};
 use super::tree::{Fold, Loop, Op};
+use super::{Environment, Type};
+use crate::meta::KubernetesVersion;
 
 /// A loop as it was written.
 struct Written<'e> {
@@ -16,7 +17,7 @@ struct Written<'e> {
     body: &'e IdedExpr,
 }
 
-fn two_variable_fold(call: &CallExpr) -> Option<Fold> {
+fn fold_of(call: &CallExpr) -> Option<Fold> {
     Some(match (call.func_name.as_str(), call.args.len()) {
         ("all", 3) => Fold::All,
         ("exists", 3) => Fold::Exists,
@@ -24,17 +25,19 @@ fn two_variable_fold(call: &CallExpr) -> Option<Fold> {
         ("transformList", 3 | 4) => Fold::List,
         ("transformMap", 3 | 4) => Fold::Map,
         ("transformMapEntry", 3 | 4) => Fold::Entries,
+        ("sortBy", 2) => Fold::Sorted,
         _ => return None,
     })
 }
 
 /// Whether this call is one of the macros that the parser leaves as calls.
-pub(super) fn is_macro(call: &CallExpr) -> bool {
+pub(super) fn is_macro(call: &CallExpr, environment: Environment) -> bool {
     let maps_optional = matches!(
         (call.func_name.as_str(), call.args.len()),
         ("optMap" | "optFlatMap", 2)
     );
-    call.target.is_some() && (maps_optional || two_variable_fold(call).is_some())
+    let is_offered = |fold| fold != Fold::Sorted || environment.version >= KubernetesVersion::V1_35;
+    call.target.is_some() && (maps_optional || fold_of(call).is_some_and(is_offered))
 }
 
 /// The parser expands the macros with one variable into folds over an accumulator. This reads them back.
@@ -80,6 +83,15 @@ fn as_written(expanded: &ComprehensionExpr) -> Option<Written<'_>> {
     })
 }
 
+fn is_ordered(ty: &Type) -> bool {
+    use Type::*;
+    ty.is_unknown()
+        || matches!(
+            ty,
+            Int | Uint | Double | Bool | Duration | Timestamp | String | Bytes
+        )
+}
+
 impl<'s> Checker<'s> {
     pub(super) fn expanded_macro(&mut self, id: u64, expanded: &ComprehensionExpr) -> Typed<'s> {
         match as_written(expanded) {
@@ -89,7 +101,7 @@ impl<'s> Checker<'s> {
     }
 
     pub(super) fn call_macro(&mut self, id: u64, call: &CallExpr) -> Typed<'s> {
-        let fold = two_variable_fold(call);
+        let fold = fold_of(call);
         let (Some(range), Some((body, before))) = (call.target.as_deref(), call.args.split_last())
         else {
             return self.refuse(id, "unsupported macro");
@@ -170,7 +182,7 @@ impl<'s> Checker<'s> {
         let body = match written.fold {
             Fold::All | Fold::Exists | Fold::ExistsOne => self.expect(written.body, &Type::Bool),
             Fold::Entries => self.expect(written.body, &Type::map(Type::Dyn, Type::Dyn)),
-            Fold::List | Fold::Map => self.check(written.body),
+            Fold::List | Fold::Map | Fold::Sorted => self.check(written.body),
         };
         self.scope.truncate(outer_scope);
         let (ty, nesting) = match written.fold {
@@ -178,6 +190,14 @@ impl<'s> Checker<'s> {
             Fold::List => (Type::list(body.ty), body.nesting + 1),
             Fold::Map => (Type::map(key, body.ty), body.nesting + 1),
             Fold::Entries => (body.ty, body.nesting),
+            Fold::Sorted => {
+                let is_list = range.ty.merge(&Type::list(Type::Dyn)).is_some();
+                if !is_list || !is_ordered(&body.ty) {
+                    let types = [&range.ty, &Type::list(body.ty.clone())];
+                    return self.no_overload(id, "@sortByAssociatedKeys", true, &types);
+                }
+                (range.ty.clone(), range.nesting)
+            }
         };
         if let Some(filter) = filter
             .as_ref()

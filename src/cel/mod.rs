@@ -16,6 +16,7 @@ mod literals;
 mod loops;
 mod meter;
 mod parse;
+mod patches;
 mod tally;
 mod tree;
 mod types;
@@ -25,8 +26,66 @@ pub(crate) use declared::Declared;
 pub(crate) use eval::Machine;
 pub(crate) use library::{Authorizer, Question};
 pub(crate) use meter::Error;
+pub(crate) use patches::{JSON_PATCH, OBJECT, patch_to_json};
 pub(crate) use types::{AUTHORIZER, RESOURCE_CHECK, Type};
 pub(crate) use value::Val;
+
+use crate::meta::KubernetesVersion;
+
+/// What an expression may use beside its variables. By default that is every function, as for a stored one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Environment {
+    pub version: KubernetesVersion,
+    /// `Object{...}`, `JSONPatch{...}` and `jsonpatch.escapeKey`.
+    pub has_patch_types: bool,
+}
+
+impl Environment {
+    pub(crate) fn of(version: KubernetesVersion) -> Self {
+        Self {
+            version,
+            has_patch_types: false,
+        }
+    }
+
+    /// `Machine::run` takes the values of `variables` in the same order.
+    pub(crate) fn compile(
+        self,
+        source: &str,
+        variables: &[(&str, Type)],
+        result: &Type,
+    ) -> Result<Program, CompileError> {
+        let checked = self.check(source, variables)?;
+        if !checked.result.is(result) {
+            return Err(CompileError::ResultType(checked.result.to_string()));
+        }
+        checked.runnable().map(|checked| checked.program)
+    }
+
+    /// As `compile`, for an expression that may have any type.
+    pub(crate) fn compile_any<'s>(
+        self,
+        source: &str,
+        variables: &[(&str, Type<'s>)],
+    ) -> Result<check::Checked<'s>, CompileError> {
+        self.check(source, variables)?.runnable()
+    }
+
+    fn check<'s>(
+        self,
+        source: &str,
+        variables: &[(&str, Type<'s>)],
+    ) -> Result<check::Checked<'s>, CompileError> {
+        let check = |syntax: &cel::IdedExpr| check::check(syntax, variables, self);
+        parse::parse_and(source, check).map_err(CompileError::Source)
+    }
+}
+
+impl Default for Environment {
+    fn default() -> Self {
+        Self::of(KubernetesVersion::LATEST)
+    }
+}
 
 /// An expression that has passed the type check.
 #[derive(Debug)]
@@ -46,33 +105,13 @@ pub(crate) enum CompileError {
 }
 
 impl Program {
-    /// `Machine::run` takes the values of `variables` in the same order.
+    /// Compiles in the default environment.
     pub(crate) fn compile(
         source: &str,
         variables: &[(&str, Type)],
         result: &Type,
     ) -> Result<Self, CompileError> {
-        let checked = Self::check(source, variables)?;
-        if !checked.result.is(result) {
-            return Err(CompileError::ResultType(checked.result.to_string()));
-        }
-        checked.runnable().map(|checked| checked.program)
-    }
-
-    /// As `compile`, for an expression that may have any type.
-    pub(crate) fn compile_any<'s>(
-        source: &str,
-        variables: &[(&str, Type<'s>)],
-    ) -> Result<check::Checked<'s>, CompileError> {
-        Self::check(source, variables)?.runnable()
-    }
-
-    fn check<'s>(
-        source: &str,
-        variables: &[(&str, Type<'s>)],
-    ) -> Result<check::Checked<'s>, CompileError> {
-        let check = |syntax: &cel::IdedExpr| check::check(syntax, variables);
-        parse::parse_and(source, check).map_err(CompileError::Source)
+        Environment::default().compile(source, variables, result)
     }
 
     pub(crate) fn uses_variable(&self, position: usize) -> bool {

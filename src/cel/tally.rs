@@ -43,6 +43,8 @@ pub(super) enum Tally<'a> {
     List(Vec<Val<'a>>),
     Map(Entries<'a>),
     Entries(Entries<'a>),
+    /// Each item after its key.
+    Keyed(Vec<(Val<'a>, Val<'a>)>),
 }
 
 impl<'a> Tally<'a> {
@@ -54,6 +56,7 @@ impl<'a> Tally<'a> {
             Fold::List => Self::List(Vec::new()),
             Fold::Map => Self::Map(Entries::new()),
             Fold::Entries => Self::Entries(Entries::new()),
+            Fold::Sorted => Self::Keyed(Vec::new()),
         }
     }
 
@@ -75,6 +78,7 @@ impl<'a> Tally<'a> {
             }
             Self::Count(count) => *count += u64::from(truth(outcome)?),
             Self::List(items) => items.push(outcome?),
+            Self::Keyed(items) => items.push((outcome?, key)),
             Self::Map(entries) => insert(entries, key, outcome?, meter)?,
             Self::Entries(entries) => {
                 let Val::Map(added) = outcome? else {
@@ -89,11 +93,12 @@ impl<'a> Tally<'a> {
         Ok(None)
     }
 
-    pub(super) fn finish(self) -> Result<Val<'a>> {
+    pub(super) fn finish(self, meter: &mut Meter) -> Result<Val<'a>> {
         match self {
             Self::Vote(vote) => vote.unsettled(),
             Self::Count(count) => Ok(Val::Bool(count == 1)),
             Self::List(items) => Ok(Val::list(items)),
+            Self::Keyed(items) => library::sorted_by_key(items, meter),
             Self::Map(entries) | Self::Entries(entries) => Ok(Val::map(entries)),
         }
     }

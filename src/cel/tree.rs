@@ -91,6 +91,8 @@ pub(super) enum Fold {
     Map,
     /// The body gives a map of entries.
     Entries,
+    /// The body gives the key that the item is sorted by.
+    Sorted,
 }
 
 impl Fold {
@@ -103,6 +105,7 @@ impl Fold {
             Self::List => (11, 12),
             Self::Map => (31, 3),
             Self::Entries => (31, 2),
+            Self::Sorted => (23, 12),
         }
     }
 }

@@ -9,7 +9,7 @@ use clap::{Arg, ArgAction, Args};
 use futures_util::future::Either;
 
 use super::{Failure, audit, limits, logging, real_path, say, shell_word, stop};
-use crate::meta::Clock;
+use crate::meta::{Clock, KubernetesVersion};
 use crate::testing::{self, Harness};
 use crate::{Server, ServerBuilder};
 
@@ -50,6 +50,14 @@ pub(super) struct Options {
     /// Apply a YAML or JSON file, or a folder of them, before ready; may be repeated
     #[arg(long, env = "CRDLITE_APPLY", value_name = "PATH", value_parser = real_path())]
     apply: Vec<PathBuf>,
+    /// The version of Kubernetes to answer as, up to 1.37
+    #[arg(
+        long,
+        env = "CRDLITE_KUBERNETES_VERSION",
+        value_name = "VERSION",
+        default_value = "1.34"
+    )]
+    kubernetes_version: KubernetesVersion,
     /// Delete objects whose owners are gone
     #[arg(long, env = "CRDLITE_GARBAGE_COLLECTOR", default_value = "true", switch = ())]
     garbage_collector: bool,
@@ -173,6 +181,7 @@ impl Options {
             kubeconfig: Some(self.write_kubeconfig),
             manifest_paths: self.apply,
             garbage_collector: self.garbage_collector,
+            kubernetes_version: Some(self.kubernetes_version.to_string()),
             webhook_services: services
                 .map(|s| (format!("{}/{}", s.namespace, s.name), s.address))
                 .collect(),

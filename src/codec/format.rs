@@ -1,11 +1,13 @@
 //! The string formats that Kubernetes checks, each as lenient as it is there.
 
 use std::net::Ipv6Addr;
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
 use super::uri::Uri;
+use crate::meta::{KubernetesVersion, names};
 
 pub(crate) type Check = fn(&str) -> bool;
 
@@ -40,6 +42,8 @@ pub(crate) const FORMATS: &[(&str, Check)] = &[
     ("isbn", |text| is_isbn10(text) || is_isbn13(text)),
     ("isbn10", is_isbn10),
     ("isbn13", is_isbn13),
+    ("k8slongname", |text| names::dns_subdomain(text).is_empty()),
+    ("k8sshortname", |text| names::dns_label(text).is_empty()),
     ("mac", is_mac),
     ("password", |_| true),
     ("rgbcolor", is_rgb),
@@ -63,6 +67,25 @@ pub(crate) fn find(name: &str) -> Option<(&'static str, Check)> {
         .iter()
         .copied()
         .find(|(known, _)| known.bytes().eq(name.bytes().filter(|byte| *byte != b'-')))
+}
+
+/// The first version that checks a string format.
+pub(crate) fn since(name: &str) -> KubernetesVersion {
+    match find(name) {
+        Some(("k8slongname" | "k8sshortname", _)) => KubernetesVersion::V1_35,
+        _ => KubernetesVersion::V1_34,
+    }
+}
+
+/// The values of a numeric format, which Kubernetes checks from 1.36 on.
+pub(crate) fn range(kind: &str, name: &str) -> Option<RangeInclusive<f64>> {
+    Some(match (kind, name) {
+        ("integer", "int32") => i32::MIN.into()..=i32::MAX.into(),
+        ("integer", "int64") => i64::MIN as f64..=i64::MAX as f64,
+        ("number", "float") => f32::MIN.into()..=f32::MAX.into(),
+        ("number", "double") => f64::MIN..=f64::MAX,
+        _ => return None,
+    })
 }
 
 fn is_hex(text: &str, length: usize) -> bool {

@@ -22,7 +22,7 @@ pub(crate) const MAX_OBJECT_BYTES: usize = 3 * 1024 * 1024;
 
 /// How deep objects and lists may nest. What is left of `serde_json`'s 127 levels holds an
 /// object's `managedFields` and the lists, events and reviews that wrap it.
-pub(crate) const MAX_DEPTH: usize = 100;
+pub(crate) const MAX_DEPTH: usize = 115;
 
 /// `managedFields` mirror the object from five levels down, and must be accepted back.
 const MAX_DEPTH_WITH_OWNERS: usize = MAX_DEPTH + 5;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{fuzz, verdict};
 use crate::codec;
+use crate::meta::KubernetesVersion;
 use crate::meta::{FieldError, normalize_metadata};
 use crate::patch::managed::{self, Manager};
 use crate::patch::{Patch, PatchType};
@@ -90,14 +91,14 @@ fn define_and_write(mut crd: Value, mut object: Value) -> Result<(), String> {
     crd.as_object().ok_or("no object")?;
     definition::normalize(&mut crd)?;
     definition::apply_defaults(&mut crd);
-    first_fault(&definition::validate(&crd, None))?;
+    first_fault(&definition::validate(&crd, None, KubernetesVersion::LATEST))?;
     let raw = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     let schema: Arc<Schema> = serde_json::from_value(raw.clone()).unwrap();
-    let validator = Validator::compile(raw, &schema).unwrap();
+    let validator = Validator::compile(raw, &schema, KubernetesVersion::LATEST).unwrap();
     prune(&schema, &mut object)?;
     apply_defaults(&schema, &mut object);
-    first_fault(&validator.validate(&object, None))?;
-    first_fault(&validator.validate(&object, Some(&object)))
+    first_fault(&validator.validate(&object, None).errors)?;
+    first_fault(&validator.validate(&object, Some(&object)).errors)
 }
 
 #[test]

@@ -6,6 +6,7 @@ pub(crate) mod audit;
 pub(crate) mod authenticate;
 mod body;
 mod collection;
+mod components;
 mod discovery;
 pub(crate) mod gate;
 pub(crate) mod health;

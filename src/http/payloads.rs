@@ -1,4 +1,4 @@
-//! The POSTs whose body is answered but never stored: reviews, evictions and token requests.
+//! The POSTs whose body is answered but never stored: reviews, bindings, evictions and token requests.
 
 use axum::body::Body;
 use axum::http::StatusCode;
@@ -10,7 +10,7 @@ use super::request_info::{Target, Verb};
 use super::resources::Call;
 use super::{accept, body};
 use crate::codec::Decoded;
-use crate::meta::{ApiError, ObjectKey, Status};
+use crate::meta::{ApiError, Object, ObjectKey, Status, names};
 use crate::registry::Endpoint;
 use crate::schema::builtin::{self, BuiltinKind};
 
@@ -26,8 +26,18 @@ impl Call<'_> {
         kind: &BuiltinKind,
         body: Body,
     ) -> Result<Response, ApiError> {
-        if !self.target.name.is_empty() || kind.namespaced == self.target.namespace.is_empty() {
+        let target = self.target;
+        if !target.subresource.is_empty() || kind.namespaced == target.namespace.is_empty() {
             return Err(ApiError::NoRoute);
+        }
+        if kind.kind == "ComponentStatus" {
+            return self.component_statuses().await;
+        }
+        if !target.name.is_empty() {
+            return Err(ApiError::NoRoute);
+        }
+        if kind.kind == "Binding" {
+            return self.bind(body).await;
         }
         let body = self.read_payload(&kind.kind, body).await?;
         let listed = |token: &str| self.state.authenticator.holder_of(token);
@@ -56,6 +66,28 @@ impl Call<'_> {
         registry
             .deleter
             .evict(pods, key, &options, &self.request)
+            .await?;
+        self.answer_text(Status::success_text("code", &201))
+    }
+
+    /// Sent to `bindings`, it names the Pod in its body alone.
+    pub(super) async fn bind(&mut self, body: Body) -> Result<Response, ApiError> {
+        let (registry, target) = (self.registry(), self.target);
+        let body = self.read_payload("Binding", body).await?;
+        let pods = registry.catalog.endpoint(&"pods".into(), "v1").await?;
+        let pods = pods.ok_or(ApiError::NoRoute)?;
+        let name = match &*target.name {
+            "" => body.value.meta_str("name"),
+            name => name,
+        };
+        let key = pods.key(&target.namespace, name);
+        target.check_names()?;
+        if !names::dns_subdomain(name).is_empty() {
+            return Err(ApiError::NotFound(key));
+        }
+        registry
+            .writer
+            .bind(&pods, &key, body, &self.request)
             .await?;
         self.answer_text(Status::success_text("code", &201))
     }

@@ -31,6 +31,9 @@ static SCALE_PRINTER: LazyLock<Printer> = LazyLock::new(|| {
     ]))
 });
 
+static BUILTIN_SCALE_PRINTER: LazyLock<Printer> =
+    LazyLock::new(|| Printer::for_builtin("autoscaling", "Scale", Default::default()));
+
 /// The protobuf message of an answer. Tables and whole custom resources have none.
 fn message(endpoint: &Endpoint, part: Part, shape: Shape) -> Option<Message> {
     match shape {
@@ -50,15 +53,12 @@ impl Renderer {
         query: &Query<'_>,
     ) -> Result<Self, ApiError> {
         let is_watch = verb == Verb::Watch;
-        let mut format = accept::negotiate_among(headers, query, |format| match format.encoding {
+        let format = accept::negotiate_among(headers, query, |format| match format.encoding {
             Encoding::Json | Encoding::IndentedJson => true,
             Encoding::Yaml => !is_watch,
             Encoding::Protobuf if is_watch && watch::asks_for_websocket(headers) => false,
             Encoding::Protobuf => message(&endpoint, part, format.shape).is_some(),
         })?;
-        if part == Part::Scale && !endpoint.is_custom() && matches!(format.shape, Shape::Table(_)) {
-            format.shape = Shape::Whole;
-        }
         Ok(Self {
             endpoint,
             format,
@@ -72,7 +72,8 @@ impl Renderer {
 
     fn printer(&self) -> &Printer {
         match self.part {
-            Part::Scale => &SCALE_PRINTER,
+            Part::Scale if self.endpoint.is_custom() => &SCALE_PRINTER,
+            Part::Scale => &BUILTIN_SCALE_PRINTER,
             _ => self.endpoint.printer(),
         }
     }

@@ -119,7 +119,7 @@ impl<'a> Call<'a> {
             .catalog
             .endpoint(&target.resource(), &target.version)
             .await?;
-        let endpoint = endpoint.ok_or(ApiError::NoRoute)?;
+        let endpoint = endpoint.ok_or_else(|| not_served(self.registry(), target))?;
         let is_in_scope = match target.namespace.is_empty() {
             true => {
                 !endpoint.namespaced
@@ -142,6 +142,7 @@ impl<'a> Call<'a> {
         if !endpoint.is_custom() {
             self.registry().seeder.seed(&key.resource).await?;
             match (key.resource.as_str(), &*target.subresource) {
+                ("pods", "binding") => return Box::pin(self.bind(body)).await,
                 ("pods", "eviction") => return Box::pin(self.evict(&endpoint, &key, body)).await,
                 ("serviceaccounts", "token") => {
                     return Box::pin(self.issue_token(&endpoint, &key, body)).await;
@@ -356,6 +357,17 @@ impl<'a> Call<'a> {
             collection::DELETE_HEAD_START,
         )
         .await
+    }
+}
+
+/// A kind that came with a later version says so.
+fn not_served(registry: &Registry, target: &Target) -> ApiError {
+    match registry.catalog.builtin(&target.resource()) {
+        Some(kind) if kind.since > registry.catalog.features().version => {
+            let message = format!("{} {}", ApiError::NoRoute, kind.since.advice());
+            Status::failure(Reason::NotFound, message, Some(Details::default())).into()
+        }
+        _ => ApiError::NoRoute,
     }
 }
 

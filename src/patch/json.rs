@@ -52,6 +52,32 @@ pub(super) fn parse(list: Value) -> Result<Vec<Operation>, String> {
 }
 
 pub(super) fn apply(target: &mut Value, operations: &[Operation]) -> Result<(), ApiError> {
+    apply_until_failure(target, operations)?.map_or(Ok(()), |_| Err(rejection()))
+}
+
+/// As `apply`, but a `test` that fails gives false.
+pub(super) fn apply_if_tests_pass(
+    target: &mut Value,
+    operations: &[Operation],
+) -> Result<bool, ApiError> {
+    match apply_until_failure(target, operations)? {
+        None => Ok(true),
+        Some(failed) if failed.op.as_deref() == Some("test") => Ok(false),
+        Some(failed) => {
+            let [op, path] =
+                [&failed.op, &failed.path].map(|text| text.as_deref().unwrap_or_default());
+            Err(ApiError::BadRequest(format!(
+                "the operation {op:?} does not apply at {path:?}"
+            )))
+        }
+    }
+}
+
+/// Gives the first operation that cannot be applied.
+fn apply_until_failure<'a>(
+    target: &mut Value,
+    operations: &'a [Operation],
+) -> Result<Option<&'a Operation>, ApiError> {
     if operations.len() > MAX_OPERATIONS {
         return Err(ApiError::TooLarge(format!(
             "The allowed maximum operations in a JSON patch is {MAX_OPERATIONS}, got {}",
@@ -62,20 +88,21 @@ pub(super) fn apply(target: &mut Value, operations: &[Operation]) -> Result<(), 
         bytes: MAX_OBJECT_BYTES,
         shifts: MAX_SHIFTS,
     };
-    let applied = operations.iter().try_for_each(|operation| {
-        let standard = operation.standardize(target, &mut budget)?;
-        json_patch::patch_unsafe(target, &[standard]).ok()
-    });
-    applied.ok_or_else(|| {
-        // Clients know this text, and Kubernetes says no more.
-        let message = "the server rejected our request due to an error in our request";
-        Status::failure(
-            Reason::Invalid,
-            message.to_owned(),
-            Some(Details::default()),
-        )
-        .into()
-    })
+    Ok(operations.iter().find(|operation| {
+        let standard = operation.standardize(target, &mut budget);
+        standard.is_none_or(|standard| json_patch::patch_unsafe(target, &[standard]).is_err())
+    }))
+}
+
+fn rejection() -> ApiError {
+    // Clients know this text, and Kubernetes says no more.
+    let message = "the server rejected our request due to an error in our request";
+    Status::failure(
+        Reason::Invalid,
+        message.to_owned(),
+        Some(Details::default()),
+    )
+    .into()
 }
 
 /// Each operation may shift a whole list, and each copy may double the object.

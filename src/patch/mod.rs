@@ -87,6 +87,18 @@ impl Patch {
         check_result(&target, size_before)?;
         Ok(target)
     }
+
+    /// For a JSON patch whose `test` operations are conditions: none if one of them fails.
+    pub(crate) fn apply_if_tests_pass(&self, mut target: Value) -> Result<Option<Value>, ApiError> {
+        let size_before = approximate_size(&target);
+        match &self.body {
+            Body::Json(operations) if json::apply_if_tests_pass(&mut target, operations)? => {
+                check_result(&target, size_before)?;
+                Ok(Some(target))
+            }
+            _ => Ok(None),
+        }
+    }
 }
 
 /// An object that is over the size limit already may still shrink, so that its finalizers can go.

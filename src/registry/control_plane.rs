@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use ipnet::Ipv4Net;
 
-use crate::meta::split_api_version;
+use crate::meta::{Features, split_api_version};
 
 #[derive(Clone, Debug)]
 pub(crate) struct ControlPlane {
+    pub features: Features,
     /// The admission plugins to run beside the default ones, and those to leave out.
     pub enabled_plugins: Vec<String>,
     pub disabled_plugins: Vec<String>,
@@ -27,6 +28,7 @@ pub(crate) struct ControlPlane {
 impl Default for ControlPlane {
     fn default() -> Self {
         Self {
+            features: Features::default(),
             enabled_plugins: Vec::new(),
             disabled_plugins: Vec::new(),
             allows_everything: false,

@@ -90,7 +90,7 @@ impl Registry {
     ) -> Result<Arc<Self>, ApiError> {
         let clock = options.clock;
         let control_plane = options.control_plane;
-        let catalog = Arc::new(Catalog::load(&store).await?);
+        let catalog = Arc::new(Catalog::load(&store, control_plane.features).await?);
         let seeder = Arc::new(Seeder::new(
             store.clone(),
             clock.clone(),

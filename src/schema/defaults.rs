@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::Schema;
+use super::{Schema, embedded};
 use crate::codec::MAX_OBJECT_BYTES;
+use crate::meta::FieldPath;
 
 /// Defaults what is absent, or null where null is not allowed. A large default in a long list could fill the
 /// memory, so it stops once the object is too large to be stored anyway.
@@ -29,12 +30,16 @@ fn fill(schema: &Schema, value: &mut Value, added_bytes: &mut usize) {
                     fields.insert(name.clone(), default.clone());
                 }
             }
-            for (name, value) in fields {
+            for (name, value) in fields.iter_mut() {
                 if (value.is_object() || value.is_array() || value.is_null())
                     && let Some(field) = schema.field(name)
                 {
                     fill(field, value, added_bytes);
                 }
+            }
+            // A default may hold unknown fields in metadata. Validation reports what is malformed.
+            if schema.embedded_resource && *added_bytes > 0 {
+                let _ = embedded::normalize(fields, &FieldPath::default());
             }
         }
         (Value::Array(items), Some(item_schema)) => {

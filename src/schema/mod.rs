@@ -20,4 +20,4 @@ pub(crate) use defaults::apply_defaults;
 pub(crate) use json_path::JsonPath;
 pub(crate) use prune::{prune, prune_applied};
 pub(crate) use rules::{Condition, PolicyExpressions, PolicyFailure, PolicyInputs};
-pub(crate) use validator::Validator;
+pub(crate) use validator::{Validator, Verdict};

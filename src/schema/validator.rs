@@ -9,13 +9,31 @@ use super::values::{Stored, ValueChecks, translate};
 use super::{ListType, Schema, embedded, lists};
 use crate::codec::approximate_size;
 use crate::load::COSTLY;
-use crate::meta::{Fault, FieldError, FieldPath};
+use crate::meta::{Fault, FieldError, FieldPath, KubernetesVersion};
+
+#[derive(Default)]
+pub(crate) struct Verdict {
+    pub errors: Vec<FieldError>,
+    /// The rules that fail on values which an update leaves as they were.
+    pub excused: Vec<FieldError>,
+}
+
+impl From<Vec<FieldError>> for Verdict {
+    fn from(errors: Vec<FieldError>) -> Self {
+        Self {
+            errors,
+            excused: Vec::new(),
+        }
+    }
+}
 
 /// The compiled schema of one version of a type.
 pub(crate) struct Validator {
     schema: Arc<Schema>,
     whole: ValueChecks,
     status: ValueChecks,
+    /// Those of `apiVersion` and `kind`, if the schema asks more of them than to be strings.
+    type_fields: Option<ValueChecks>,
     has_unique_lists: bool,
     has_embedded_resources: bool,
     has_rules: bool,
@@ -25,14 +43,19 @@ pub(crate) struct Validator {
 
 impl Validator {
     /// `raw` is the `openAPIV3Schema` of an accepted definition, and `schema` is its structure.
-    pub(crate) fn compile(raw: &Value, schema: &Arc<Schema>) -> Result<Self, String> {
+    pub(crate) fn compile(
+        raw: &Value,
+        schema: &Arc<Schema>,
+        version: KubernetesVersion,
+    ) -> Result<Self, String> {
         if !raw.is_object() {
             return Err("the version has no schema".to_owned());
         }
         Ok(Self {
             schema: schema.clone(),
-            whole: ValueChecks::new(translate(raw)),
-            status: ValueChecks::new(translate(&raw["properties"]["status"])),
+            whole: ValueChecks::new(translate(raw, version)),
+            status: ValueChecks::new(translate(&raw["properties"]["status"], version)),
+            type_fields: type_fields(raw).map(|raw| ValueChecks::new(translate(&raw, version))),
             has_unique_lists: any_node(schema, |node| {
                 matches!(node.list_type, Some(ListType::Set | ListType::Map))
             }),
@@ -74,13 +97,17 @@ impl Validator {
     }
 
     /// Checks a pruned and defaulted object. On an update, the faults of values that stay are excused.
-    pub(crate) fn validate(&self, new: &Value, old: Option<&Value>) -> Vec<FieldError> {
+    pub(crate) fn validate(&self, new: &Value, old: Option<&Value>) -> Verdict {
         let root = FieldPath::default();
         let stored = old.map(|value| Stored {
             schema: &self.schema,
             value,
         });
         let mut errors = self.whole.validate(new, stored, &root);
+        // The stored object was converted for the comparison, so its type excuses nothing.
+        if let Some(checks) = self.type_fields.as_ref().filter(|_| old.is_some()) {
+            errors.extend(checks.validate(new, None, &root));
+        }
         if self.has_embedded_resources {
             errors.extend(embedded::validate_below(&self.schema, new, &root));
         }
@@ -88,7 +115,7 @@ impl Validator {
     }
 
     /// Checks a write to the status subresource, given whole objects.
-    pub(crate) fn validate_status(&self, new: &Value, old: Option<&Value>) -> Vec<FieldError> {
+    pub(crate) fn validate_status(&self, new: &Value, old: Option<&Value>) -> Verdict {
         let stored = self
             .schema
             .field("status")
@@ -105,7 +132,7 @@ impl Validator {
         mut errors: Vec<FieldError>,
         new: &Value,
         old: Option<&Value>,
-    ) -> Vec<FieldError> {
+    ) -> Verdict {
         if self.has_unique_lists {
             let duplicates = lists::validate(&self.schema, new);
             // Kubernetes excuses every duplicate of an object that had one.
@@ -121,11 +148,28 @@ impl Validator {
                 "some validation rules were not checked because the object was invalid; \
                  correct the existing errors to complete validation",
             )),
-            Some(rules) => errors.extend(rules.validate(new, old)),
+            Some(rules) => {
+                let verdict = rules.validate(new, old);
+                errors.extend(verdict.errors);
+                return Verdict { errors, ..verdict };
+            }
             None => {}
         }
-        errors
+        errors.into()
     }
+}
+
+fn type_fields(raw: &Value) -> Option<Value> {
+    let asks_more = |keyword: &String| !matches!(keyword.as_str(), "type" | "description");
+    let constrained = ["apiVersion", "kind"].into_iter().filter_map(|name| {
+        let field = raw["properties"][name].as_object()?;
+        field
+            .keys()
+            .any(asks_more)
+            .then(|| (name.to_owned(), field.clone().into()))
+    });
+    let properties = serde_json::Map::from_iter(constrained);
+    (!properties.is_empty()).then(|| serde_json::json!({"properties": properties}))
 }
 
 /// Rules rely on types and on required fields, and their cost on the bounds.
@@ -157,10 +201,16 @@ mod tests {
 
     fn causes(spec: &Value, new: &Value, old: Option<&Value>) -> Vec<String> {
         let raw = json!({"type": "object", "properties": {"s": spec}});
-        let validator =
-            Validator::compile(&raw, &serde_json::from_value(raw.clone()).unwrap()).unwrap();
+        let validator = Validator::compile(
+            &raw,
+            &serde_json::from_value(raw.clone()).unwrap(),
+            KubernetesVersion::V1_34,
+        )
+        .unwrap();
         let object = |spec| json!({"kind": "A", "s": spec});
-        let errors = validator.validate(&object(new), old.map(object).as_ref());
+        let errors = validator
+            .validate(&object(new), old.map(object).as_ref())
+            .errors;
         errors.iter().map(ToString::to_string).collect()
     }
 

@@ -41,6 +41,8 @@ pub struct ServerBuilder {
     pub(crate) rotate_token: bool,
     pub(crate) webhook_services: HashMap<String, String>,
     pub(crate) garbage_collector: bool,
+    /// As it was given. The start reads it into `control_plane`.
+    pub(crate) kubernetes_version: Option<String>,
     pub(crate) control_plane: ControlPlane,
     pub(crate) audit: AuditSettings,
     pub(crate) limits: Limits,
@@ -67,6 +69,7 @@ impl Default for ServerBuilder {
             rotate_token: false,
             webhook_services: HashMap::new(),
             garbage_collector: true,
+            kubernetes_version: None,
             control_plane: ControlPlane::default(),
             audit: AuditSettings::default(),
             limits: Limits::default(),
@@ -172,6 +175,12 @@ impl ServerBuilder {
     /// An `audit.k8s.io/v1` Policy. Without one, the audit log has the metadata of every request.
     pub fn audit_policy_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.audit.policy_file = Some(path.into());
+        self
+    }
+
+    /// The version of Kubernetes to answer as, from `1.34`, the default, to `1.37`.
+    pub fn kubernetes_version(mut self, version: impl Into<String>) -> Self {
+        self.kubernetes_version = Some(version.into());
         self
     }
 

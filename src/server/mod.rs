@@ -106,8 +106,11 @@ impl Server {
         self.tasks.shutdown.clone()
     }
 
-    async fn start(settings: ServerBuilder) -> Result<Self, Error> {
+    async fn start(mut settings: ServerBuilder) -> Result<Self, Error> {
         // All that can be checked comes first, so that a refused start changes nothing.
+        if let Some(version) = &settings.kubernetes_version {
+            settings.control_plane.features.version = version.parse().map_err(Error::Settings)?;
+        }
         let inputs = Inputs::read(&settings).await?;
         let store = match &settings.store {
             Some(lent) => lent.clone(),

@@ -85,6 +85,11 @@ impl TestServerBuilder {
         self.configure(|server| server.garbage_collector(enabled))
     }
 
+    /// The version of Kubernetes to answer as, from `1.34`, the default, to `1.37`.
+    pub fn kubernetes_version(self, version: impl Into<String>) -> Self {
+        self.configure(|server| server.kubernetes_version(version))
+    }
+
     /// Changes any other setting, such as the addresses of webhooks or a token file.
     pub fn configure(mut self, change: impl FnOnce(ServerBuilder) -> ServerBuilder) -> Self {
         self.settings = change(self.settings);

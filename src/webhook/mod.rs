@@ -210,10 +210,16 @@ impl CallError {
     fn of_status(status: StatusCode, body: &[u8]) -> Self {
         let body = String::from_utf8_lossy(body);
         let quoted: String = body.trim().chars().take(MAX_QUOTED_CHARS).collect();
+        // Test suites look for these words of Kubernetes.
+        let meaning = match status.as_u16() {
+            400 | 422 => "the server rejected our request: ",
+            404 => "the server could not find the requested resource: ",
+            _ => "",
+        };
         Self {
             message: match quoted.as_str() {
-                "" => format!("it answered {status}"),
-                _ => format!("it answered {status}: {quoted:?}"),
+                "" => format!("{meaning}it answered {status}"),
+                _ => format!("{meaning}it answered {status}: {quoted:?}"),
             },
             is_outage: matches!(status.as_u16(), 429 | 502..=504),
         }

@@ -73,10 +73,10 @@ async fn malformed_and_oversized_bodies_are_refused() {
         (JSON, String::new(), 400, "<empty>"),
         (JSON, "{\"kind\": \0".into(), 400, "invalid character"),
         (JSON, "[]".into(), 400, "unrecognized"),
-        (JSON, nested(100), 400, "max depth of 100"),
-        (JSON, "[".repeat(3 << 20), 400, "max depth of 100"),
+        (JSON, nested(115), 400, "max depth of 115"),
+        (JSON, "[".repeat(3 << 20), 400, "max depth of 115"),
         (JSON, object("Widget", &annotated, "0"), 422, "262144 bytes"),
-        (YAML, "- ".repeat(1 << 20), 400, "max depth of 100"),
+        (YAML, "- ".repeat(1 << 20), 400, "max depth of 115"),
         (YAML, "[".repeat(3 << 20), 400, "recursion limit"),
         (YAML, alias_bomb("lol"), 400, "excessive aliasing"),
         (YAML, alias_bomb(&small_maps), 400, "excessive aliasing"),
@@ -86,7 +86,7 @@ async fn malformed_and_oversized_bodies_are_refused() {
     for (media, body, code, words) in creates {
         refused(&server, ("POST", WIDGETS, media, body), code, words).await;
     }
-    server.send("POST", WIDGETS, JSON, nested(99)).await.ok();
+    server.send("POST", WIDGETS, JSON, nested(114)).await.ok();
 
     let copy = |n| json!({"op": "copy", "from": "/spec", "path": format!("/spec/{n}")});
     let grow = json!([

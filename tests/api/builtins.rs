@@ -237,20 +237,50 @@ async fn a_pods_status_may_change_its_labels_but_not_its_owners() {
 }
 
 #[tokio::test]
-async fn an_admission_policy_is_stored_with_a_warning() {
+async fn a_pod_is_bound_once_through_either_route() {
     let api = Api::start().await;
-    let path = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
-    let rule = json!({"operations": ["*"], "apiGroups": ["a.b"], "apiVersions": ["*"], "resources": ["*"]});
-    let spec = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]});
-    let policy = json!({"metadata": {"name": "a"}, "spec": spec});
-    let answer = api.post(path, policy).await;
-    assert!(
-        answer.headers["warning"]
-            .to_str()
-            .unwrap()
-            .contains("does not enforce")
+    let pod =
+        json!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+    api.post(PODS, pod).await.ok();
+    let own = &format!("{PODS}/a/binding");
+    let shared = "/api/v1/namespaces/default/bindings";
+    let cases = [
+        (
+            &*format!("{own}?dryRun=All"),
+            json!({"name": "a"}),
+            "other",
+            201,
+        ),
+        (own, json!({"name": "b"}), "node", 400),
+        (own, json!({"name": "a"}), "", 422),
+        (own, json!({"name": "a", "uid": "earlier"}), "node", 409),
+        (shared, json!({"name": "a\u{0}"}), "node", 404),
+        (shared, json!({"name": "a"}), "node", 201),
+        (own, json!({"name": "a"}), "other", 409),
+    ];
+    for (path, metadata, node, code) in cases {
+        let binding = json!({"metadata": metadata, "target": {"name": node}});
+        assert_eq!(
+            api.post(path, binding.clone()).await.code,
+            code,
+            "{path} {binding}"
+        );
+    }
+    assert_eq!(
+        api.get(&format!("{PODS}/a")).await.ok()["spec"]["nodeName"],
+        "node"
     );
-    assert_eq!(names(&api, path).await, ["a"]);
+}
+
+#[tokio::test]
+async fn component_statuses_can_only_be_read() {
+    let api = Api::start().await;
+    let path = "/api/v1/componentstatuses";
+    assert_eq!(names(&api, path).await, ["controller-manager", "etcd-0"]);
+    let database = api.get(&format!("{path}/etcd-0")).await.ok();
+    assert_eq!(database["conditions"][0]["status"], "True");
+    assert_eq!(api.get(&format!("{path}/scheduler")).await.code, 404);
+    assert_eq!(api.post(path, database).await.code, 405);
 }
 
 #[tokio::test]

@@ -15,6 +15,7 @@ mod discovery;
 mod envtest;
 mod finalizer_example;
 mod history;
+mod kubernetes_versions;
 mod many_servers;
 mod objects;
 mod overload;

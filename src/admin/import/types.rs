@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::codec::manifests::Manifest;
-use crate::meta::{ApiError, Object, split_api_version};
+use crate::meta::{ApiError, KubernetesVersion, Object, split_api_version};
 use crate::registry::{Catalog, Definition, Endpoint, Registry};
 use crate::store::{Guard, KnownKind, StoreError, Transaction};
 
@@ -19,6 +19,7 @@ pub(super) struct Types {
     loaded: HashMap<Kind, Loaded>,
     new: HashSet<Kind>,
     builtins: HashMap<(String, String), Endpoint>,
+    kubernetes: KubernetesVersion,
 }
 
 struct Loaded {
@@ -40,6 +41,7 @@ impl Types {
             loaded: HashMap::new(),
             new: HashSet::new(),
             builtins: HashMap::new(),
+            kubernetes: catalog.features().version,
         }
     }
 
@@ -56,7 +58,7 @@ impl Types {
             Some(_) => {}
             None => crd["status"]["acceptedNames"] = crd["spec"]["names"].clone(),
         }
-        let loaded = Loaded::of(&crd, None).map_err(|e| e.to_string())?;
+        let loaded = Loaded::of(&crd, None, self.kubernetes).map_err(|e| e.to_string())?;
         let definition = loaded.storage.definition.clone().ok_or("it is no CRD")?;
         let kind = kind_of(&definition);
         if let Some(rival) = self.definitions.get(&kind) {
@@ -100,7 +102,7 @@ impl Types {
             let stored = registry.store.get(&definition.key).await?;
             let stored = stored.ok_or_else(unknown)?;
             let guard = Guard::Unchanged(stored.key, stored.revision);
-            let loaded = Loaded::of(&stored.document.to_value()?, Some(guard))?;
+            let loaded = Loaded::of(&stored.document.to_value()?, Some(guard), self.kubernetes)?;
             self.loaded.insert(kind.clone(), loaded);
         }
         let Loaded {
@@ -144,9 +146,13 @@ fn kind_of(definition: &Definition) -> Kind {
 }
 
 impl Loaded {
-    fn of(crd: &Value, guard: Option<Guard>) -> Result<Self, StoreError> {
+    fn of(
+        crd: &Value,
+        guard: Option<Guard>,
+        kubernetes: KubernetesVersion,
+    ) -> Result<Self, StoreError> {
         Ok(Self {
-            storage: Definition::unstored(crd)?,
+            storage: Definition::unstored(crd, kubernetes)?,
             stored: crd["status"]["storedVersions"].clone(),
             guard,
         })

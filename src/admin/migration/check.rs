@@ -92,6 +92,7 @@ impl Migrator<'_> {
             .map(|stored| stored.document.to_value())
             .transpose()?;
         let now = self.clock.now();
+        let kubernetes = self.catalog.features().version;
         let check = move || {
             crd["status"] = old
                 .as_ref()
@@ -112,7 +113,7 @@ impl Migrator<'_> {
             let names = crd.at("spec.names").clone();
             crd.put("status.acceptedNames", names);
             Ok(Candidate {
-                storage: Definition::unstored(&crd)?,
+                storage: Definition::unstored(&crd, kubernetes)?,
                 faults: curable.iter().map(ToString::to_string).collect(),
             })
         };

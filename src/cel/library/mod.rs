@@ -11,6 +11,7 @@ mod optionals;
 mod patterns;
 mod price;
 pub(super) mod printf;
+mod reshaping;
 mod signature;
 mod strings;
 pub(super) mod time;
@@ -21,15 +22,16 @@ use std::fmt;
 pub(crate) use access::{Authorizer, Question};
 pub(super) use formats::NamedFormat;
 pub(super) use patterns::Pattern;
-pub(super) use price::Operand;
+pub(super) use price::{Operand, sorting};
 pub(super) use printf::display;
+pub(super) use reshaping::sorted_by_key;
 pub(super) use signature::{overloads, resolve};
 pub(super) use urls::Url;
 
 use super::meter::{Error, Meter, Result};
 use super::value::Val;
 
-const LIBRARIES: [&[Function]; 13] = [
+const LIBRARIES: &[&[Function]] = &[
     operators::FUNCTIONS,
     conversions::FUNCTIONS,
     time::FUNCTIONS,
@@ -37,6 +39,7 @@ const LIBRARIES: [&[Function]; 13] = [
     printf::FUNCTIONS,
     patterns::FUNCTIONS,
     lists::FUNCTIONS,
+    reshaping::FUNCTIONS,
     optionals::FUNCTIONS,
     urls::FUNCTIONS,
     network::FUNCTIONS,

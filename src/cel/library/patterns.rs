@@ -45,17 +45,21 @@ impl Pattern {
     }
 }
 
+fn matches<'a>(arguments: &[Val<'a>], meter: &mut Meter) -> Result<Val<'a>> {
+    with_regex(arguments, meter, |regex, text, _, _| {
+        Ok(Bool(regex.is_match(text)))
+    })
+}
+
 pub(super) const FUNCTIONS: &[Function] = &[
     function(
         "matches",
-        "string.(string) bool; (string, string) bool",
+        "string.(string) bool",
         price::regex_test,
-        |arguments, meter| {
-            with_regex(arguments, meter, |regex, text, _, _| {
-                Ok(Bool(regex.is_match(text)))
-            })
-        },
+        matches,
     ),
+    // Kubernetes estimates the method alone.
+    function("matches", "(string, string) bool", price::unit, matches),
     function(
         "find",
         "string.(string) string",

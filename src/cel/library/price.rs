@@ -1,5 +1,6 @@
 //! What Kubernetes expects a call to cost at worst, and how large its result can be.
 
+use crate::cel::tree::LIST_COST;
 use crate::cel::types::{Class, FORMAT, URL};
 
 pub(in crate::cel) struct Operand {
@@ -184,4 +185,55 @@ pub(super) fn contains_network(operands: &[Operand]) -> Quote {
         contains_address(operands).0 + scanning(ADDRESS_BYTES) + 1,
         None,
     )
+}
+
+/// A call that does so much `work` and makes a list of at most so many items.
+fn new_list(work: u64, items: u64) -> Quote {
+    (work.saturating_add(1 + LIST_COST), Some(items))
+}
+
+/// An integer argument, where it is a literal.
+fn constant(operands: &[Operand], position: usize) -> Option<u64> {
+    Some(operands.get(position)?.constant?.max(0) as u64)
+}
+
+pub(super) fn copy(operands: &[Operand]) -> Quote {
+    new_list(size(operands, 0), size(operands, 0))
+}
+
+pub(super) fn slice(operands: &[Operand]) -> Quote {
+    let end = constant(operands, 2).unwrap_or(size(operands, 0));
+    let length = end.saturating_sub(constant(operands, 1).unwrap_or(0));
+    new_list(length, length)
+}
+
+pub(super) fn range(operands: &[Operand]) -> Quote {
+    let length = constant(operands, 0).unwrap_or(u64::MAX);
+    new_list(length, length)
+}
+
+pub(super) fn flatten(operands: &[Operand]) -> Quote {
+    let levels = match operands {
+        [_] => 1,
+        _ => constant(operands, 1).unwrap_or(u64::MAX),
+    };
+    new_list(size(operands, 0).saturating_mul(levels), size(operands, 0))
+}
+
+pub(super) fn distinct(operands: &[Operand]) -> Quote {
+    sorting(size(operands, 0), false)
+}
+
+pub(super) fn sort(operands: &[Operand]) -> Quote {
+    let of_text = operands
+        .first()
+        .is_some_and(|list| list.class == Class::TextList);
+    sorting(size(operands, 0), of_text)
+}
+
+/// Kubernetes counts every pair of items, and takes that count for the size of the result too.
+pub(in crate::cel) fn sorting(length: u64, of_text: bool) -> Quote {
+    let pairs = length.saturating_mul(length);
+    let reading = if of_text { scanning(pairs) } else { 0 };
+    new_list(pairs.saturating_mul(2).saturating_add(reading), pairs)
 }

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use super::{Function, LIBRARIES};
+use super::{Function, LIBRARIES, reshaping};
+use crate::cel::Environment;
 use crate::cel::types::{self, Type};
+use crate::meta::KubernetesVersion;
 
 pub(in crate::cel) struct Overload {
     function: &'static Function,
@@ -15,15 +17,26 @@ pub(in crate::cel) struct Overload {
 
 static OVERLOADS: LazyLock<HashMap<&str, Vec<Overload>>> = LazyLock::new(|| {
     let mut by_name = HashMap::<_, Vec<_>>::new();
-    for function in LIBRARIES.into_iter().flatten() {
+    for function in LIBRARIES.iter().copied().flatten() {
         let parsed = signatures(function).filter_map(|signature| parse(function, &signature));
         by_name.entry(function.name).or_default().extend(parsed);
     }
     by_name
 });
 
-pub(in crate::cel) fn overloads(name: &str) -> Option<&'static [Overload]> {
-    OVERLOADS.get(name).map(Vec::as_slice)
+pub(in crate::cel) fn overloads(
+    name: &str,
+    environment: Environment,
+) -> Option<&'static [Overload]> {
+    let is_offered = if reshaping::FUNCTIONS.iter().any(|later| later.name == name) {
+        environment.version >= KubernetesVersion::V1_35
+    } else {
+        environment.has_patch_types || !name.starts_with("jsonpatch.")
+    };
+    OVERLOADS
+        .get(name)
+        .filter(|_| is_offered)
+        .map(Vec::as_slice)
 }
 
 /// The functions that may apply, and the type that they give.
@@ -119,7 +132,7 @@ mod tests {
 
     #[test]
     fn every_signature_parses() {
-        for function in LIBRARIES.into_iter().flatten() {
+        for function in LIBRARIES.iter().copied().flatten() {
             for signature in signatures(function) {
                 assert!(
                     parse(function, &signature).is_some(),

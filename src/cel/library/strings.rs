@@ -9,6 +9,12 @@ const POSITION: &str = "string.(string) int; string.(string, int) int";
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function(
+        "jsonpatch.escapeKey",
+        "(string) string",
+        price::quote,
+        taking!(meter, [Str(key)] => Val::text(key.replace('~', "~0").replace('/', "~1"), meter)?),
+    ),
+    function(
         "contains",
         TEST,
         price::search,

@@ -50,6 +50,9 @@ pub(super) async fn run(mut flags: Flags) -> Result<(), Failure> {
     settings.plain_http = false;
     settings.kubeconfig = None;
     settings.control_plane = control_plane::read(&mut flags, settings.garbage_collector)?;
+    if let Some(emulated) = flags.take("emulated-version") {
+        settings = settings.kubernetes_version(emulated.trim_start_matches("kube="));
+    }
     flags.log_ignored();
     serve::until_stopped(settings, false, exit_with_parent).await
 }

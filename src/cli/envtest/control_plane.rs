@@ -1,4 +1,4 @@
-//! The flags of kube-apiserver that change its answers: plugins, authorization, APIs and Service addresses.
+//! The flags of kube-apiserver that change its answers: plugins, authorization, APIs, feature gates and Service addresses.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use ipnet::{IpNet, Ipv4Net};
 
 use super::{Failure, Flags};
+use crate::meta::{Features, Gate};
 use crate::registry::ControlPlane;
 use crate::registry::catalog::resource::api_version;
 use crate::schema::builtin;
@@ -24,6 +25,7 @@ pub(super) fn read(flags: &mut Flags, garbage_collector: bool) -> Result<Control
     }
     let ranges = flags.take("service-cluster-ip-range").unwrap_or_default();
     Ok(ControlPlane {
+        features: features(&flags.take_list("feature-gates"))?,
         enabled_plugins,
         disabled_plugins,
         allows_everything: allows_everything(&flags.take_list("authorization-mode"))?,
@@ -32,6 +34,25 @@ pub(super) fn read(flags: &mut Flags, garbage_collector: bool) -> Result<Control
         namespace_cleanup_delay: namespace_cleanup_delay()?,
         releases_unused: garbage_collector,
     })
+}
+
+fn features(settings: &[String]) -> Result<Features, Failure> {
+    let mut features = Features::default();
+    for setting in settings {
+        let (name, is_on) = match setting.split_once('=') {
+            Some((name, value)) if value.eq_ignore_ascii_case("true") => (name, true),
+            Some((name, value)) if value.eq_ignore_ascii_case("false") => (name, false),
+            _ => return Err(format!("--feature-gates: {setting:?} must be true or false").into()),
+        };
+        match Gate::named(name) {
+            Some(gate) => features.set(gate, is_on),
+            None => tracing::warn!(
+                gate = name,
+                "ignoring a feature gate that changes nothing in crdlite"
+            ),
+        }
+    }
+    Ok(features)
 }
 
 /// RBAC only ever allows or passes on, so `AlwaysAllow` decides wherever it stands in the list.

@@ -6,7 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::published::{GroupVersionKind, Published, subresource_facts};
-use crate::meta::compare_versions;
+use crate::meta::{KubernetesVersion, compare_versions};
 use crate::schema::builtin;
 
 /// Puts types in the order that the functions below expect: built-in groups before the others, so
@@ -83,12 +83,13 @@ pub(super) fn resource_list(group: &str, version: &str, types: &[Published<'_>])
         })));
         resources.extend(published.subresources.iter().map(|name| {
             let (verbs, foreign) = subresource_facts(name);
+            let elsewhere = foreign.filter(|kind| !kind.group.is_empty());
             compact(json!({
                 "name": format!("{}/{name}", published.plural),
                 "singularName": "",
                 "namespaced": published.namespaced,
-                "group": foreign.map(|kind| kind.group),
-                "version": foreign.map(|kind| kind.version),
+                "group": elsewhere.map(|kind| kind.group),
+                "version": elsewhere.map(|kind| kind.version),
                 "kind": foreign.map_or(published.kind, |kind| kind.kind),
                 "verbs": verbs,
             }))
@@ -156,7 +157,14 @@ fn aggregated_resource(published: &Published<'_>) -> Value {
 }
 
 /// The Kubernetes version whose API is served. The build metadata says what really answers.
-pub(super) fn version() -> Value {
+pub(super) fn version(kubernetes: KubernetesVersion) -> Value {
+    let minor = kubernetes.minor();
+    // The reference server is 1.34.3.
+    let patch = if kubernetes == KubernetesVersion::V1_34 {
+        3
+    } else {
+        0
+    };
     let architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
@@ -164,12 +172,12 @@ pub(super) fn version() -> Value {
     };
     json!({
         "major": "1",
-        "minor": "34",
+        "minor": minor.to_string(),
         "emulationMajor": "1",
-        "emulationMinor": "34",
+        "emulationMinor": minor.to_string(),
         "minCompatibilityMajor": "1",
-        "minCompatibilityMinor": "33",
-        "gitVersion": concat!("v1.34.3+crdlite-", env!("CARGO_PKG_VERSION")),
+        "minCompatibilityMinor": (minor - 1).to_string(),
+        "gitVersion": format!("v{kubernetes}.{patch}+crdlite-{}", env!("CARGO_PKG_VERSION")),
         "gitCommit": "",
         "gitTreeState": "",
         "buildDate": "",

@@ -48,7 +48,7 @@ async fn with_types<T>(
     let custom = definitions
         .iter()
         .filter(|crd| in_group(crd.resource.group()));
-    let mut types: Vec<_> = Published::builtins()
+    let mut types: Vec<_> = Published::builtins(catalog.features().version)
         .filter(|published| in_group(published.group))
         .filter(|published| {
             state
@@ -70,8 +70,9 @@ fn answer(headers: &HeaderMap, uri: &Uri, document: &Value) -> Answer {
     ))
 }
 
-async fn version() -> Response {
-    respond::json(StatusCode::OK, &documents::version())
+async fn version(State(state): State<AppState>) -> Response {
+    let kubernetes = state.registry.catalog.features().version;
+    respond::json(StatusCode::OK, &documents::version(kubernetes))
 }
 
 async fn paths(State(state): State<AppState>) -> Answer {

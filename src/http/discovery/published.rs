@@ -1,5 +1,6 @@
 //! A type as discovery and OpenAPI describe it to clients.
 
+use crate::meta::KubernetesVersion;
 use crate::registry::Definition;
 use crate::schema::builtin::{self, BuiltinKind};
 
@@ -32,10 +33,11 @@ pub(crate) struct GroupVersionKind<'a> {
 }
 
 impl<'a> Published<'a> {
-    pub(crate) fn builtins() -> impl Iterator<Item = Self> {
+    pub(crate) fn builtins(kubernetes: KubernetesVersion) -> impl Iterator<Item = Self> {
         builtin::kinds()
             .iter()
             .chain(builtin::reviews())
+            .filter(move |kind| kind.since <= kubernetes)
             .map(|kind| Self {
                 group: &kind.group,
                 version: &kind.version,
@@ -105,6 +107,7 @@ impl<'a> Published<'a> {
     #[rustfmt::skip]
     pub(crate) fn verbs(&self) -> &'static [&'static str] {
         match self.builtin {
+            Some(kind) if kind.kind == "ComponentStatus" => &["get", "list"],
             Some(kind) if !kind.stored => &["create"],
             Some(kind) if kind.kind == "Namespace" => &["create", "delete", "get", "list", "patch", "update", "watch"],
             Some(_) => &["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"],
@@ -128,6 +131,7 @@ pub(crate) fn subresource_facts(
     };
     match name {
         "scale" => (&["get", "patch", "update"], foreign("autoscaling", "Scale")),
+        "binding" => (&["create"], foreign("", "Binding")),
         "eviction" => (&["create"], foreign("policy", "Eviction")),
         "token" => (
             &["create"],

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::dialect::{Dialect, meta_name, record_name};
 use crate::http::discovery::GroupVersionKind;
+use crate::meta::KubernetesVersion;
 use crate::schema::ListType;
 use crate::schema::builtin::{Field, Record, Type};
 
@@ -12,14 +13,24 @@ pub(super) const KINDS: &str = "x-kubernetes-group-version-kind";
 /// Definitions by name. Adding a type adds all that it refers to.
 pub(super) struct Definitions {
     dialect: Dialect,
+    kubernetes: KubernetesVersion,
+    /// By type and field. That of the type itself has the empty name.
+    descriptions: Value,
     pub found: Map<String, Value>,
 }
 
 impl Definitions {
     /// Starts with the types that any resource's paths and schema may refer to.
-    pub(super) fn common(dialect: Dialect) -> Self {
+    pub(super) fn common(dialect: Dialect, kubernetes: KubernetesVersion) -> Self {
         let found = Map::from_iter([(meta_name("Patch"), json!({"type": "object"}))]);
-        let mut definitions = Self { dialect, found };
+        let descriptions = serde_json::from_str(include_str!("../../../schemas/descriptions.json"))
+            .expect("the embedded descriptions are well formed");
+        let mut definitions = Self {
+            dialect,
+            kubernetes,
+            descriptions,
+            found,
+        };
         definitions.add(Record::known("meta.v1.ListMeta"));
         for (name, group, kind) in [
             ("meta.v1.DeleteOptions", "", "DeleteOptions"),
@@ -55,14 +66,28 @@ impl Definitions {
 
     fn describe(&mut self, record: &Record) -> Value {
         let mut definition = json!({"type": "object"});
+        set(&mut definition, "description", self.description(record, ""));
         for (&name, field) in record.fields() {
-            definition["properties"][name] = self.property(field);
+            if field.since <= self.kubernetes {
+                let mut property = self.property(field);
+                set(&mut property, "description", self.description(record, name));
+                definition["properties"][name] = property;
+            }
         }
         let required = record.fields().iter().filter(|(_, field)| field.required);
         let required: Vec<_> = required.map(|(&name, _)| name).collect();
         set(&mut definition, "required", required);
         set(&mut definition, "x-kubernetes-map-type", record.map_type());
         definition
+    }
+
+    /// The fields that every kind has are described once, under `*`.
+    fn description(&self, record: &Record, field: &str) -> Option<&str> {
+        let own = self.descriptions[format!("{record:?}")][field].as_str();
+        let is_kind = ["apiVersion", "kind", "metadata"]
+            .iter()
+            .all(|name| record.fields().contains_key(name));
+        own.or(self.descriptions["*"][field].as_str().filter(|_| is_kind))
     }
 
     fn property(&mut self, field: &Field) -> Value {

@@ -27,7 +27,7 @@ use self::fragment::{Form, Section};
 use self::source::Source;
 use super::query::Query;
 use super::respond;
-use crate::meta::{ApiError, digest};
+use crate::meta::{ApiError, KubernetesVersion, digest};
 use crate::registry::{Definition, Registry};
 
 struct Documents {
@@ -57,12 +57,12 @@ async fn v2(State(documents): Shared, headers: HeaderMap) -> Result<Response, Ap
         true => Form::V2Protobuf,
         false => Form::V2Json,
     };
-    let sources = source::all(&documents.definitions().await?);
+    let sources = source::all(&documents.definitions().await?, documents.kubernetes());
     Ok(documents.respond(form, sources, &headers, None))
 }
 
 async fn v3_index(State(documents): Shared) -> Result<Response, ApiError> {
-    let roots = source::by_root(&documents.definitions().await?);
+    let roots = source::by_root(&documents.definitions().await?, documents.kubernetes());
     let entries = roots.into_iter().map(|(root, sources)| {
         let url = format!("/openapi/v3/{root}?hash={}", hash(Form::V3Json, &sources));
         (root, json!({"serverRelativeURL": url}))
@@ -79,7 +79,9 @@ async fn v3(
     headers: HeaderMap,
     uri: Uri,
 ) -> Result<Response, ApiError> {
-    let Some(sources) = source::by_root(&documents.definitions().await?).remove(&root) else {
+    let Some(sources) =
+        source::by_root(&documents.definitions().await?, documents.kubernetes()).remove(&root)
+    else {
         return Ok(respond::page_not_found());
     };
     Ok(documents.respond(
@@ -101,6 +103,10 @@ fn hash(form: Form, sources: &[Source]) -> String {
 }
 
 impl Documents {
+    fn kubernetes(&self) -> KubernetesVersion {
+        self.registry.catalog.features().version
+    }
+
     async fn definitions(&self) -> Result<Vec<Arc<Definition>>, ApiError> {
         self.registry.catalog.refresh().await?;
         Ok(self.registry.catalog.definitions())

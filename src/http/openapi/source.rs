@@ -9,14 +9,17 @@ use super::builtin::{Definitions, KINDS, list_definition};
 use super::dialect::Dialect;
 use super::{custom, paths};
 use crate::http::discovery::{GroupVersionKind, Published, subresource_facts};
-use crate::meta::digest;
+use crate::meta::{KubernetesVersion, digest};
 use crate::registry::Definition;
 use crate::schema::builtin::Record;
 
 #[derive(Clone)]
 pub(super) enum Source {
     /// The built-in kinds under one root, or all of them, and the definitions that any type refers to.
-    Builtins { root: Option<String> },
+    Builtins {
+        root: Option<String>,
+        kubernetes: KubernetesVersion,
+    },
     /// One served version of a CRD.
     Custom {
         crd: Arc<Definition>,
@@ -25,8 +28,11 @@ pub(super) enum Source {
 }
 
 /// The sources of the v3 document of each group and version, by root.
-pub(super) fn by_root(definitions: &[Arc<Definition>]) -> BTreeMap<String, Vec<Source>> {
-    let mut roots: BTreeMap<_, _> = Published::builtins()
+pub(super) fn by_root(
+    definitions: &[Arc<Definition>],
+    kubernetes: KubernetesVersion,
+) -> BTreeMap<String, Vec<Source>> {
+    let mut roots: BTreeMap<_, _> = Published::builtins(kubernetes)
         .map(|published| (published.root(), Vec::new()))
         .collect();
     for (root, source) in custom_sources(definitions) {
@@ -35,15 +41,21 @@ pub(super) fn by_root(definitions: &[Arc<Definition>]) -> BTreeMap<String, Vec<S
     for (root, sources) in &mut roots {
         sources.push(Source::Builtins {
             root: Some(root.clone()),
+            kubernetes,
         });
     }
     roots
 }
 
 /// The sources of the one v2 document. The last definition of a name counts, so built-in ones come last.
-pub(super) fn all(definitions: &[Arc<Definition>]) -> Vec<Source> {
+pub(super) fn all(definitions: &[Arc<Definition>], kubernetes: KubernetesVersion) -> Vec<Source> {
     let custom = custom_sources(definitions).map(|(_, source)| source);
-    custom.chain([Source::Builtins { root: None }]).collect()
+    custom
+        .chain([Source::Builtins {
+            root: None,
+            kubernetes,
+        }])
+        .collect()
 }
 
 fn custom_sources(definitions: &[Arc<Definition>]) -> impl Iterator<Item = (String, Source)> {
@@ -65,7 +77,9 @@ impl Source {
     /// Changes whenever the source's fragments would, and is known without building them.
     pub(super) fn stamp(&self) -> i64 {
         let facts = match self {
-            Self::Builtins { root } => json!([env!("CARGO_PKG_VERSION"), root]),
+            Self::Builtins { root, kubernetes } => {
+                json!([env!("CARGO_PKG_VERSION"), root, kubernetes.minor()])
+            }
             Self::Custom { crd, version } => {
                 json!([crd.uid, crd.generation, crd.accepted, version])
             }
@@ -75,7 +89,7 @@ impl Source {
 
     pub(super) fn types(&self) -> Vec<Published<'_>> {
         match self {
-            Self::Builtins { root } => Published::builtins()
+            Self::Builtins { root, kubernetes } => Published::builtins(*kubernetes)
                 .filter(|published| root.as_ref().is_none_or(|root| *root == published.root()))
                 .collect(),
             Self::Custom { crd, version } => Published::versions_of(crd)
@@ -95,7 +109,7 @@ impl Source {
     pub(super) fn definitions(&self, dialect: Dialect, manifest: &Value) -> Map<String, Value> {
         let types = self.types();
         match self {
-            Self::Builtins { .. } => builtin_definitions(dialect, &types),
+            Self::Builtins { kubernetes, .. } => builtin_definitions(dialect, *kubernetes, &types),
             Self::Custom { .. } => types
                 .iter()
                 .flat_map(|published| custom_definitions(dialect, published, manifest))
@@ -104,8 +118,12 @@ impl Source {
     }
 }
 
-fn builtin_definitions(dialect: Dialect, types: &[Published<'_>]) -> Map<String, Value> {
-    let mut definitions = Definitions::common(dialect);
+fn builtin_definitions(
+    dialect: Dialect,
+    kubernetes: KubernetesVersion,
+    types: &[Published<'_>],
+) -> Map<String, Value> {
+    let mut definitions = Definitions::common(dialect, kubernetes);
     for published in types {
         let payloads = published
             .subresources

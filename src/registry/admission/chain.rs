@@ -13,13 +13,13 @@ use super::limit_ranger::LimitRanger;
 use super::no_effect::NoEffect;
 use super::owner_permissions::{self, OwnerPermissions};
 use super::pod_security::PodSecurity;
-use super::policies::Policies;
+use super::policies::{Policies, SecondRound};
 use super::priority::Priority;
 use super::runtime_class::RuntimeClass;
 use super::webhooks::{HookProgress, Webhooks};
 use super::{Converter, Review, defaults};
 use crate::access::Authorizer;
-use crate::meta::{ApiError, Object};
+use crate::meta::{ApiError, KubernetesVersion, Object};
 use crate::registry::kinds::addresses::ServiceAllocator;
 use crate::registry::kinds::certificate::Requester;
 use crate::registry::write::seed::Seeder;
@@ -81,6 +81,7 @@ pub(crate) trait Plugin: Send + Sync {
 pub(crate) struct Reinvocation {
     /// Asks for the second round. A webhook's patch sets it, since the plugins before it have not seen that.
     pub is_wanted: bool,
+    pub(super) policies: Option<SecondRound>,
     pub(super) webhooks: Option<HookProgress>,
 }
 
@@ -145,9 +146,12 @@ impl Chain {
         ];
         let mut for_all_types: Vec<Box<dyn Plugin>> = vec![
             Box::new(Webhooks::new(Phase::Mutate, store, authorizer, client)),
-            Box::new(Policies::new(parts)),
+            Box::new(Policies::new(Phase::Validate, parts)),
             Box::new(Webhooks::new(Phase::Validate, store, authorizer, client)),
         ];
+        if settings.features.version >= KubernetesVersion::V1_36 {
+            for_all_types.insert(0, Box::new(Policies::new(Phase::Mutate, parts)));
+        }
         for name in &settings.enabled_plugins {
             let is_known = plugins
                 .iter()

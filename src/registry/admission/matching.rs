@@ -6,8 +6,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Converter, Review};
+use crate::codec::Decoded;
 use crate::meta::{ApiError, GroupResource, LabelSelector, Lookup, ObjectKey};
-use crate::registry::ResourceType;
+use crate::registry::write::intake::Source;
+use crate::registry::write::payload::decode_payload;
+use crate::registry::{FieldValidation, ResourceType};
 use crate::store::Store;
 
 pub(super) struct Matcher {
@@ -158,4 +161,46 @@ pub(super) async fn in_version(
     converter
         .convert_one(review.endpoint, object, version)
         .await
+}
+
+/// What `object` becomes once a plugin has patched what it was shown of it in `version`. The inner error says
+/// that the patched object does not fit its kind.
+pub(super) async fn adopt_patched(
+    version: &ResourceType,
+    review: &Review<'_>,
+    object: &Value,
+    mut patched: Value,
+    validation: FieldValidation,
+    converter: &dyn Converter,
+) -> Result<Result<Value, ApiError>, ApiError> {
+    let mut request = review.request.clone();
+    request.validation = validation;
+    if review.shows_own_kind() {
+        return match version.prune_and_default(&mut patched, &[], Source::Body, &request) {
+            Ok(()) => in_version(review.endpoint, review, patched, converter)
+                .await
+                .map(Ok),
+            Err(unfit) => Ok(Err(unfit)),
+        };
+    }
+    let body = Decoded {
+        value: patched,
+        duplicates: Vec::new(),
+    };
+    let scale = review.endpoint.scale.as_ref();
+    let Some(paths) = scale.filter(|_| review.addressee.is_none()) else {
+        return Ok(decode_payload(
+            object.text("apiVersion"),
+            object.text("kind"),
+            body,
+            &request,
+        ));
+    };
+    Ok(
+        decode_payload("autoscaling/v1", "Scale", body, &request).map(|scale| {
+            let mut object = object.clone();
+            paths.set_replicas(&mut object, scale.int("spec.replicas").into());
+            object
+        }),
+    )
 }

@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 
 use super::catalog::resource::Versions;
 use super::{Definition, Endpoint, ResourceType};
-use crate::meta::{ApiError, AtomicRevision, GroupResource};
+use crate::meta::{ApiError, AtomicRevision, Features, GroupResource};
 use crate::schema::builtin::{self, BuiltinKind};
 use crate::store::{Cursor, KnownKind, Range, Revision, Store, StoreError, Stored, Subscription};
 
@@ -23,6 +23,7 @@ const LOAD_ATTEMPTS: usize = 64;
 
 pub(crate) struct Catalog {
     store: Store,
+    features: Features,
     definitions_resource: GroupResource,
     builtins: HashMap<GroupResource, Builtin>,
     definitions: RwLock<BTreeMap<GroupResource, Arc<Definition>>>,
@@ -39,7 +40,7 @@ struct Builtin {
 }
 
 impl Catalog {
-    pub(crate) async fn load(store: &Store) -> Result<Self, ApiError> {
+    pub(crate) async fn load(store: &Store, features: Features) -> Result<Self, ApiError> {
         let mut builtins: HashMap<GroupResource, Builtin> = HashMap::new();
         for kind in builtin::kinds() {
             let storage = storage_of(kind);
@@ -54,6 +55,7 @@ impl Catalog {
         let catalog = Self {
             changes: Mutex::new(store.subscribe(&definitions_resource, Revision::ZERO)),
             store: store.clone(),
+            features,
             definitions_resource,
             builtins,
             definitions: RwLock::default(),
@@ -112,7 +114,7 @@ impl Catalog {
         let old = self.definition(&resource).filter(|old| !old.is_retired());
         // One unreadable CRD must not take the others down with it.
         let new = stored.and_then(|stored| {
-            let read = Definition::read(stored, old.as_deref());
+            let read = Definition::read(stored, old.as_deref(), self.features.version);
             read.inspect_err(|error| tracing::error!(crd = name, %error, "a CRD is not served"))
                 .ok()
         });
@@ -123,6 +125,10 @@ impl Catalog {
             Some(new) => self.definitions.write().insert(resource, Arc::new(new)),
             None => self.definitions.write().remove(&resource),
         };
+    }
+
+    pub(crate) fn features(&self) -> Features {
+        self.features
     }
 
     /// Every CRD, established or not, by name.
@@ -149,7 +155,10 @@ impl Catalog {
         let (versions, definition) = loop {
             self.refresh().await?;
             if let Some(builtin) = self.builtins.get(resource) {
-                break (builtin.versions(), None);
+                if builtin.kinds[0].since > self.features.version {
+                    return Ok(None);
+                }
+                break (builtin.versions(self.features), None);
             }
             let Some(definition) = self
                 .definition(resource)
@@ -227,12 +236,12 @@ fn storage_of(kind: &BuiltinKind) -> GroupResource {
 }
 
 impl Builtin {
-    fn versions(&self) -> Arc<Versions> {
+    fn versions(&self, features: Features) -> Arc<Versions> {
         let load = || Versions {
             all: self
                 .kinds
                 .iter()
-                .map(|kind| ResourceType::builtin(kind))
+                .map(|kind| ResourceType::builtin(kind, features))
                 .collect(),
             storage: 0,
             retired: Default::default(),

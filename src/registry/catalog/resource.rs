@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::meta::{ApiError, FieldError, GroupResource, ObjectKey};
+use crate::meta::{ApiError, Features, FieldError, GroupResource, ObjectKey};
 use crate::registry::Definition;
 use crate::registry::kinds::certificate::SIGNING_REQUESTS;
 use crate::registry::read::table::Printer;
@@ -33,11 +33,12 @@ pub(crate) struct ResourceType {
     pub deprecation: Option<String>,
     /// A CRD's `additionalPrinterColumns`; none for a built-in kind.
     pub(crate) columns: Option<Value>,
+    /// That of a custom resource is built at its first use.
     pub(crate) printer: OnceLock<Printer>,
 }
 
 impl ResourceType {
-    pub(crate) fn builtin(kind: &BuiltinKind) -> Self {
+    pub(crate) fn builtin(kind: &BuiltinKind, features: Features) -> Self {
         let has = |subresource: &str| kind.subresources.iter().any(|name| name == subresource);
         let api_version = api_version(&kind.group, &kind.version);
         Self {
@@ -49,7 +50,7 @@ impl ResourceType {
             list_kind: format!("{}List", kind.kind),
             namespaced: kind.namespaced,
             schema: kind.schema(),
-            strategy: builtin_strategy(kind),
+            strategy: builtin_strategy(kind, features),
             has_status: has("status"),
             scale: has("scale").then(ScalePaths::of_workloads),
             deprecation: (kind.kind == "Endpoints").then(|| {
@@ -57,7 +58,7 @@ impl ResourceType {
                     .to_owned()
             }),
             columns: None,
-            printer: OnceLock::new(),
+            printer: Printer::for_builtin(&kind.group, &kind.kind, features.version).into(),
         }
     }
 
@@ -86,15 +87,17 @@ impl ResourceType {
             "scale" if self.scale.is_some() => Some(Part::Scale),
             "finalize" if self.resource.is_namespaces() => Some(Part::Finalize),
             "approval" if self.resource.as_str() == SIGNING_REQUESTS => Some(Part::Approval),
+            "resize" if self.resource.as_str() == "pods" => Some(Part::Resize),
+            "ephemeralcontainers" if self.resource.as_str() == "pods" => {
+                Some(Part::EphemeralContainers)
+            }
             _ => None,
         }
     }
 
     pub(crate) fn printer(&self) -> &Printer {
-        self.printer.get_or_init(|| match &self.columns {
-            Some(columns) => Printer::for_custom(columns),
-            None => Printer::for_builtin(self.group(), &self.kind),
-        })
+        let columns = self.columns.as_ref().unwrap_or(&Value::Null);
+        self.printer.get_or_init(|| Printer::for_custom(columns))
     }
 
     pub(crate) fn invalid(&self, name: &str, errors: Vec<FieldError>) -> ApiError {
@@ -115,11 +118,11 @@ pub(crate) fn builtin_form(api_version: &str) -> SchemaFingerprint {
     SchemaFingerprint::of(&[api_version])
 }
 
-pub(crate) fn builtin_strategy(kind: &BuiltinKind) -> Arc<dyn Strategy> {
+pub(crate) fn builtin_strategy(kind: &BuiltinKind, features: Features) -> Arc<dyn Strategy> {
     match (kind.group.as_str(), kind.kind.as_str()) {
         ("", "Namespace") => Arc::new(crate::registry::kinds::namespace::NamespaceStrategy),
-        ("apiextensions.k8s.io", _) => Arc::new(super::definition::DefinitionStrategy),
-        _ => crate::registry::kinds::strategy_for(kind),
+        ("apiextensions.k8s.io", _) => Arc::new(super::definition::DefinitionStrategy(features)),
+        _ => crate::registry::kinds::strategy_for(kind, features),
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Converter, lost_in_conversion};
 use crate::meta::{ApiError, GroupResource};
 use crate::registry::Endpoint;
-use crate::store::{Draft, Guard};
+use crate::store::{Draft, Guard, SchemaFingerprint};
 
 impl Converter {
     /// An object of the endpoint's version as it is to be stored, and the guard that its commit needs. The guard
@@ -47,8 +47,15 @@ impl Converter {
             .await?
             .pop();
         let mut converted = converted.ok_or_else(lost_in_conversion)?;
+        let undefaulted =
+            (storage.is_custom() && storage.version != endpoint.version).then(|| converted.clone());
         storage.strategy.apply_defaults(&mut converted);
-        Ok((Draft::new(&converted, storage.form)?, guard))
+        // The defaults of another version are not stored, so they follow its schema. Without a form, every read adds them.
+        let draft = match undefaulted.filter(|undefaulted| *undefaulted != converted) {
+            Some(undefaulted) => Draft::new(&undefaulted, SchemaFingerprint::default())?,
+            None => Draft::new(&converted, storage.form)?,
+        };
+        Ok((draft, guard))
     }
 
     /// The storage version of a CRD's type, served or not.

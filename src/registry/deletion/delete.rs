@@ -120,6 +120,10 @@ impl Deleter {
     ) -> Result<Deleted, ApiError> {
         let is_removed = matches!(decision, Deletion::Remove(_));
         if is_removed && !endpoint.strategy.returns_deleted_object() {
+            // Kubernetes reads the object in the version of the request, and refuses if it cannot.
+            if stored.document.api_version() != endpoint.api_version {
+                self.converter.serve_one(endpoint, &stored).await?;
+            }
             return Ok(Deleted::Gone { uid, last: None });
         }
         // Of the objects that are removed, only those of a graceful kind show the marks.

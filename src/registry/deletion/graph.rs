@@ -46,7 +46,8 @@ impl<'a> StoreGraph<'a> {
             Some(kind) if node.needs_body() => {
                 let object = stored.document.to_value()?;
                 node.read_body(&object);
-                node.grace_period = builtin_strategy(kind).grace_period(&object, requested);
+                node.grace_period =
+                    builtin_strategy(kind, catalog.features()).grace_period(&object, requested);
             }
             // Of the built-in kinds only Pods are graceful, and their bodies are always read.
             Some(_) => {}

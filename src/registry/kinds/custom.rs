@@ -7,10 +7,10 @@ use serde_json::value::RawValue;
 
 use crate::codec::approximate_size;
 use crate::load::COSTLY;
-use crate::meta::{Fault, FieldError, FieldPath};
+use crate::meta::{Fault, FieldError, FieldPath, KubernetesVersion};
 use crate::registry::write::scale::ScalePaths;
 use crate::registry::write::strategy::{Change, Generation, Part, Strategy};
-use crate::schema::{self, JsonPath, Schema, Validator};
+use crate::schema::{self, JsonPath, Schema, Validator, Verdict};
 
 pub(crate) struct CustomStrategy {
     schema: Arc<Schema>,
@@ -19,6 +19,7 @@ pub(crate) struct CustomStrategy {
     validator: OnceLock<Result<Validator, String>>,
     selectable: Vec<(String, JsonPath)>,
     scale: Option<ScalePaths>,
+    kubernetes: KubernetesVersion,
 }
 
 impl CustomStrategy {
@@ -27,6 +28,7 @@ impl CustomStrategy {
         raw: &RawValue,
         selectable_fields: &Value,
         scale: Option<ScalePaths>,
+        kubernetes: KubernetesVersion,
     ) -> Self {
         let paths = selectable_fields
             .as_array()
@@ -45,6 +47,7 @@ impl CustomStrategy {
             validator: OnceLock::new(),
             selectable: selectable.collect(),
             scale,
+            kubernetes,
         }
     }
 
@@ -52,7 +55,7 @@ impl CustomStrategy {
         self.validator.get_or_init(|| {
             let raw: Value =
                 serde_json::from_str(self.raw.get()).map_err(|error| error.to_string())?;
-            Validator::compile(&raw, &self.schema)
+            Validator::compile(&raw, &self.schema, self.kubernetes)
         })
     }
 
@@ -86,19 +89,24 @@ impl Strategy for CustomStrategy {
     }
 
     fn validate(&self, object: &Value, change: Change<'_>) -> Vec<FieldError> {
-        let mut errors = match (self.validator(), change.part) {
+        self.judge(object, change).errors
+    }
+
+    fn judge(&self, object: &Value, change: Change<'_>) -> Verdict {
+        let mut verdict = match (self.validator(), change.part) {
             (Ok(validator), Part::Status) => validator.validate_status(object, change.old),
             (Ok(validator), _) => validator.validate(object, change.old),
             (Err(why), _) => vec![FieldPath::default().error(
                 Fault::Internal,
                 None,
                 format!("the schema cannot be used: {why}"),
-            )],
+            )]
+            .into(),
         };
         if let Some(scale) = &self.scale {
-            errors.extend(scale.validate(object, change.part));
+            verdict.errors.extend(scale.validate(object, change.part));
         }
-        errors
+        verdict
     }
 
     fn validation_cost(&self, object: &Value, part: Part) -> usize {

@@ -7,16 +7,23 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::cel::Environment;
 use crate::codec::approximate_size;
-use crate::meta::{FieldError, Lookup, NameRule, Object, same_except};
+use crate::meta::{
+    Features, FieldError, Gate, KubernetesVersion, Lookup, NameRule, Object, same_except,
+};
 use crate::registry::write::strategy::{Change, Generation, Part, Strategy};
-use crate::schema::builtin::{Record, constraints};
+use crate::schema::Schema;
+use crate::schema::builtin::{Record, constraints, normalize_as};
 
 /// A type, and the function that makes an object into one of it.
 type View = (&'static str, fn(Value) -> Value);
 
+#[derive(Clone, Copy)]
 pub(super) struct Kind {
     pub name_rule: NameRule,
+    /// The rule for names while a feature gate is on.
+    pub gated_name_rule: Option<(&'static str, NameRule)>,
     pub generation: Generation,
     pub put_needs_version: bool,
     pub put_creates: bool,
@@ -30,10 +37,14 @@ pub(super) struct Kind {
     /// Gets the stored object too. Writes to the status skip it.
     pub on_update: fn(&mut Value, &Value),
     pub on_status: fn(&mut Value, &Value, Change<'_>),
+    /// For a subresource that writes a part of the spec: undoes all other changes.
+    pub keep_to_part: fn(&mut Value, &Value, Part),
     /// What the rules see in place of the object.
     pub checked_as: Option<View>,
     /// Further checks, after those of the rules.
     pub check: fn(&Value, Change<'_>) -> Vec<FieldError>,
+    /// Whether its CEL compiles.
+    pub check_expressions: fn(&Value, Change<'_>, Environment) -> Vec<FieldError>,
     /// Names in field selectors: `name=path` if it reads another path, `name?text` if absent is not empty.
     pub selectable: &'static [&'static str],
     pub grace_period: fn(&Value, Option<i64>) -> Option<i64>,
@@ -41,6 +52,7 @@ pub(super) struct Kind {
 
 pub(super) const PLAIN: Kind = Kind {
     name_rule: NameRule::Subdomain,
+    gated_name_rule: None,
     generation: Generation::Absent,
     put_needs_version: false,
     put_creates: false,
@@ -51,8 +63,10 @@ pub(super) const PLAIN: Kind = Kind {
     on_create: |_, _| {},
     on_update: |_, _| {},
     on_status: |_, _, _| {},
+    keep_to_part: |_, _, _| {},
     checked_as: None,
     check: |_, _| Vec::new(),
+    check_expressions: |_, _, _| Vec::new(),
     selectable: &[],
     grace_period: |_, _| None,
 };
@@ -66,7 +80,9 @@ pub(super) const GENERATIONAL: Kind = Kind {
 pub(super) const USER_METADATA: &[&str] =
     &["labels", "annotations", "finalizers", "ownerReferences"];
 
+#[derive(Clone, Copy)]
 pub(super) struct BuiltinStrategy {
+    pub features: Features,
     pub kind: Kind,
     pub record: &'static Record,
 }
@@ -82,9 +98,16 @@ impl BuiltinStrategy {
     fn causes(&self, object: &Value, change: Change<'_>) -> Vec<FieldError> {
         let (record, new) = self.view(object);
         let old = change.old.map(|old| self.view(old).1);
-        let mut causes =
-            constraints::validate(record, change.part.subresource(), &new, old.as_deref());
+        let mut causes = constraints::validate(
+            record,
+            change.part.subresource(),
+            &new,
+            old.as_deref(),
+            self.features,
+        );
         causes.extend((self.kind.check)(object, change));
+        let environment = Environment::of(self.features.version);
+        causes.extend((self.kind.check_expressions)(object, change, environment));
         causes
     }
 
@@ -100,7 +123,9 @@ impl BuiltinStrategy {
 
 impl Strategy for BuiltinStrategy {
     fn name_rule(&self) -> NameRule {
-        self.kind.name_rule
+        let gated = self.kind.gated_name_rule;
+        let in_force = gated.filter(|(gate, _)| self.features.has(Gate::known(gate)));
+        in_force.map_or(self.kind.name_rule, |(_, rule)| rule)
     }
 
     fn generation(&self) -> Generation {
@@ -123,18 +148,25 @@ impl Strategy for BuiltinStrategy {
         self.kind.keeps_status_on_create
     }
 
+    fn normalize(&self, schema: &Schema, object: &mut Value) -> Result<Vec<String>, String> {
+        normalize_as(self.features.version, schema, object)
+    }
+
     fn apply_defaults(&self, object: &mut Value) {
         constraints::apply_defaults(self.record, object);
         (self.kind.derive)(object);
     }
 
     fn prepare(&self, object: &mut Value, change: Change<'_>) {
+        if let (Some(old), Part::Resize | Part::EphemeralContainers) = (change.old, change.part) {
+            (self.kind.keep_to_part)(object, old, change.part);
+        }
         // A change of the metadata alone leaves what an earlier release has stored.
         if change
             .old
             .is_none_or(|old| !same_except(object, old, &["metadata"]))
         {
-            constraints::drop_disabled_fields(self.record, object);
+            constraints::drop_disabled_fields(self.record, object, self.features);
         }
         match change.old {
             None => {
@@ -165,7 +197,7 @@ impl Strategy for BuiltinStrategy {
         let mut old = old.clone();
         self.apply_defaults(&mut old);
         if !same_except(object, &old, &["metadata"]) {
-            constraints::drop_disabled_fields(self.record, &mut old);
+            constraints::drop_disabled_fields(self.record, &mut old, self.features);
         }
         let change = Change {
             old: Some(&old),
@@ -175,6 +207,12 @@ impl Strategy for BuiltinStrategy {
         let mut causes = self.causes(object, change);
         causes.retain(|cause| !known.contains(cause));
         causes
+    }
+
+    fn successors(&self) -> Vec<(KubernetesVersion, Box<dyn Strategy>)> {
+        let successor =
+            |features: Features| (features.version, Box::new(Self { features, ..*self }) as _);
+        self.features.successors().map(successor).collect()
     }
 
     /// Some rules compare each item of a list with those of another.
@@ -193,7 +231,13 @@ impl Strategy for BuiltinStrategy {
         {
             return Vec::new();
         }
-        constraints::warnings(self.record, change.part.subresource(), object, change.old)
+        constraints::warnings(
+            self.record,
+            change.part.subresource(),
+            object,
+            change.old,
+            self.features,
+        )
     }
 
     fn is_selectable(&self, field: &str) -> bool {

@@ -26,7 +26,7 @@ pub(super) use service::{wants_health_port, wants_node_ports};
 pub(crate) use storage::PROTECTION_FINALIZERS;
 
 use super::write::strategy::{Generation, Strategy};
-use crate::meta::{Lookup, NameRule};
+use crate::meta::{Features, Lookup, NameRule};
 use crate::schema::builtin::BuiltinKind;
 use kind::{BuiltinStrategy, GENERATIONAL, Kind, PLAIN, USER_METADATA};
 
@@ -41,8 +41,9 @@ pub(super) fn converted(object: Value, api_version: &str) -> Value {
     }
 }
 
-pub(crate) fn strategy_for(builtin: &BuiltinKind) -> Arc<dyn Strategy> {
+pub(crate) fn strategy_for(builtin: &BuiltinKind, features: Features) -> Arc<dyn Strategy> {
     Arc::new(BuiltinStrategy {
+        features,
         kind: kind_of(builtin),
         record: builtin.record(),
     })
@@ -71,7 +72,7 @@ fn kind_of(builtin: &BuiltinKind) -> Kind {
         "IPAddress" => Kind { name_rule: NameRule::PathSegment, ..PLAIN },
         "Job" => job::JOB,
         "Lease" => Kind { put_creates: true, put_needs_version: true, ..PLAIN },
-        "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => Kind { check: cluster::check_client_configs, ..VERSIONED },
+        "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => Kind { check: cluster::check_client_configs, check_expressions: policy::check_match_conditions, ..VERSIONED },
         "Node" => cluster::NODE,
         "PersistentVolume" => storage::VOLUME,
         "PersistentVolumeClaim" => storage::CLAIM,
@@ -92,8 +93,8 @@ fn kind_of(builtin: &BuiltinKind) -> Kind {
         "ServiceAccount" => config::SERVICE_ACCOUNT,
         "ServiceCIDR" => Kind { status_spares: USER_METADATA, ..PLAIN },
         "StatefulSet" => workload::STATEFUL_SET,
-        "ValidatingAdmissionPolicy" => Kind { status_spares: USER_METADATA, check: policy::check_expressions, ..VERSIONED },
-        "ValidatingAdmissionPolicyBinding" => VERSIONED,
+        "MutatingAdmissionPolicy" | "ValidatingAdmissionPolicy" => Kind { status_spares: USER_METADATA, check_expressions: policy::check_expressions, ..VERSIONED },
+        "MutatingAdmissionPolicyBinding" | "ValidatingAdmissionPolicyBinding" => VERSIONED,
         "VolumeAttachment" => Kind { status_spares: USER_METADATA, put_needs_version: true, ..RETURNED },
         "ResourceClaimTemplate" | "ResourceQuota" | "StorageClass" | "VolumeAttributesClass" => RETURNED,
         "CronJob" | "EndpointSlice" | "Ingress" | "IngressClass" | "NetworkPolicy" => GENERATIONAL,

@@ -60,6 +60,8 @@ impl Strategy for NamespaceStrategy {
     fn validate(&self, namespace: &Value, change: Change<'_>) -> Vec<FieldError> {
         let record = Record::known("core.v1.Namespace");
         BuiltinStrategy {
+            // No rule of a namespace has a gate.
+            features: Default::default(),
             kind: PLAIN,
             record,
         }

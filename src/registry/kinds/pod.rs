@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::default_to;
 use super::kind::{GENERATIONAL, Kind};
 use crate::meta::{FieldError, FieldPath, Lookup, Object, Quantity, format_time};
-use crate::registry::write::strategy::Change;
+use crate::registry::write::strategy::{Change, Part};
 
 const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 const APP_ARMOR: &str = "container.apparmor.security.beta.kubernetes.io/";
@@ -19,6 +19,7 @@ pub(super) const POD: Kind = Kind {
     derive: derive_pod,
     on_create: start_pending,
     on_status: |pod, old, _| default_to(pod, "status.qosClass", old.at("status.qosClass").clone()),
+    keep_to_part,
     check: check_class,
     selectable: &[
         "spec.nodeName",
@@ -197,8 +198,37 @@ fn adopt_app_armor_annotations(pod: &mut Value) {
     }
 }
 
+fn keep_to_part(pod: &mut Value, old: &Value, part: Part) {
+    let mut asked = std::mem::replace(pod, old.clone());
+    pod.set_meta("managedFields", asked["metadata"]["managedFields"].take());
+    let (spec, asked) = (&mut pod["spec"], &asked["spec"]);
+    if part == Part::EphemeralContainers {
+        return copy_field(asked, spec, "ephemeralContainers");
+    }
+    copy_field(asked, spec, "resources");
+    for list in CONTAINER_LISTS {
+        let names =
+            |spec: &Value| Vec::from_iter(spec.list(list).iter().map(|item| item["name"].clone()));
+        if names(asked) != names(spec) {
+            // Validation refuses it.
+            copy_field(asked, spec, list);
+        }
+        for (container, asked) in spec.list_mut(list).iter_mut().zip(asked.list(list)) {
+            copy_field(asked, container, "resources");
+            copy_field(asked, container, "resizePolicy");
+        }
+    }
+}
+
+fn copy_field(from: &Value, to: &mut Value, name: &str) {
+    match from.get(name) {
+        Some(value) => to.put(name, value.clone()),
+        None => drop(to.unset(name)),
+    }
+}
+
 fn check_class(pod: &Value, change: Change<'_>) -> Vec<FieldError> {
-    let Some(old) = change.old.filter(|_| change.part.subresource() == "resize") else {
+    let Some(old) = change.old.filter(|_| change.part == Part::Resize) else {
         return Vec::new();
     };
     let class = quality_of_service(&old["spec"]);

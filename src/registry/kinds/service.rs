@@ -10,6 +10,7 @@ use crate::meta::{Lookup, NameRule};
 
 pub(super) const SERVICE: Kind = Kind {
     name_rule: NameRule::Label1035,
+    gated_name_rule: Some(("RelaxedServiceNameValidation", NameRule::Label)),
     put_creates: true,
     returns_deleted: true,
     on_create: |service, _| settle_addresses(&mut service["spec"], &Value::Null),

@@ -43,7 +43,7 @@ fn named(kind: &str) -> &'static BuiltinKind {
 /// Merges a patch and runs the strategy's part of the pipeline.
 fn write(kind: &str, patch: &str, old: Option<&Value>) -> (Value, Vec<String>) {
     let builtin = named(kind);
-    let strategy = strategy_for(builtin);
+    let strategy = strategy_for(builtin, Features::default());
     let mut object = old.cloned().unwrap_or_else(|| minimal(kind));
     json_patch::merge(&mut object, &yaml(patch));
     assert_eq!(
@@ -211,7 +211,7 @@ fn a_pods_subresources_have_rules_of_their_own() {
     ];
     for (subresource, patch, want) in cases {
         let (new, _) = write("Pod", &patch, Some(&old));
-        let causes = builtin::constraints::validate(named("Pod").record(), subresource, &new, Some(&old));
+        let causes = builtin::constraints::validate(named("Pod").record(), subresource, &new, Some(&old), Features::default());
         assert_eq!(Vec::from_iter(causes.iter().map(ToString::to_string)), Vec::from_iter(want), "{patch}");
     }
 }
@@ -227,7 +227,7 @@ fn only_a_pod_with_something_to_stop_gets_time() {
     for (patch, requested, want) in cases {
         let (pod, _) = write("Pod", patch, None);
         assert_eq!(
-            strategy_for(named("Pod")).grace_period(&pod, requested),
+            strategy_for(named("Pod"), Features::default()).grace_period(&pod, requested),
             Some(want),
             "{patch}"
         );

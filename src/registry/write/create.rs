@@ -32,7 +32,8 @@ impl Writer {
         let mut object = body.value;
         endpoint.prune_and_default(&mut object, &body.duplicates, Source::Body, request)?;
         endpoint.check_namespace(&mut object, namespace)?;
-        if !matches!(object.meta_str("resourceVersion"), "" | "0") {
+        // In Kubernetes the storage refuses it, which a dry run does not reach.
+        if !request.dry_run && !matches!(object.meta_str("resourceVersion"), "" | "0") {
             let cause = FieldPath::from("metadata.resourceVersion")
                 .forbidden("resourceVersion should not be set on objects to be created");
             return Err(endpoint.invalid(object.meta_str("name"), vec![cause]));

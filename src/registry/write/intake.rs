@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use crate::meta::{ApiError, FieldPath, Object, ObjectKey, normalize_metadata};
+use crate::meta::{ApiError, FieldPath, KubernetesVersion, Object, ObjectKey, normalize_metadata};
 use crate::registry::{FieldValidation, Request, ResourceType};
+use crate::schema::builtin::Record;
 
 /// Where an object came from, which decides how a fault in it is reported.
 #[derive(Clone, Copy)]
@@ -27,13 +28,33 @@ impl ResourceType {
             Source::Apply => self.shape_applied(object),
             Source::Body | Source::Patch => self.shape(object),
         };
-        let faults = unknown.and_then(|unknown| report_fields(duplicates, &unknown, request));
+        let faults = unknown.and_then(|unknown| {
+            let describe = |path: &String| self.describe_unknown(path);
+            report_faults(duplicates, unknown.iter().map(describe), request)
+        });
         faults.map_err(|why| match source {
             Source::Body => undecodable(&self.kind, &self.version, &why),
             Source::Patch | Source::Apply => bad_patch(object, why),
         })?;
         self.strategy.apply_defaults(object);
         Ok(())
+    }
+
+    /// A field that is unknown although its kind lists it belongs to a later version.
+    fn describe_unknown(&self, path: &str) -> String {
+        let record = self
+            .schema
+            .record
+            .and_then(|any| any.downcast_ref::<Record>());
+        match record
+            .and_then(|record| record.field_at(path))
+            .map(|field| field.since)
+        {
+            Some(since) if since > KubernetesVersion::default() => {
+                format!("{} {}", unknown_field(path), since.advice())
+            }
+            _ => unknown_field(path),
+        }
     }
 
     /// Drops what the schema does not know, and gives the paths of those fields.
@@ -160,12 +181,26 @@ pub(crate) fn report_fields(
     unknown: &[String],
     request: &Request,
 ) -> Result<(), String> {
+    report_faults(
+        duplicates,
+        unknown.iter().map(|path| unknown_field(path)),
+        request,
+    )
+}
+
+fn unknown_field(path: &str) -> String {
+    format!("unknown field {path:?}")
+}
+
+fn report_faults(
+    duplicates: &[String],
+    unknown: impl Iterator<Item = String>,
+    request: &Request,
+) -> Result<(), String> {
     let duplicates = duplicates
         .iter()
         .map(|path| format!("duplicate field {path:?}"));
-    let faults: Vec<_> = duplicates
-        .chain(unknown.iter().map(|path| format!("unknown field {path:?}")))
-        .collect();
+    let faults: Vec<_> = duplicates.chain(unknown).collect();
     match request.validation {
         FieldValidation::Strict if !faults.is_empty() => {
             return Err(format!("strict decoding error: {}", faults.join(", ")));

@@ -1,6 +1,7 @@
 //! The write pipeline: create, update, patch and apply, and the steps that they share.
 
 pub(crate) mod apply;
+mod binding;
 pub(crate) mod create;
 pub(crate) mod intake;
 pub(crate) mod payload;
@@ -17,13 +18,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::write::strategy::{Change, Part};
+use super::write::strategy::{Change, Part, Strategy};
 use super::{Admission, Catalog, Converter, Editor, Endpoint, Naming, Request};
 use crate::access::Authorizer;
 use crate::codec::{MAX_OBJECT_BYTES, approximate_size};
 use crate::load;
-use crate::meta::{self, ApiError, Clock, FieldPath, Object};
+use crate::meta::{self, ApiError, Clock, FieldError, FieldPath, KubernetesVersion, Object};
 use crate::patch::managed::Manager;
+use crate::schema::Verdict;
 use crate::store::{Document, Draft, Store};
 
 /// About how often a write walks through its object between two waits.
@@ -79,30 +81,31 @@ impl Writer {
             .saturating_add(pipeline_cost(&object));
         let (owned_endpoint, old, now) = (endpoint.clone(), old.cloned(), self.clock.now());
         let check = move || {
-            let (endpoint, metadata) = (owned_endpoint, &object["metadata"]);
+            let endpoint = owned_endpoint;
             let change = Change {
                 old: old.as_deref(),
                 part,
                 now,
             };
-            let old_metadata = change.old.map(|old| &old["metadata"]);
-            let mut errors = old_metadata
-                .map(|old| meta::validate_metadata_update(metadata, old))
-                .unwrap_or_default();
-            let (rule, at) = (endpoint.strategy.name_rule(), FieldPath::from("metadata"));
-            errors.extend(meta::validate_metadata(
-                metadata,
-                endpoint.namespaced,
-                rule,
-                &at,
-            ));
-            errors.extend(endpoint.strategy.validate(&object, change));
+            let judge =
+                |strategy: &dyn Strategy| judge(strategy, endpoint.namespaced, &object, change);
+            let Verdict {
+                mut errors,
+                excused,
+            } = judge(&*endpoint.strategy);
             if !errors.is_empty() {
+                let successors = endpoint.strategy.successors().into_iter();
+                name_lifting_versions(
+                    &mut errors,
+                    successors.map(|(version, later)| (version, judge(&*later).errors)),
+                );
                 return Err(endpoint.invalid(object.meta_str("name"), errors));
             }
             let mut warnings = endpoint.strategy.warnings(&object, change);
+            warnings.extend(excused.iter().map(ToString::to_string));
             if endpoint.is_custom() {
-                warnings.extend(meta::finalizer_warnings(metadata, old_metadata));
+                let old_metadata = change.old.map(|old| &old["metadata"]);
+                warnings.extend(meta::finalizer_warnings(&object["metadata"], old_metadata));
             }
             Ok((object, warnings))
         };
@@ -119,6 +122,51 @@ impl Writer {
             // The write itself is durable, and the naming controller tries again.
             tracing::warn!(%error, "a CRD was stored but not yet established");
         }
+    }
+}
+
+fn judge(strategy: &dyn Strategy, namespaced: bool, object: &Value, change: Change<'_>) -> Verdict {
+    let metadata = &object["metadata"];
+    let mut errors = change
+        .old
+        .map(|old| meta::validate_metadata_update(metadata, &old["metadata"]))
+        .unwrap_or_default();
+    let at = FieldPath::from("metadata");
+    errors.extend(meta::validate_metadata(
+        metadata,
+        namespaced,
+        strategy.name_rule(),
+        &at,
+    ));
+    let verdict = strategy.judge(object, change);
+    errors.extend(verdict.errors);
+    Verdict { errors, ..verdict }
+}
+
+/// Tells each cause the first later version that does not have it. `later` gives each one's own causes.
+fn name_lifting_versions(
+    causes: &mut [FieldError],
+    later: impl Iterator<Item = (KubernetesVersion, Vec<FieldError>)>,
+) {
+    let mut standing: Vec<_> = causes.iter_mut().collect();
+    for (version, remaining) in later {
+        standing.retain_mut(|cause| {
+            // An expression that needs a newer function may have other faults too.
+            let is_lifted = if cause.detail.contains("undeclared reference") {
+                !remaining.contains(cause)
+            } else {
+                remaining.iter().all(|other| other.path != cause.path)
+            };
+            if is_lifted {
+                let gap = if cause.detail.contains('\n') {
+                    '\n'
+                } else {
+                    ' '
+                };
+                cause.detail = format!("{}{gap}{}", cause.detail, version.advice());
+            }
+            !is_lifted
+        });
     }
 }
 

@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 use super::create::stamp_new;
 use super::strategy::{Change, Part};
 use crate::access::{Seed, bootstrap};
-use crate::meta::{ApiError, Clock, GroupResource, Lookup, Object, ObjectKey};
+use crate::meta::{ApiError, Clock, Features, GroupResource, Lookup, Object, ObjectKey};
 use crate::registry::catalog::resource::{builtin_form, builtin_strategy};
 use crate::schema::builtin;
 use crate::store::{Actor, Draft, Store, Transaction, Write};
@@ -97,7 +97,7 @@ impl Seeder {
         let mut kinds = builtin::kinds().iter();
         let kind =
             kinds.find(|kind| kind.group == resource.group() && kind.plural == resource.plural());
-        let strategy = builtin_strategy(kind.ok_or(ApiError::NoRoute)?);
+        let strategy = builtin_strategy(kind.ok_or(ApiError::NoRoute)?, Features::default());
         let (now, mut creates) = (self.clock.now(), Vec::new());
         for mut object in objects {
             let key = resource.key(object.meta_str("namespace"), object.meta_str("name"));

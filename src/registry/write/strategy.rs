@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::meta::{FieldError, NameRule};
-use crate::schema::{Schema, builtin};
+use crate::meta::{FieldError, KubernetesVersion, NameRule};
+use crate::schema::{Schema, Verdict, builtin};
 
 /// The route through which an object is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,10 @@ pub(crate) enum Part {
     Finalize,
     /// A CertificateSigningRequest's `approval`.
     Approval,
+    /// A Pod's `resize`.
+    Resize,
+    /// A Pod's `ephemeralcontainers`.
+    EphemeralContainers,
 }
 
 impl Part {
@@ -26,6 +30,8 @@ impl Part {
             Self::Scale => "scale",
             Self::Finalize => "finalize",
             Self::Approval => "approval",
+            Self::Resize => "resize",
+            Self::EphemeralContainers => "ephemeralcontainers",
         }
     }
 
@@ -103,6 +109,16 @@ pub(crate) trait Strategy: Send + Sync {
     fn prepare(&self, _object: &mut Value, _change: Change<'_>) {}
 
     fn validate(&self, _object: &Value, _change: Change<'_>) -> Vec<FieldError> {
+        Vec::new()
+    }
+
+    /// As `validate`, and also gives the faults that an update is excused.
+    fn judge(&self, object: &Value, change: Change<'_>) -> Verdict {
+        self.validate(object, change).into()
+    }
+
+    /// The strategies of the later versions of Kubernetes that may accept more, oldest first.
+    fn successors(&self) -> Vec<(KubernetesVersion, Box<dyn Strategy>)> {
         Vec::new()
     }
 

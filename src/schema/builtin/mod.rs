@@ -10,9 +10,10 @@ use std::sync::{Arc, LazyLock};
 use serde::Deserialize;
 
 use super::Schema;
+use crate::meta::KubernetesVersion;
 
 pub(super) use leaves::{Precision, time_text};
-pub(crate) use normalize::normalize;
+pub(crate) use normalize::{normalize, normalize_as};
 pub(crate) use records::{Field, Record, Type};
 
 /// The most nested objects in one object. Filling in empty ones would otherwise blow a body up.
@@ -28,13 +29,15 @@ pub(crate) struct BuiltinKind {
     pub plural: String,
     pub singular: String,
     pub namespaced: bool,
-    /// False for a review, which is only ever created and answered.
+    /// False for a kind that is only ever answered, such as a review.
     pub stored: bool,
     pub short_names: Vec<String>,
     pub categories: Vec<String>,
-    /// Those of `status`, `scale`, `finalize`, `eviction`, `token` and `approval` that the kind has.
+    /// All but those that need a kubelet.
     pub subresources: Vec<String>,
     pub storage_version_hash: String,
+    /// The first version that serves it.
+    pub since: KubernetesVersion,
 }
 
 impl BuiltinKind {
@@ -52,6 +55,7 @@ impl BuiltinKind {
 static INDEX: LazyLock<(Vec<BuiltinKind>, Vec<BuiltinKind>)> = LazyLock::new(|| {
     let files = [
         include_str!("../../../schemas/kinds.json"),
+        include_str!("../../../schemas/later.kinds.json"),
         include_str!("../../../schemas/storagemigration.kinds.json"),
     ];
     let read = |file| -> Vec<BuiltinKind> {
@@ -68,7 +72,7 @@ pub(crate) fn kinds() -> &'static [BuiltinKind] {
     &INDEX.0
 }
 
-/// The kinds that ask who a caller is and what it may do.
+/// The kinds that are never stored: the reviews of who a caller is and what it may do, Binding and ComponentStatus.
 pub(crate) fn reviews() -> &'static [BuiltinKind] {
     &INDEX.1
 }

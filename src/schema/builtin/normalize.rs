@@ -7,18 +7,30 @@ use serde_json::{Map, Value};
 use super::leaves::{Precision, canonical_base64, canonical_time};
 use super::{Field, MAX_RECORDS, Record, Type};
 use crate::codec::json_type;
-use crate::meta::Quantity;
+use crate::meta::{KubernetesVersion, Quantity};
 use crate::schema::Schema;
 
 /// Drops unknown and empty fields, writes those that are always written, and makes times, quantities
 /// and binary data canonical. The root's `metadata` is left alone. Returns the paths of the unknown
 /// fields, or the decoder's message for a value of the wrong type.
 pub(crate) fn normalize(schema: &Schema, object: &mut Value) -> Result<Vec<String>, String> {
+    normalize_as(KubernetesVersion::LATEST, schema, object)
+}
+
+/// As `normalize`, where the fields that came after `version` are unknown.
+pub(crate) fn normalize_as(
+    version: KubernetesVersion,
+    schema: &Schema,
+    object: &mut Value,
+) -> Result<Vec<String>, String> {
     let record = schema.record.and_then(|any| any.downcast_ref::<Record>());
     let (Some(record), Value::Object(fields)) = (record, object) else {
         return Err("expected an object of a built-in kind".to_owned());
     };
-    let mut walk = Walk::default();
+    let mut walk = Walk {
+        version,
+        ..Walk::default()
+    };
     walk.record(record, fields, None)?;
     Ok(walk.unknown)
 }
@@ -98,6 +110,7 @@ fn go_name(holds: &Type) -> String {
 
 #[derive(Default)]
 struct Walk {
+    version: KubernetesVersion,
     unknown: Vec<String>,
     records: usize,
 }
@@ -124,7 +137,11 @@ impl Walk {
             if outcome.is_err() || is_left_alone(name) {
                 return true;
             }
-            let Some(field) = record.fields().get(name.as_str()) else {
+            let field = record.fields().get(name.as_str());
+            // A newer client's protobuf has the empty values of such fields too.
+            let Some(field) =
+                field.filter(|field| field.since <= self.version || field.omits(value))
+            else {
                 let parent = parent.map(|place| place.path(false)).unwrap_or_default();
                 let path = format!("{parent}.{name}");
                 self.unknown.push(path.chars().skip(1).collect());

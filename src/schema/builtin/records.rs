@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::constraints::Section;
+use crate::meta::KubernetesVersion;
 use crate::schema::{Additional, ListType, Schema, SchemaType};
 
 struct Package {
@@ -56,15 +57,29 @@ packages![
     "storagemigration.v1beta1",
 ];
 
+/// The types that later versions of Kubernetes have added, and the fields that they have added to older ones.
+static LATER: LazyLock<BTreeMap<&str, &RawValue>> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("../../../schemas/later.json"))
+        .expect("the embedded additions are well formed")
+});
+
 impl Package {
     fn records(&self) -> &BTreeMap<&'static str, Record> {
         self.records.get_or_init(|| {
-            let sources: BTreeMap<&str, &RawValue> =
+            let own: BTreeMap<&str, &RawValue> =
                 serde_json::from_str(self.source).expect("an embedded package is well formed");
-            let record = |name, source| Record {
+            let added = LATER.iter().filter_map(|(full_name, source)| {
+                let name = full_name.strip_prefix(self.name)?.strip_prefix('.')?;
+                Some((name, *source))
+            });
+            let mut sources = BTreeMap::<_, Vec<_>>::new();
+            for (name, source) in own.into_iter().chain(added) {
+                sources.entry(name).or_default().push(source);
+            }
+            let record = |name, sources| Record {
                 package: self.name,
                 name,
-                source,
+                sources,
                 layout: OnceLock::new(),
                 schema: OnceLock::new(),
                 section: OnceLock::new(),
@@ -81,13 +96,14 @@ impl Package {
 pub(crate) struct Record {
     pub package: &'static str,
     pub name: &'static str,
-    source: &'static RawValue,
+    /// Each gives some of the fields.
+    sources: Vec<&'static RawValue>,
     layout: OnceLock<Layout>,
     schema: OnceLock<Arc<Schema>>,
     section: OnceLock<Option<&'static Section>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Layout {
     map_type: Option<&'static str>,
@@ -113,6 +129,8 @@ pub(crate) struct Field {
     pub map_type: Option<&'static str>,
     pub patch_strategy: Option<&'static str>,
     pub merge_key: Option<&'static str>,
+    /// The first version that has it.
+    pub since: KubernetesVersion,
 }
 
 #[derive(Default, Deserialize)]
@@ -187,12 +205,33 @@ impl Record {
 
     fn layout(&self) -> &Layout {
         self.layout.get_or_init(|| {
-            serde_json::from_str(self.source.get()).expect("an embedded type is well formed")
+            let mut whole = Layout::default();
+            for source in &self.sources {
+                let part: Layout =
+                    serde_json::from_str(source.get()).expect("an embedded type is well formed");
+                whole.map_type = whole.map_type.or(part.map_type);
+                whole.fields.extend(part.fields);
+            }
+            whole
         })
     }
 
     pub(crate) fn fields(&self) -> &BTreeMap<&'static str, Field> {
         &self.layout().fields
+    }
+
+    /// The field at a path such as `spec.containers[0].image`.
+    pub(crate) fn field_at(&self, path: &str) -> Option<&Field> {
+        let (step, rest) = path.split_once('.').unwrap_or((path, ""));
+        let field = self.fields().get(step.split('[').next()?)?;
+        match &field.holds {
+            _ if rest.is_empty() => Some(field),
+            // A key may have dots in it, so this finds only the values' own fields.
+            Type::Map(value) => value
+                .constrained_record()?
+                .field_at(rest.rsplit('.').next()?),
+            holds => holds.constrained_record()?.field_at(rest),
+        }
     }
 
     /// Its rules, if it has any.

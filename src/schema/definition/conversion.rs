@@ -67,7 +67,8 @@ pub(super) fn validate(
     validate_review_versions(versions, &versions_at, errors);
 }
 
-fn bundle_fault(config: &Value) -> Option<&'static str> {
+/// What is wrong with the `caBundle` of a `clientConfig`.
+pub(crate) fn bundle_fault(config: &Value) -> Option<&'static str> {
     let bundle = BASE64_STANDARD
         .decode(text(&config["caBundle"]))
         .ok()

@@ -6,20 +6,28 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::walk::{EMBEDDED, Edge, each_child, text};
-use crate::meta::{FieldError, FieldPath};
+use crate::meta::{FieldError, FieldPath, KubernetesVersion};
 use crate::schema::prune::Pruned;
 use crate::schema::trail::Trail;
 use crate::schema::values::{ValueChecks, translate};
 use crate::schema::{Schema, embedded};
 
-pub(super) fn validate(root: &Value, at: &FieldPath) -> Vec<FieldError> {
-    let mut checker = Checker::default();
+pub(super) fn validate(
+    root: &Value,
+    at: &FieldPath,
+    version: KubernetesVersion,
+) -> Vec<FieldError> {
+    let mut checker = Checker {
+        version,
+        ..Checker::default()
+    };
     checker.node(root, true, &[], &Trail::Root(at));
     checker.errors
 }
 
 #[derive(Default)]
 struct Checker {
+    version: KubernetesVersion,
     /// By the text of the translated schema. Generated definitions repeat the same few many times.
     compiled: HashMap<String, ValueChecks>,
     errors: Vec<FieldError>,
@@ -97,7 +105,7 @@ impl Checker {
         if is_plainly_valid(node, default) {
             return Vec::new();
         }
-        let translated = translate(node);
+        let translated = translate(node, self.version);
         let checks = self
             .compiled
             .entry(translated.to_string())
@@ -110,7 +118,9 @@ impl Checker {
 fn is_plainly_valid(node: &Value, default: &Value) -> bool {
     let has_type = match text(&node["type"]) {
         "string" => default.is_string() && node.get("format").is_none(),
-        "integer" => default.is_i64(),
+        "integer" => default
+            .as_i64()
+            .is_some_and(|number| i32::try_from(number).is_ok()),
         "boolean" => default.is_boolean(),
         _ => false,
     };

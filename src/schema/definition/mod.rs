@@ -20,8 +20,8 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::format;
-use crate::meta::{FieldError, FieldPath};
-pub(crate) use conversion::validate_client_config;
+use crate::meta::{FieldError, FieldPath, KubernetesVersion};
+pub(crate) use conversion::{bundle_fault, validate_client_config};
 pub(crate) use names::{APPROVAL_ANNOTATION, Approval};
 pub(crate) use normalize::normalize;
 use walk::{list, text};
@@ -57,7 +57,11 @@ pub(crate) fn apply_defaults(crd: &mut Value) {
 }
 
 /// Checks a create or an update, once `status.storedVersions` has the storage version.
-pub(crate) fn validate(crd: &Value, old: Option<&Value>) -> Vec<FieldError> {
+pub(crate) fn validate(
+    crd: &Value,
+    old: Option<&Value>,
+    kubernetes: KubernetesVersion,
+) -> Vec<FieldError> {
     let (spec, at) = (&crd["spec"], FieldPath::from("spec"));
     let mut errors = Vec::new();
     // Finalizers and labels change often, and a large schema takes a while.
@@ -67,7 +71,7 @@ pub(crate) fn validate(crd: &Value, old: Option<&Value>) -> Vec<FieldError> {
             Some(old) => validate_immutable(spec, old, &mut errors),
         }
         names::validate_spec(spec, &at, &mut errors);
-        versions::validate(spec, &at, &mut errors);
+        versions::validate(spec, &at, kubernetes, &mut errors);
         conversion::validate(spec, old, &at.child("conversion"), &mut errors);
         validate_preserving(spec, &at, &mut errors);
     }
@@ -87,29 +91,49 @@ pub(crate) fn validate_status(crd: &Value) -> Vec<FieldError> {
     errors
 }
 
-/// Names the string formats that are not checked, unless the old definition had them too.
-pub(crate) fn warnings(crd: &Value, old: Option<&Value>) -> Vec<String> {
-    let mut formats = unchecked_formats(crd);
-    if let Some(old) = old.filter(|_| !formats.is_empty()) {
-        formats = &formats - &unchecked_formats(old);
+/// Names what the schemas ask for in vain, unless the old definition did too.
+pub(crate) fn warnings(
+    crd: &Value,
+    old: Option<&Value>,
+    kubernetes: KubernetesVersion,
+) -> Vec<String> {
+    let mut warnings = all_warnings(crd, kubernetes);
+    if let Some(old) = old.filter(|_| !warnings.is_empty()) {
+        warnings = &warnings - &all_warnings(old, kubernetes);
     }
-    formats
-        .into_iter()
-        .map(|name| format!("unrecognized format {}", Value::from(name)))
-        .collect()
+    warnings.into_iter().collect()
 }
 
-fn unchecked_formats(crd: &Value) -> BTreeSet<&str> {
-    let mut formats = BTreeSet::new();
+fn all_warnings(crd: &Value, kubernetes: KubernetesVersion) -> BTreeSet<String> {
+    let mut warnings = BTreeSet::new();
     for version in list(&crd["spec"]["versions"]) {
         walk::each_node(&version["schema"]["openAPIV3Schema"], &mut |node| {
-            let name = node["format"]
-                .as_str()
-                .filter(|name| node["type"] == "string" && format::find(name).is_none());
-            formats.extend(name);
+            warnings.extend(format_warning(node, kubernetes));
+            let items = &node["items"]["type"];
+            if kubernetes >= KubernetesVersion::V1_37
+                && node["x-kubernetes-list-type"] == "set"
+                && (items == "object" || items == "array")
+            {
+                warnings.insert(format!(
+                    "x-kubernetes-list-type: set for items of type {items} is not supported by server-side apply or CEL validation rules"
+                ));
+            }
         });
     }
-    formats
+    warnings
+}
+
+fn format_warning(node: &Value, kubernetes: KubernetesVersion) -> Option<String> {
+    let name = node["format"].as_str()?;
+    let warning = || format!("unrecognized format {}", node["format"]);
+    match text(&node["type"]) {
+        kind if kind != "string" && kubernetes < KubernetesVersion::V1_36 => None,
+        "string" | "" if format::since(name) > kubernetes => {
+            Some(format!("{} {}", warning(), format::since(name).advice()))
+        }
+        "string" | "" => format::find(name).is_none().then(warning),
+        kind => format::range(kind, name).is_none().then(warning),
+    }
 }
 
 fn is_established(crd: &Value) -> bool {

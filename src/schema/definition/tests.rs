@@ -28,7 +28,7 @@ fn with_field(schema: &Value) -> Value {
 
 /// The path and fault of each cause.
 fn places(crd: &Value, old: Option<&Value>) -> String {
-    let places: Vec<_> = validate(crd, old)
+    let places: Vec<_> = validate(crd, old, Default::default())
         .iter()
         .map(|error| format!("{} {:?}", error.path, error.fault))
         .collect();
@@ -121,6 +121,9 @@ fn normalizing_drops_zero_values_and_unknown_keywords() {
 #[test]
 fn only_a_newly_unchecked_format_warns() {
     let crd = with_field(&json!({"type": "string", "format": "postcode"}));
-    assert_eq!(warnings(&crd, None), [r#"unrecognized format "postcode""#]);
-    assert!(warnings(&crd, Some(&crd)).is_empty());
+    assert_eq!(
+        warnings(&crd, None, Default::default()),
+        [r#"unrecognized format "postcode""#]
+    );
+    assert!(warnings(&crd, Some(&crd), Default::default()).is_empty());
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::shapes::VERSIONS;
 use super::walk::{RULES, list, text, uses};
 use super::{defaults, dump, keywords, names, structure};
-use crate::meta::{FieldError, FieldPath, NameRule, is_printable};
+use crate::meta::{FieldError, FieldPath, KubernetesVersion, NameRule, is_printable};
 use crate::schema::rules;
 
 /// Kubernetes moves each of these out of the versions if all agree on it, and its causes then use the path
@@ -66,7 +66,12 @@ impl Part {
     }
 }
 
-pub(super) fn validate(spec: &Value, at: &FieldPath, errors: &mut Vec<FieldError>) {
+pub(super) fn validate(
+    spec: &Value,
+    at: &FieldPath,
+    kubernetes: KubernetesVersion,
+    errors: &mut Vec<FieldError>,
+) {
     let versions = list(&spec["versions"]);
     let parts = SHAREABLE.map(|(field, older)| {
         let shared = versions
@@ -88,6 +93,7 @@ pub(super) fn validate(spec: &Value, at: &FieldPath, errors: &mut Vec<FieldError
                 schema,
                 has_status,
                 &at.child("openAPIV3Schema"),
+                kubernetes,
             ));
         }
     }
@@ -192,13 +198,18 @@ fn warning_fault(warning: &str, deprecated: bool) -> Option<String> {
 }
 
 /// Defaults are checked only in a sound structure, and rules only in a schema without any other fault.
-fn validate_schema(schema: &Value, has_status: bool, at: &FieldPath) -> Vec<FieldError> {
+fn validate_schema(
+    schema: &Value,
+    has_status: bool,
+    at: &FieldPath,
+    kubernetes: KubernetesVersion,
+) -> Vec<FieldError> {
     let mut errors = Vec::new();
     let unreadable = structure::unreadable(schema);
     if unreadable.is_none() {
         errors = structure::validate(schema, at);
         if errors.is_empty() {
-            errors = defaults::validate(schema, at);
+            errors = defaults::validate(schema, at, kubernetes);
         }
     }
     errors.extend(keywords::validate(schema, has_status, at));
@@ -209,7 +220,7 @@ fn validate_schema(schema: &Value, has_status: bool, at: &FieldPath) -> Vec<Fiel
         && uses(schema, RULES)
         && let Ok(schema) = Deserialize::deserialize(schema)
     {
-        errors = rules::check(&schema, at);
+        errors = rules::check(&schema, at, kubernetes);
     }
     errors
 }

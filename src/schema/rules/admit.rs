@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::run::{Leniency, run};
 use super::{Compiled, Rules, field_path};
-use crate::cel::{Declared, Program};
-use crate::meta::{Fault, FieldError, FieldPath, show_json};
+use crate::cel::{Declared, Environment, Program};
+use crate::meta::{Fault, FieldError, FieldPath, KubernetesVersion, show_json};
 use crate::schema::trail::Trail;
 use crate::schema::{ListType, Rule, Schema};
 
@@ -25,7 +25,11 @@ const REASONS: [&str; 4] = [
 ];
 
 /// The faults of the rules in a schema that has no others. `at` is the place of the schema.
-pub(crate) fn check(schema: &Arc<Schema>, at: &FieldPath) -> Vec<FieldError> {
+pub(crate) fn check(
+    schema: &Arc<Schema>,
+    at: &FieldPath,
+    version: KubernetesVersion,
+) -> Vec<FieldError> {
     let mut admission = Admission::default();
     let root = Context {
         at: Trail::Root(at),
@@ -33,7 +37,8 @@ pub(crate) fn check(schema: &Arc<Schema>, at: &FieldPath) -> Vec<FieldError> {
         occurrences: Some(1),
         uncorrelatable: None,
     };
-    admission.visit(schema, Rules::compile(schema).as_ref(), &root);
+    let rules = Rules::below(schema, true, Environment::of(version));
+    admission.visit(schema, rules.as_ref(), &root);
     admission.finish(at)
 }
 
@@ -107,7 +112,7 @@ impl Admission {
     fn check_default(&mut self, rules: &Rules, default: &Value, at: &FieldPath) {
         let mut verdicts = [Some(default), None]
             .into_iter()
-            .map(|old| run(rules, default, old, at, Leniency::None));
+            .map(|old| run(rules, default, old, at, Leniency::None).errors);
         self.broken_defaults.extend(
             verdicts
                 .find(|errors| !errors.is_empty())

@@ -5,7 +5,9 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 
-use crate::cel::{self, Authorizer, CompileError, Declared, Machine, Program, Question, Type, Val};
+use crate::cel::{
+    self, Authorizer, CompileError, Declared, Environment, Machine, Program, Question, Type, Val,
+};
 use crate::schema::{Additional, Schema, SchemaType};
 
 /// What all the conditions of one webhook may cost together.
@@ -82,6 +84,10 @@ pub(crate) struct Condition {
 
 impl Condition {
     pub(crate) fn compile(source: &str) -> Self {
+        Self::compile_in(Environment::default(), source)
+    }
+
+    pub(crate) fn compile_in(environment: Environment, source: &str) -> Self {
         let request = Declared::new(&REQUEST, false).to_type("kubernetes.AdmissionRequest");
         let variables = [
             ("object", Type::Dyn),
@@ -96,7 +102,7 @@ impl Condition {
         ];
         Self {
             source: source.to_owned(),
-            program: Program::compile(source, &variables, &Type::Bool),
+            program: environment.compile(source, &variables, &Type::Bool),
         }
     }
 

@@ -19,9 +19,9 @@ use compiled::Compiled;
 pub(crate) use condition::Condition;
 pub(crate) use policy::{PolicyExpressions, PolicyFailure, PolicyInputs};
 
-use super::Schema;
-use crate::cel::Declared;
-use crate::meta::{FieldError, FieldPath};
+use super::{Schema, Verdict};
+use crate::cel::{Declared, Environment};
+use crate::meta::FieldPath;
 
 /// The rules of a schema. It holds only the branches that lead to one.
 #[derive(Debug)]
@@ -37,20 +37,20 @@ pub(crate) struct Rules {
 impl Rules {
     /// `None` if the schema has no rules.
     pub(crate) fn compile(schema: &Arc<Schema>) -> Option<Self> {
-        Self::below(schema, true)
+        Self::below(schema, true, Environment::default())
     }
 
-    fn below(schema: &Arc<Schema>, is_root: bool) -> Option<Self> {
-        let own = Compiled::all(schema, Declared::new(schema, is_root));
+    fn below(schema: &Arc<Schema>, is_root: bool, environment: Environment) -> Option<Self> {
+        let own = Compiled::all(schema, Declared::new(schema, is_root), environment);
         let properties = schema.properties.iter();
         let properties: Vec<_> = properties
             .filter_map(|(name, field)| {
-                Self::below(field, false).map(|rules| (name.clone(), rules))
+                Self::below(field, false, environment).map(|rules| (name.clone(), rules))
             })
             .collect();
         let elements = schema.items.as_ref().or(schema.map_values());
         let elements = elements
-            .and_then(|elements| Self::below(elements, false))
+            .and_then(|elements| Self::below(elements, false, environment))
             .map(Box::new);
         (!own.is_empty() || !properties.is_empty() || elements.is_some()).then(|| Self {
             schema: schema.clone(),
@@ -68,7 +68,7 @@ impl Rules {
     }
 
     /// On an update, a rule that does not read `oldSelf` excuses a value that stays as it was.
-    pub(crate) fn validate(&self, new: &Value, old: Option<&Value>) -> Vec<FieldError> {
+    pub(crate) fn validate(&self, new: &Value, old: Option<&Value>) -> Verdict {
         run::run(
             self,
             new,

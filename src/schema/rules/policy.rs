@@ -1,4 +1,4 @@
-//! The expressions of a ValidatingAdmissionPolicy: compiled once, and run for each request and parameter.
+//! The expressions of an admission policy: compiled once, and run for each request and parameter.
 
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
@@ -7,7 +7,9 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 
 use super::condition::{self, OUT_OF_BUDGET, REQUEST};
-use crate::cel::{self, Authorizer, CompileError, Declared, Machine, Program, Type, Val};
+use crate::cel::{
+    self, Authorizer, CompileError, Declared, Environment, Machine, Program, Type, Val,
+};
 use crate::meta::{FieldError, FieldPath, Lookup, MAX_CAUSES};
 use crate::schema::{Schema, SchemaType};
 
@@ -50,6 +52,7 @@ pub(crate) struct PolicyExpressions {
     variables: Vec<Variable>,
     validations: Vec<Validation>,
     annotations: Vec<Expression>,
+    mutations: Vec<Expression>,
 }
 
 /// What the expressions see. All but the `AdmissionRequest` may be null.
@@ -97,6 +100,8 @@ enum Role {
     Variable,
     Message,
     Annotation,
+    ApplyConfiguration,
+    JsonPatch,
 }
 
 impl Role {
@@ -106,6 +111,14 @@ impl Role {
             | (Self::Test, Type::Bool)
             | (Self::Message | Self::Annotation, Type::String)
             | (Self::Annotation, Type::Null) => return Ok(()),
+            (Self::ApplyConfiguration, Type::Opaque(cel::OBJECT)) => return Ok(()),
+            (Self::JsonPatch, Type::List(item))
+                if matches!(**item, Type::Opaque(cel::JSON_PATCH)) =>
+            {
+                return Ok(());
+            }
+            (Self::ApplyConfiguration, _) => "Object",
+            (Self::JsonPatch, _) => "list(JSONPatch)",
             (Self::Test, _) => "bool",
             (Self::Message, _) => "string",
             (Self::Annotation, _) => "one of [string null_type]",
@@ -117,6 +130,7 @@ impl Role {
 /// Each expression sees the variables that were compiled before it.
 #[derive(Default)]
 struct Compiler {
+    environment: Environment,
     has_params: bool,
     variables: Vec<Variable>,
     positions: HashMap<String, usize>,
@@ -191,7 +205,11 @@ impl Compiler {
             .map(|variable| variable.nesting)
             .max()
             .unwrap_or(0);
-        let program = match Program::compile_any(source, &scope) {
+        let environment = Environment {
+            has_patch_types: matches!(role, Role::ApplyConfiguration | Role::JsonPatch),
+            ..self.environment
+        };
+        let program = match environment.compile_any(source, &scope) {
             Ok(compiled) => {
                 ty = without_schemas(&compiled.result);
                 nesting += compiled.nesting;
@@ -242,13 +260,14 @@ fn without_schemas(ty: &Type) -> Type<'static> {
 
 impl PolicyExpressions {
     /// An expression that does not compile is one of the `faults`, and an error whenever it is run.
-    pub(crate) fn compile(spec: &Value) -> Self {
+    pub(crate) fn compile(spec: &Value, environment: Environment) -> Self {
         let items = |list: &'static str| {
             let at = FieldPath::from("spec").child(list);
             let items = spec.list(list).iter().enumerate();
             items.map(move |(index, item)| (item, at.index(index)))
         };
         let mut compiler = Compiler {
+            environment,
             has_params: spec.has("paramKind"),
             ..Compiler::default()
         };
@@ -285,7 +304,15 @@ impl PolicyExpressions {
         let annotations = items("auditAnnotations")
             .map(|(item, at)| compiler.expression(item, &at, "valueExpression", Role::Annotation))
             .collect();
+        let mutation = |(item, at): (&Value, FieldPath)| {
+            let (field, role) = match item.text("patchType") {
+                "JSONPatch" => ("jsonPatch", Role::JsonPatch),
+                _ => ("applyConfiguration", Role::ApplyConfiguration),
+            };
+            compiler.expression(&item[field], &at.child(field), "expression", role)
+        };
         Self {
+            mutations: items("mutations").map(mutation).collect(),
             conditions,
             variables: compiler.variables,
             validations,
@@ -303,6 +330,7 @@ impl PolicyExpressions {
             .chain(variables)
             .chain(validations)
             .chain(&self.annotations)
+            .chain(&self.mutations)
     }
 
     /// The expressions that do not compile. An empty one is a missing field, which is not reported here.
@@ -328,29 +356,53 @@ impl PolicyExpressions {
         })
     }
 
+    /// A match condition that is false outweighs the errors of the others.
+    pub(crate) fn conditions_hold(
+        &self,
+        inputs: &PolicyInputs,
+        authorizer: Option<Authorizer>,
+    ) -> Result<bool, String> {
+        // As in Kubernetes, match conditions do not see the namespace.
+        let mut run = Run::new(self, inputs, &Value::Null, authorizer);
+        let mut errors = Vec::new();
+        for expression in &self.conditions {
+            match run.value(expression) {
+                _ if run.spent > condition::BUDGET => return Err(OUT_OF_BUDGET.to_owned()),
+                Ok(Val::Bool(false)) => return Ok(false),
+                Ok(_) => {}
+                Err(why) => errors.push(why),
+            }
+        }
+        match errors.as_slice() {
+            [] => Ok(true),
+            [only] => Err(only.clone()),
+            several => Err(format!("[{}]", several.join(", "))),
+        }
+    }
+
+    /// The apply configuration or the JSON patch of the mutation at `index`.
+    pub(crate) fn mutation(
+        &self,
+        index: usize,
+        inputs: &PolicyInputs,
+        authorizer: Option<Authorizer>,
+    ) -> Result<Value, String> {
+        let mut run = Run::new(self, inputs, inputs.namespace, authorizer);
+        let value = run.value(&self.mutations[index])?;
+        cel::patch_to_json(&value).map_err(|why| format!("the result cannot be used: {why}"))
+    }
+
     /// Nothing fails if a match condition is false.
     pub(crate) fn evaluate(
         &self,
         inputs: &PolicyInputs,
         authorizer: Option<Authorizer>,
     ) -> Vec<PolicyFailure> {
-        // As in Kubernetes, match conditions do not see the namespace.
-        let mut run = Run::new(self, inputs, &Value::Null, authorizer.clone());
-        let mut errors = Vec::new();
-        for expression in &self.conditions {
-            match run.value(expression) {
-                _ if run.spent > condition::BUDGET => return out_of_budget(),
-                Ok(Val::Bool(false)) => return Vec::new(),
-                Ok(_) => {}
-                Err(why) => errors.push(why),
-            }
+        match self.conditions_hold(inputs, authorizer.clone()) {
+            Ok(true) => {}
+            Ok(false) => return Vec::new(),
+            Err(why) => return vec![PolicyFailure::Error(why)],
         }
-        match errors.as_slice() {
-            [] => {}
-            [only] => return vec![PolicyFailure::Error(only.clone())],
-            several => return vec![PolicyFailure::Error(format!("[{}]", several.join(", ")))],
-        }
-
         let mut run = Run::new(self, inputs, inputs.namespace, authorizer);
         let mut failures = Vec::new();
         for validation in &self.validations {
@@ -492,10 +544,13 @@ mod tests {
 
     fn policy(variables: &[String], rules: &[&str]) -> PolicyExpressions {
         let variable = |(index, source)| json!({"name": format!("v{index}"), "expression": source});
-        PolicyExpressions::compile(&json!({
-            "variables": Vec::from_iter(variables.iter().enumerate().map(variable)),
-            "validations": Vec::from_iter(rules.iter().map(|rule| json!({"expression": rule}))),
-        }))
+        PolicyExpressions::compile(
+            &json!({
+                "variables": Vec::from_iter(variables.iter().enumerate().map(variable)),
+                "validations": Vec::from_iter(rules.iter().map(|rule| json!({"expression": rule}))),
+            }),
+            Environment::default(),
+        )
     }
 
     fn failures(policy: &PolicyExpressions) -> Vec<PolicyFailure> {

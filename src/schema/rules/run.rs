@@ -10,11 +10,13 @@ use crate::cel::{Error, Machine, Program, Val};
 use crate::meta::{FieldError, FieldPath, MAX_CAUSES};
 use crate::schema::correlate::{OldItems, unchanged};
 use crate::schema::trail::Trail;
-use crate::schema::{Rule, Schema, SchemaType};
+use crate::schema::{Rule, Schema, SchemaType, Verdict};
 
 /// What all the rules of one object may cost together.
 const BUDGET: u64 = 10_000_000;
 const MAX_MESSAGE_BYTES: usize = 5 << 10;
+/// No answer has room for more warnings.
+const MAX_EXCUSED: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Leniency {
@@ -29,15 +31,19 @@ pub(super) fn run(
     old: Option<&Value>,
     at: &FieldPath,
     leniency: Leniency,
-) -> Vec<FieldError> {
+) -> Verdict {
     let mut run = Run {
         machine: Machine::default(),
         spent: 0,
         leniency,
         errors: Vec::new(),
+        excused: Vec::new(),
     };
     let _ = run.visit(rules, new, old, None, &Trail::Root(at));
-    run.errors
+    Verdict {
+        errors: run.errors,
+        excused: run.excused,
+    }
 }
 
 /// A value and the stored one that it stands for.
@@ -101,6 +107,7 @@ struct Run<'a> {
     spent: u64,
     leniency: Leniency,
     errors: Vec<FieldError>,
+    excused: Vec<FieldError>,
 }
 
 impl<'a> Run<'a> {
@@ -215,13 +222,19 @@ impl<'a> Run<'a> {
         };
         let error = match self.evaluate(test, variables, site)? {
             Ok(Val::Bool(true)) => return Continue(()),
-            Ok(_) if self.leniency == Leniency::Ratchet && !compiled.is_transition() && site.pair.is_some_and(Pair::is_unchanged) => {
-                return Continue(());
-            }
             Ok(_) => {
+                let is_excused = self.leniency == Leniency::Ratchet && !compiled.is_transition() && site.pair.is_some_and(Pair::is_unchanged);
+                if is_excused && self.excused.len() == MAX_EXCUSED {
+                    return Continue(());
+                }
                 let computed = self.computed_message(compiled, variables, site)?;
                 let lead = if rule.message.is_empty() { "failed rule: " } else { "" };
-                site.failure(rule, computed.unwrap_or_else(|| format!("{lead}{}", shown())))
+                let failure = site.failure(rule, computed.unwrap_or_else(|| format!("{lead}{}", shown())));
+                if is_excused {
+                    self.excused.push(failure);
+                    return Continue(());
+                }
+                failure
             }
             Err(why @ Error::NoOverload) => site.invalid(format!(
                 "'{why}': call arguments did not match a supported operator, function or macro signature for rule: {}",

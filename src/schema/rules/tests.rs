@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::meta::{FieldError, KubernetesVersion};
 
 fn sample(part: &str) -> Value {
     serde_json::from_str::<Value>(include_str!("recorded/sample.json")).unwrap()[part].take()
@@ -23,7 +24,11 @@ fn sample_with(rule: &str) -> Arc<Schema> {
 }
 
 fn refusals(spec: &Value) -> Vec<String> {
-    let errors = check(&with_spec(spec), &FieldPath::default());
+    let errors = check(
+        &with_spec(spec),
+        &FieldPath::default(),
+        KubernetesVersion::V1_34,
+    );
     let shorten = |error: &FieldError| {
         error
             .to_string()
@@ -37,7 +42,8 @@ fn failures(spec: &Value, new: &Value, old: Option<&Value>) -> Vec<String> {
     let object = |spec: &Value| json!({"spec": spec});
     let errors = Rules::compile(&with_spec(spec))
         .unwrap()
-        .validate(&object(new), old.map(object).as_ref());
+        .validate(&object(new), old.map(object).as_ref())
+        .errors;
     errors.iter().map(ToString::to_string).collect()
 }
 
@@ -45,7 +51,7 @@ fn failures(spec: &Value, new: &Value, old: Option<&Value>) -> Vec<String> {
 fn verdict(rule: &str) -> String {
     let schema = sample_with(rule);
     let before = |text: &str, end: &str| text.split(end).next().unwrap().to_owned();
-    if let Some(refusal) = check(&schema, &FieldPath::default()).first() {
+    if let Some(refusal) = check(&schema, &FieldPath::default(), KubernetesVersion::V1_34).first() {
         let lines: Vec<&str> = refusal
             .detail
             .lines()
@@ -59,7 +65,8 @@ fn verdict(rule: &str) -> String {
     }
     let errors = Rules::compile(&schema)
         .unwrap()
-        .validate(&json!({"spec": sample("object")}), None);
+        .validate(&json!({"spec": sample("object")}), None)
+        .errors;
     errors.first().map_or("true".to_owned(), |error| {
         before(
             &before(&error.detail, " evaluating rule"),
@@ -105,7 +112,7 @@ fn estimates_are_those_of_kubernetes() {
     assert_recorded(include_str!("recorded/costs.txt"), |rule| {
         let spec = &sample_with(rule).properties["spec"];
         let subject = Declared::new(spec, false);
-        match Compiled::all(spec, subject)[0]
+        match Compiled::all(spec, subject, Environment::default())[0]
             .test
             .as_ref()
             .unwrap()

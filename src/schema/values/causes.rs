@@ -7,9 +7,9 @@ use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind as Kind;
 use serde_json::Value;
 
-use super::keywords::{INT64, MULTIPLE_OF, PATTERN};
+use super::keywords::{INT64, MULTIPLE_OF, PATTERN, RANGE};
 use super::tokens;
-use super::translate::{ALL_NOTE, ENUM_NOTE, FORMAT_NOTE, TYPE_NOTE};
+use super::translate::{ALL_NOTE, ENUM_NOTE, FORMAT_NOTE, RANGE_NOTE, TYPE_NOTE};
 use crate::meta::{Fault, FieldError, FieldPath, MAX_CAUSES, show};
 
 /// The order in which Kubernetes checks one value. It reports only the first of the three checks of a string.
@@ -247,6 +247,10 @@ impl Site<'_> {
             Kind::Not { .. } => self.junctor("must not validate the schema (not)"),
             _ => match kind.keyword() {
                 "type" | INT64 => self.type_cause(),
+                RANGE => {
+                    let demand = node[RANGE_NOTE].as_str().unwrap_or_default();
+                    self.base.invalid("", format!("{demand} in {}", self.name))
+                }
                 PATTERN => should(format!(
                     "match '{}'",
                     node[PATTERN].as_str().unwrap_or_default()

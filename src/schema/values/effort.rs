@@ -149,7 +149,7 @@ mod tests {
         ];
         for (index, (schema, value, is_costly)) in cases.into_iter().enumerate() {
             let mut total = Estimate::default();
-            let effort = Effort::of(&translate(&schema)).unwrap();
+            let effort = Effort::of(&translate(&schema, Default::default())).unwrap();
             effort.add(&value, &mut total, usize::MAX);
             assert_eq!(total.cost >= COSTLY, is_costly, "case {index}");
         }

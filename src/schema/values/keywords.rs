@@ -6,6 +6,7 @@ use jsonschema::{Keyword, ValidationError};
 use serde_json::Value;
 
 pub(super) const INT64: &str = "x-int64";
+pub(super) const RANGE: &str = "x-range";
 pub(super) const PATTERN: &str = "x-pattern";
 pub(super) const MULTIPLE_OF: &str = "x-multiple-of";
 
@@ -35,6 +36,15 @@ pub(super) fn int64() -> Compiled {
             || value
                 .as_f64()
                 .is_none_or(|number| number.abs() < i64::MAX as f64)
+    }))
+}
+
+/// The least and the greatest number of a format. Without them no number passes.
+pub(super) fn range(bounds: &Value) -> Compiled {
+    let range = bounds[0].as_f64().zip(bounds[1].as_f64());
+    Box::new(Predicate(move |value: &Value| {
+        let is_inside = |number| range.is_some_and(|(low, high)| (low..=high).contains(&number));
+        value.as_f64().is_none_or(is_inside)
     }))
 }
 

@@ -135,6 +135,7 @@ fn build(translated: &Value) -> Result<jsonschema::Validator, String> {
         .offline()
         .should_validate_formats(true)
         .with_keyword(keywords::INT64, |_, _, _| Ok(keywords::int64()))
+        .with_keyword(keywords::RANGE, |_, bounds, _| Ok(keywords::range(bounds)))
         .with_keyword(keywords::PATTERN, |_, source, _| {
             Ok(keywords::pattern(source))
         })

@@ -4,21 +4,27 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use super::keywords::{INT64, MULTIPLE_OF, PATTERN};
+use super::keywords::{INT64, MULTIPLE_OF, PATTERN, RANGE};
+use crate::meta::KubernetesVersion;
 use crate::schema::format;
 
 /// Notes for the causes: the type, format and enum as the definition spelled them.
 pub(super) const TYPE_NOTE: &str = "x-type";
 pub(super) const FORMAT_NOTE: &str = "x-format";
+/// What a number outside the range of its format is told.
+pub(super) const RANGE_NOTE: &str = "x-range-demand";
 pub(super) const ENUM_NOTE: &str = "x-enum";
 /// Marks an `anyOf` whose one branch is an `allOf`, which then fails as one and keeps its branches' errors.
 pub(super) const ALL_NOTE: &str = "x-all";
 
 type Node = Map<String, Value>;
 
-pub(in crate::schema) fn translate(raw: &Value) -> Value {
+pub(in crate::schema) fn translate(raw: &Value, version: KubernetesVersion) -> Value {
+    let translate = |raw| translate(raw, version);
     let (mut node, mut also) = (Node::new(), Vec::new());
-    let each = |branches: &[Value]| branches.iter().map(translate).collect::<Vec<_>>();
+    let each = |branches: &[Value]| {
+        Vec::from_iter(branches.iter().map(|raw| self::translate(raw, version)))
+    };
     // Kubernetes asks of null only its type and the enum.
     let unless_null = |junctor: Value| json!({"if": {"type": "null"}, "else": junctor});
     for (keyword, value) in raw.as_object().into_iter().flatten() {
@@ -76,7 +82,10 @@ pub(in crate::schema) fn translate(raw: &Value) -> Value {
         };
         node.insert(keyword.clone(), translated);
     }
-    add_type_and_format(raw, &mut node);
+    add_type_and_format(raw, &mut node, version);
+    if version >= KubernetesVersion::V1_36 {
+        add_range(raw, &mut node);
+    }
     if !also.is_empty() {
         node.insert("allOf".into(), also.into());
     }
@@ -105,8 +114,44 @@ fn add_bound(
     }
 }
 
-fn add_type_and_format(raw: &Value, node: &mut Node) {
-    let format = raw["format"].as_str().and_then(format::find);
+/// Kubernetes holds the schema's own numbers to the format too, and refuses every value if one does not fit.
+fn add_range(raw: &Value, node: &mut Node) {
+    let (Some(kind), Some(name)) = (raw["type"].as_str(), raw["format"].as_str()) else {
+        return;
+    };
+    let Some(range) = format::range(kind, name) else {
+        return;
+    };
+    let bounds = [
+        ("maximum", "Maximum boundary"),
+        ("minimum", "Minimum boundary"),
+        ("multipleOf", "MultipleOf"),
+    ];
+    let is_outside = |keyword: &str| {
+        raw[keyword]
+            .as_f64()
+            .is_some_and(|bound| !range.contains(&bound))
+    };
+    let culprit = bounds.into_iter().find(|(keyword, _)| is_outside(keyword));
+    let (subject, allowed) = match culprit {
+        Some((_, subject)) => (subject, json!([])),
+        None => ("Checked", json!([range.start(), range.end()])),
+    };
+    let demand = format!("{subject} value must be of type {kind} with format {name}");
+    node.insert(RANGE.into(), allowed);
+    node.insert(RANGE_NOTE.into(), demand.into());
+}
+
+fn add_type_and_format(raw: &Value, node: &mut Node, version: KubernetesVersion) {
+    let is_known = |name: &&str| format::since(name) <= version;
+    // From 1.36 on, the format of a value of another type is dropped.
+    let is_text = version < KubernetesVersion::V1_36
+        || raw["type"].as_str().is_none_or(|kind| kind == "string");
+    let format = raw["format"]
+        .as_str()
+        .filter(is_known)
+        .and_then(format::find)
+        .filter(|_| is_text);
     if let Some((name, _)) = format {
         node.insert("format".into(), name.into());
         node.insert(FORMAT_NOTE.into(), raw["format"].clone());

@@ -1,8 +1,9 @@
-//! ValidatingAdmissionPolicy: the policies and bindings in force, and what their failures do to a request.
+//! Admission policies: the policies and bindings in force, and what their failures do to a request.
 //!
 //! Invariant: a write meets every policy, binding and parameter that was acknowledged before its request began.
 
 mod binding;
+mod mutating;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -12,9 +13,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::binding::{Binding, Parameters};
+pub(super) use self::mutating::SecondRound;
 use super::matching::{Matcher, as_requested, in_version};
-use super::{Converter, Outcome, Phase, Plugin, Review};
+use super::{Converter, Outcome, Phase, Plugin, Reinvocation, Review};
 use crate::access::Authorizer;
+use crate::cel::{self, Environment};
 use crate::load;
 use crate::meta::{
     ApiError, Cause, Details, GroupResource, Lookup, Object, ObjectKey, Reason, Status,
@@ -25,8 +28,15 @@ use crate::store::Store;
 use crate::store::derived::Derived;
 
 const GROUP: &str = "admissionregistration.k8s.io";
-const POLICIES: &str = "validatingadmissionpolicies";
-const BINDINGS: &str = "validatingadmissionpolicybindings";
+/// The bindings and the policies of each phase.
+const MUTATING: [&str; 2] = [
+    "mutatingadmissionpolicybindings",
+    "mutatingadmissionpolicies",
+];
+const VALIDATING: [&str; 2] = [
+    "validatingadmissionpolicybindings",
+    "validatingadmissionpolicies",
+];
 
 struct Policy {
     name: String,
@@ -38,7 +48,7 @@ struct Policy {
 
 impl Policy {
     fn compile(name: String, spec: Value) -> Self {
-        let expressions = PolicyExpressions::compile(&spec);
+        let expressions = PolicyExpressions::compile(&spec, Environment::default());
         Self {
             name,
             constraints: Matcher::read(&spec["matchConstraints"], "resourceRules"),
@@ -57,12 +67,22 @@ impl Policy {
 type InForce = Vec<(Arc<Policy>, Vec<Binding>)>;
 
 pub(super) struct Policies {
+    phase: Phase,
     in_force: Derived<InForce>,
     /// What the last reading compiled, so that a change to one policy compiles no other.
     compiled: Mutex<HashMap<String, Arc<Policy>>>,
     parameters: Parameters,
     store: Store,
     authorizer: Arc<Authorizer>,
+}
+
+/// One run of a policy that a request has matched.
+struct Invocation<'a> {
+    policy: &'a Arc<Policy>,
+    binding: &'a Binding,
+    /// The version in which the policy asked for the request.
+    version: &'a ResourceType,
+    params: Arc<Value>,
 }
 
 /// The first refusal of a request.
@@ -73,6 +93,7 @@ struct Denial {
 
 /// One request, while the policies judge it.
 struct Case<'a> {
+    phase: Phase,
     review: &'a Review<'a>,
     key: ObjectKey,
     /// The new and the old one.
@@ -86,7 +107,10 @@ struct Case<'a> {
 
 impl Plugin for Policies {
     fn name(&self) -> &'static str {
-        "ValidatingAdmissionPolicy"
+        match self.phase {
+            Phase::Mutate => "MutatingAdmissionPolicy",
+            _ => "ValidatingAdmissionPolicy",
+        }
     }
 
     fn handles(&self, phase: Phase, review: &Review) -> bool {
@@ -94,13 +118,25 @@ impl Plugin for Policies {
             let mut policies = in_force.iter();
             policies.any(|(policy, _)| policy.constraints.version_for(review, None).is_some())
         };
-        phase == Phase::Validate
+        phase == self.phase
+            && (phase == Phase::Validate || review.deletion.is_none())
             && !is_exempt(review.endpoint)
             && self.in_force.current(&self.store).is_none_or(any_matches)
     }
 
     fn load(&self) -> Outcome<'_> {
         Box::pin(async { self.in_force().await.map(drop) })
+    }
+
+    fn mutate<'a>(
+        &'a self,
+        review: &'a Review,
+        object: &'a mut Value,
+        reinvocation: &'a mut Reinvocation,
+        converter: &'a dyn Converter,
+    ) -> Outcome<'a> {
+        let case = Case::new(self.phase, review, object, converter);
+        Box::pin(self.mutate_object(case, object, reinvocation))
     }
 
     fn validate<'a>(
@@ -110,19 +146,19 @@ impl Plugin for Policies {
         converter: &'a dyn Converter,
     ) -> Outcome<'a> {
         Box::pin(async move {
-            let mut case = Case {
-                review,
-                key: review.key(object),
-                objects: as_requested(review, object),
-                converter,
-                described: HashMap::new(),
-                namespace: None,
-                denial: None,
-            };
+            let mut case = Case::new(self.phase, review, object, converter);
             // All run even after a denial, because their warnings are still sent.
             let in_force = self.in_force().await?;
             for (policy, bindings) in in_force.iter() {
-                self.apply(policy, bindings, &mut case).await?;
+                for invocation in self.invocations(policy, bindings, &mut case).await? {
+                    let failures =
+                        self.run(&invocation, &mut case, |expressions, inputs, authorizer| {
+                            expressions.evaluate(inputs, authorizer)
+                        });
+                    for failure in failures.await? {
+                        case.act_on(failure, policy, invocation.binding);
+                    }
+                }
             }
             match case.denial {
                 Some(denial) => Err(denial.into_error(case.key)),
@@ -134,17 +170,24 @@ impl Plugin for Policies {
 
 /// No policy sees policies and bindings, so a broken one can always be removed. Nor does any see reviews.
 fn is_exempt(endpoint: &Endpoint) -> bool {
+    let plural = endpoint.resource.plural();
     !endpoint.is_custom()
-        && matches!(
-            (endpoint.group(), endpoint.resource.plural()),
-            (GROUP, POLICIES | BINDINGS) | ("authentication.k8s.io" | "authorization.k8s.io", _)
-        )
+        && match endpoint.group() {
+            GROUP => MUTATING.contains(&plural) || VALIDATING.contains(&plural),
+            group => matches!(group, "authentication.k8s.io" | "authorization.k8s.io"),
+        }
 }
 
 impl Policies {
-    pub(super) fn new(parts: &super::Parts) -> Self {
+    pub(super) fn new(phase: Phase, parts: &super::Parts) -> Self {
+        let plurals = if phase == Phase::Mutate {
+            MUTATING
+        } else {
+            VALIDATING
+        };
         Self {
-            in_force: Derived::new(GROUP, &[BINDINGS, POLICIES]),
+            phase,
+            in_force: Derived::new(GROUP, &plurals),
             compiled: Mutex::default(),
             parameters: Parameters::new(parts),
             store: parts.store.clone(),
@@ -206,20 +249,22 @@ impl Policies {
         }
     }
 
-    async fn apply(
+    /// One for each binding that matches and each of its parameters. A fault in their set-up is noted in the case.
+    async fn invocations<'a, 'c: 'a>(
         &self,
-        policy: &Arc<Policy>,
-        bindings: &[Binding],
-        case: &mut Case<'_>,
-    ) -> Result<(), ApiError> {
+        policy: &'a Arc<Policy>,
+        bindings: &'a [Binding],
+        case: &mut Case<'c>,
+    ) -> Result<Vec<Invocation<'a>>, ApiError> {
+        let mut invocations = Vec::new();
         let Some(version) = policy
             .constraints
             .version_for(case.review, Some(&*case.key.name))
         else {
-            return Ok(());
+            return Ok(invocations);
         };
         if !self.selects(&policy.constraints, case).await? {
-            return Ok(());
+            return Ok(invocations);
         }
         let kind = &policy.spec["paramKind"];
         let endpoint = self.parameters.endpoint(kind).await?;
@@ -229,7 +274,7 @@ impl Policies {
                 "failed to configure policy: failed to find resource referenced by paramKind: '{api_version}, Kind={kind}'"
             );
             case.deny_for_error(policy, None, &why);
-            return Ok(());
+            return Ok(invocations);
         }
         for binding in bindings {
             let resources = &binding.resources;
@@ -245,20 +290,19 @@ impl Policies {
                 .find(endpoint.as_ref(), binding, &case.key.namespace)
                 .await?
             {
-                Ok(found) => {
-                    for params in found {
-                        for failure in self.evaluate(policy, version, params, case).await? {
-                            case.act_on(failure, policy, binding);
-                        }
-                    }
-                }
+                Ok(found) => invocations.extend(found.into_iter().map(|params| Invocation {
+                    policy,
+                    binding,
+                    version,
+                    params: Arc::new(params),
+                })),
                 Err(why) => {
                     let why = format!("failed to configure binding: {why}");
                     case.deny_for_error(policy, Some(binding), &why);
                 }
             }
         }
-        Ok(())
+        Ok(invocations)
     }
 
     async fn selects(&self, matcher: &Matcher, case: &Case<'_>) -> Result<bool, ApiError> {
@@ -268,14 +312,18 @@ impl Policies {
                 .await?)
     }
 
-    async fn evaluate(
+    /// Expressions may run long, so `work` moves to another thread.
+    async fn run<T: Send + 'static>(
         &self,
-        policy: &Arc<Policy>,
-        version: &ResourceType,
-        params: Value,
+        invocation: &Invocation<'_>,
         case: &mut Case<'_>,
-    ) -> Result<Vec<PolicyFailure>, ApiError> {
-        let request = case.describe(version).await?;
+        work: impl FnOnce(&PolicyExpressions, &PolicyInputs, Option<cel::Authorizer>) -> T
+        + Send
+        + 'static,
+    ) -> Result<T, ApiError> {
+        let policy = invocation.policy.clone();
+        let params = invocation.params.clone();
+        let request = case.describe(invocation.version).await?;
         let namespace = case.namespace(&self.store).await?;
         let mut authorizer = None;
         if policy.asks_authorizer {
@@ -285,21 +333,33 @@ impl Policies {
                     .await?,
             );
         }
-        let policy = policy.clone();
         let evaluate = move || {
             let inputs = PolicyInputs {
                 request: &request,
                 namespace: &namespace,
                 params: &params,
             };
-            let authorizer = authorizer.map(|answer| Rc::new(answer) as crate::cel::Authorizer);
-            policy.expressions.evaluate(&inputs, authorizer)
+            let authorizer = authorizer.map(|answer| Rc::new(answer) as cel::Authorizer);
+            work(&policy.expressions, &inputs, authorizer)
         };
         load::compute(load::COSTLY, evaluate).await
     }
 }
 
-impl Case<'_> {
+impl<'a> Case<'a> {
+    fn new(phase: Phase, review: &'a Review, object: &Value, converter: &'a dyn Converter) -> Self {
+        Self {
+            phase,
+            review,
+            key: review.key(object),
+            objects: as_requested(review, object),
+            converter,
+            described: HashMap::new(),
+            namespace: None,
+            denial: None,
+        }
+    }
+
     async fn describe(&mut self, version: &ResourceType) -> Result<Arc<Value>, ApiError> {
         if let Some(described) = self.described.get(&version.api_version) {
             return Ok(described.clone());
@@ -342,7 +402,7 @@ impl Case<'_> {
             match action.as_str() {
                 "Deny" => self.deny(policy, Some(binding), &message, reason),
                 "Warn" => {
-                    let subject = subject(policy, Some(binding));
+                    let subject = subject(self.phase, policy, Some(binding));
                     self.review
                         .request
                         .warn([format!("Validation failed for {subject}: {message}")]);
@@ -366,20 +426,24 @@ impl Case<'_> {
     }
 
     fn deny(&mut self, policy: &Policy, binding: Option<&Binding>, why: &str, reason: Reason) {
+        let subject = subject(self.phase, policy, binding);
         self.denial.get_or_insert_with(|| Denial {
-            message: format!("{} denied request: {why}", subject(policy, binding)),
+            message: format!("{subject} denied request: {why}"),
             reason,
         });
     }
 }
 
-fn subject(policy: &Policy, binding: Option<&Binding>) -> String {
-    let binding = binding.map(|binding| format!(" with binding '{}'", binding.name));
-    format!(
-        "ValidatingAdmissionPolicy '{}'{}",
-        policy.name,
-        binding.unwrap_or_default()
-    )
+fn subject(phase: Phase, policy: &Policy, binding: Option<&Binding>) -> String {
+    let name = &policy.name;
+    match (phase, binding.map(|binding| &binding.name)) {
+        (Phase::Mutate, None) => format!("policy {name:?}"),
+        (Phase::Mutate, Some(binding)) => format!("policy '{name}' with binding '{binding}'"),
+        (_, None) => format!("ValidatingAdmissionPolicy '{name}'"),
+        (_, Some(binding)) => {
+            format!("ValidatingAdmissionPolicy '{name}' with binding '{binding}'")
+        }
+    }
 }
 
 impl Denial {

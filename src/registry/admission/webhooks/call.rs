@@ -9,13 +9,10 @@ use serde_json::{Value, json};
 use super::hook::Hook;
 use super::{Converter, Review, Webhooks};
 use crate::cel::Authorizer;
-use crate::codec;
 use crate::load;
 use crate::meta::{ApiError, Lookup, Status};
 use crate::patch::{Patch, PatchType};
-use crate::registry::admission::matching::{as_requested, in_version};
-use crate::registry::write::intake::Source;
-use crate::registry::write::payload::decode_payload;
+use crate::registry::admission::matching::{adopt_patched, as_requested, in_version};
 use crate::registry::{FieldValidation, ResourceType};
 use crate::schema::Condition;
 use crate::webhook::wire;
@@ -172,38 +169,11 @@ impl Allowed<'_> {
             |error: ApiError| fault(&format_args!("gave a patch that cannot be used: {error}"));
         let patched = Patch::parse(PatchType::Json, &patch)
             .and_then(|patch| patch.apply(shown, &version.schema));
-        let mut patched = patched.map_err(unusable)?;
-        let mut lenient = review.request.clone();
-        lenient.validation = FieldValidation::Ignore;
-        if review.shows_own_kind() {
-            version
-                .prune_and_default(&mut patched, &[], Source::Body, &lenient)
-                .map_err(unusable)?;
-            let patched = in_version(review.endpoint, review, patched, converter).await?;
-            return Ok(Some(patched));
-        }
-        let scale = review
-            .endpoint
-            .scale
-            .as_ref()
-            .filter(|_| review.addressee.is_none());
-        let (api_version, kind) = match scale {
-            Some(_) => ("autoscaling/v1", "Scale"),
-            None => (object.text("apiVersion"), object.text("kind")),
-        };
-        let body = codec::Decoded {
-            value: patched,
-            duplicates: Vec::new(),
-        };
-        let patched = decode_payload(api_version, kind, body, &lenient).map_err(unusable)?;
-        Ok(Some(match scale {
-            Some(paths) => {
-                let mut object = object.clone();
-                paths.set_replicas(&mut object, patched.int("spec.replicas").into());
-                object
-            }
-            None => patched,
-        }))
+        let patched = patched.map_err(unusable)?;
+        let validation = FieldValidation::Ignore;
+        let adopted =
+            adopt_patched(version, review, object, patched, validation, converter).await?;
+        adopted.map(Some).map_err(unusable)
     }
 }
 

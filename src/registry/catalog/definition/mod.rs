@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::strategy::DefinitionStrategy;
 use super::resource::Versions;
 use crate::lifecycle::Policy;
-use crate::meta::{Condition, GroupResource, ObjectKey, Uid};
+use crate::meta::{Condition, GroupResource, KubernetesVersion, ObjectKey, Uid};
 use crate::registry::write::scale::ScalePaths;
 use crate::schema::definition::APPROVAL_ANNOTATION;
 use crate::store::{Revision, StoreError, Stored};
@@ -37,6 +37,7 @@ pub(crate) struct Definition {
     /// `spec.conversion`.
     pub conversion: Value,
     pub policy: Policy,
+    kubernetes: KubernetesVersion,
     requested: Names,
     conditions: Vec<Condition>,
     approval: Option<String>,
@@ -119,7 +120,11 @@ struct ManifestStatus {
 
 impl Definition {
     /// Takes over the loaded schemas of the `previous` revision if they still apply.
-    pub(crate) fn read(stored: &Stored, previous: Option<&Self>) -> Result<Self, StoreError> {
+    pub(crate) fn read(
+        stored: &Stored,
+        previous: Option<&Self>,
+        kubernetes: KubernetesVersion,
+    ) -> Result<Self, StoreError> {
         let Manifest {
             metadata,
             spec,
@@ -137,6 +142,7 @@ impl Definition {
             versions: spec.versions,
             conversion: spec.conversion,
             policy: Policy::read(&metadata.annotations).0,
+            kubernetes,
             requested: spec.names,
             conditions: status.conditions.unwrap_or_default(),
             approval: metadata.annotations[APPROVAL_ANNOTATION]

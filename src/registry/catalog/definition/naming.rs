@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Definition, Names};
 use crate::meta::{ApiError, Condition, GroupResource, Object};
 use crate::registry::{Editor, Retries};
-use crate::schema::definition::Approval;
+use crate::schema::definition::{Approval, bundle_fault};
 use crate::store::{Actor, Guard, KnownKind, Transaction};
 
 const APPROVAL: &str = "KubernetesAPIApprovalPolicyConformant";
@@ -109,6 +109,16 @@ fn decide(all: Vec<Arc<Definition>>) -> Vec<Grant> {
         let (accepted, names_accepted) = taken.claim(&definition.requested, &definition.accepted);
         let established = match (definition.condition("Established"), names_accepted.holds()) {
             (Some(established), _) if established.holds() => established.clone(),
+            (_, true)
+                if bundle_fault(&definition.conversion["webhook"]["clientConfig"]).is_some() =>
+            {
+                Condition::new(
+                    "Established",
+                    false,
+                    "InvalidCABundle",
+                    "The conversion webhook CABundle is invalid",
+                )
+            }
             (_, true) => Condition::new(
                 "Established",
                 true,

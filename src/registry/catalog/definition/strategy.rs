@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::lifecycle::Policy;
-use crate::meta::{FieldError, Lookup, Object};
+use crate::meta::{Features, FieldError, Gate, KubernetesVersion, Lookup, Object};
 use crate::registry::write::strategy::{Change, Generation, Part, Strategy};
 use crate::schema::{Schema, builtin, definition};
 
-pub(crate) struct DefinitionStrategy;
+pub(crate) struct DefinitionStrategy(pub Features);
 
 impl Strategy for DefinitionStrategy {
     fn generation(&self) -> Generation {
@@ -23,7 +23,7 @@ impl Strategy for DefinitionStrategy {
     }
 
     fn normalize(&self, schema: &Schema, crd: &mut Value) -> Result<Vec<String>, String> {
-        let mut unknown = builtin::normalize(schema, crd)?;
+        let mut unknown = builtin::normalize_as(self.0.version, schema, crd)?;
         unknown.extend(definition::normalize(crd)?);
         Ok(unknown)
     }
@@ -33,6 +33,13 @@ impl Strategy for DefinitionStrategy {
     }
 
     fn prepare(&self, crd: &mut Value, change: Change<'_>) {
+        if change.part == Part::Status && !self.0.has(Gate::known("CRDObservedGenerationTracking"))
+        {
+            crd.unset("status.observedGeneration");
+            for condition in crd.list_mut("status.conditions") {
+                condition.unset("observedGeneration");
+            }
+        }
         if change.part != Part::Whole && !crd.list("status.storedVersions").is_empty() {
             return;
         }
@@ -55,7 +62,7 @@ impl Strategy for DefinitionStrategy {
         if change.part == Part::Status {
             return definition::validate_status(crd);
         }
-        let mut errors = definition::validate(crd, change.old);
+        let mut errors = definition::validate(crd, change.old, self.0.version);
         let annotations = &crd["metadata"]["annotations"];
         let (policy, faults) = Policy::read(annotations);
         errors.extend(faults);
@@ -69,6 +76,17 @@ impl Strategy for DefinitionStrategy {
         errors
     }
 
+    /// The versions after 1.35 only ask more of a definition.
+    fn successors(&self) -> Vec<(KubernetesVersion, Box<dyn Strategy>)> {
+        let lenient = self
+            .0
+            .successors()
+            .filter(|later| later.version == KubernetesVersion::V1_35);
+        lenient
+            .map(|later| (later.version, Box::new(Self(later)) as _))
+            .collect()
+    }
+
     /// Rules and patterns are compiled, and defaults are checked against them.
     fn validation_cost(&self, crd: &Value, _part: crate::registry::Part) -> usize {
         crate::load::COSTLY + 16 * crate::codec::approximate_size(crd)
@@ -76,7 +94,7 @@ impl Strategy for DefinitionStrategy {
 
     fn warnings(&self, crd: &Value, change: Change<'_>) -> Vec<String> {
         match change.part {
-            Part::Whole => definition::warnings(crd, change.old),
+            Part::Whole => definition::warnings(crd, change.old, self.0.version),
             _ => Vec::new(),
         }
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Definition, Version};
-use crate::meta::{ApiError, GroupResource, Object, compare_versions};
+use crate::meta::{ApiError, GroupResource, KubernetesVersion, Object, compare_versions};
 use crate::registry::catalog::resource::{Endpoint, ResourceType, Versions, api_version};
 use crate::registry::kinds::custom::CustomStrategy;
 use crate::schema::{Schema, builtin};
@@ -66,14 +66,17 @@ impl Definition {
     }
 
     /// The storage version of a valid CRD that is not installed.
-    pub(crate) fn unstored(crd: &Value) -> Result<Endpoint, StoreError> {
+    pub(crate) fn unstored(
+        crd: &Value,
+        kubernetes: KubernetesVersion,
+    ) -> Result<Endpoint, StoreError> {
         let stored = Stored {
             key: GroupResource::definitions().key("", crd.meta_str("name")),
             revision: Revision::ZERO,
             form: SchemaFingerprint::default(),
             document: Document::encode(crd),
         };
-        let definition = Self::read(&stored, None)?;
+        let definition = Self::read(&stored, None, kubernetes)?;
         let versions = Arc::new(definition.build_versions(&stored)?);
         Ok(Endpoint {
             served: versions.storage,
@@ -135,6 +138,7 @@ impl Definition {
                 raw,
                 &version.selectable_fields,
                 scale.clone(),
+                self.kubernetes,
             )),
             has_status,
             scale,

@@ -3,6 +3,7 @@
 use super::column::Cell::{Computed, Count, Each, Flag, Number, NumberOrNone, Text, TextOr, Timed};
 use super::column::{AGE, Column, NAME, col, flag, int};
 use super::{extensions as cells, network, summary, workload};
+use crate::meta::KubernetesVersion;
 
 const CREATED: Column = col(
     "Created At",
@@ -11,7 +12,22 @@ const CREATED: Column = col(
 )
 .typed("date");
 
-pub(super) fn columns(group: &str, kind: &str) -> &'static [Column] {
+#[rustfmt::skip]
+const DEFINITION: &[Column] = &[
+    NAME,
+    col("Scope", Text("spec.scope"), "Namespaced or Cluster."),
+    col("Versions", Computed(cells::served_versions), "The versions that are served."),
+    CREATED,
+    col("Group", Text("spec.group"), "Its API group.").wide(),
+    col("Kind", Text("spec.names.kind"), "The kind of its objects.").wide(),
+    col("ShortNames", Each("spec.names.shortNames", ""), "What kubectl takes for it.").wide(),
+    col("Established", Timed(|crd, _| cells::is_established(crd).into()), "Whether it is served.").typed("boolean").wide(),
+];
+
+pub(super) fn columns(group: &str, kind: &str, kubernetes: KubernetesVersion) -> &'static [Column] {
+    if kind == "CustomResourceDefinition" && kubernetes >= KubernetesVersion::V1_37 {
+        return DEFINITION;
+    }
     workload::columns(group, kind)
         .or_else(|| network::columns(group, kind))
         .or_else(|| storage(group, kind))
@@ -24,6 +40,18 @@ pub(super) fn columns(group: &str, kind: &str) -> &'static [Column] {
 fn general(group: &str, kind: &str) -> Option<&'static [Column]> {
     Some(match (group, kind) {
         ("", "Namespace") => const { &[NAME, col("Status", Text("status.phase"), "Active or Terminating."), AGE] },
+        ("", "ComponentStatus") => const { &[
+            NAME,
+            col("Status", Computed(cells::health), "Whether it works."),
+            col("Message", Each("conditions", "message"), "What it says."),
+            col("Error", Each("conditions", "error"), "What is wrong."),
+        ] },
+        ("autoscaling", "Scale") => const { &[
+            col("Name", Text("metadata.name"), "Its name."),
+            int("Desired", "spec.replicas", "The replicas asked for."),
+            int("Available", "status.replicas", "The replicas there are."),
+            AGE,
+        ] },
         ("", "ConfigMap") => const { &[NAME, col("Data", Count(&["data", "binaryData"]), "How many keys it has."), AGE] },
         ("", "Secret") => const { &[
             NAME,
@@ -87,7 +115,13 @@ fn general(group: &str, kind: &str) -> Option<&'static [Column]> {
             col("ParamKind", Computed(summary::parameter_kind), "The kind of its parameters."),
             AGE,
         ] },
-        ("admissionregistration.k8s.io", "ValidatingAdmissionPolicyBinding") => const { &[
+        ("admissionregistration.k8s.io", "MutatingAdmissionPolicy") => const { &[
+            NAME,
+            col("Mutations", Count(&["spec.mutations"]), "How many changes it makes.").typed("integer"),
+            col("ParamKind", Computed(summary::parameter_kind), "The kind of its parameters."),
+            AGE,
+        ] },
+        ("admissionregistration.k8s.io", "MutatingAdmissionPolicyBinding" | "ValidatingAdmissionPolicyBinding") => const { &[
             NAME,
             col("PolicyName", Text("spec.policyName"), "The policy it applies."),
             col("ParamRef", Computed(summary::parameter_reference), "Its parameters."),

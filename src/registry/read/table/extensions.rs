@@ -1,4 +1,4 @@
-//! The computed cells of signing requests, API services, device claims and flow schemas.
+//! The computed cells of CRDs, components, signing requests, API services, device claims and flow schemas.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -64,4 +64,31 @@ pub(super) fn lacks_level(schema: &Value) -> String {
     dangling
         .map_or("?", |dangling| dangling.text("status"))
         .to_owned()
+}
+
+pub(super) fn served_versions(crd: &Value) -> String {
+    let served = crd
+        .list("spec.versions")
+        .iter()
+        .filter(|version| version.flag("served"));
+    let label = |version: &Value| {
+        let mark = if version.flag("storage") {
+            "(storage)"
+        } else {
+            ""
+        };
+        format!("{}{mark}", version.text("name"))
+    };
+    let mut labels: Vec<_> = served.map(label).collect();
+    labels.sort();
+    labels.join(",")
+}
+
+pub(super) fn is_established(crd: &Value) -> bool {
+    condition(crd, "Established").is_some_and(|established| established["status"] == "True")
+}
+
+pub(super) fn health(component: &Value) -> String {
+    let is_healthy = component["conditions"][0]["status"] == "True";
+    if is_healthy { "Healthy" } else { "Unhealthy" }.to_owned()
 }

@@ -13,6 +13,7 @@ mod workload;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::meta::KubernetesVersion;
 use column::Column;
 use custom::Declared;
 pub(crate) use format::{label_text, selector_text};
@@ -36,9 +37,9 @@ impl Printer {
         Self { fixed, declared }
     }
 
-    pub(crate) fn for_builtin(group: &str, kind: &str) -> Self {
+    pub(crate) fn for_builtin(group: &str, kind: &str, kubernetes: KubernetesVersion) -> Self {
         Self {
-            fixed: builtin::columns(group, kind),
+            fixed: builtin::columns(group, kind, kubernetes),
             declared: Vec::new(),
         }
     }

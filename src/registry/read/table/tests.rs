@@ -83,7 +83,7 @@ fn a_pod_shows_what_holds_it_up() {
     ];
     for (status, want) in cases {
         let pod = json!({"spec": {"initContainers": [{}], "containers": [{}]}, "status": status});
-        let cells = Printer::for_builtin("", "Pod").cells(&pod, at(60));
+        let cells = Printer::for_builtin("", "Pod", Default::default()).cells(&pod, at(60));
         assert_eq!(cells[1..4], want, "{status}");
     }
 }

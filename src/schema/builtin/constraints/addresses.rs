@@ -32,6 +32,30 @@ pub(super) fn cidr(text: &str) -> Option<String> {
     parse_cidr(text).is_none().then(|| NO_RANGE.to_owned())
 }
 
+/// Refuses the forms that programs read differently. A text that is no address at all is left to `ip`.
+pub(super) fn strict_ip(text: &str) -> Option<String> {
+    let address = parse_ip(text)?;
+    let why = match text.parse::<IpAddr>() {
+        Err(_) => "must not have leading 0s",
+        Ok(written) if written != address => "must not be an IPv4-mapped IPv6 address",
+        Ok(_) => return None,
+    };
+    Some(why.to_owned())
+}
+
+pub(super) fn strict_cidr(text: &str) -> Option<String> {
+    let range = parse_cidr(text)?;
+    let (address, length) = text.split_once('/')?;
+    let why = if address.parse::<IpAddr>().is_err() || length != range.prefix_len().to_string() {
+        "must not have leading 0s in IP or prefix length"
+    } else if range != range.trunc() {
+        "must not have bits set beyond the prefix length"
+    } else {
+        return strict_ip(address);
+    };
+    Some(why.to_owned())
+}
+
 /// An address that can be reached from another host.
 pub(super) fn routable_ip(text: &str) -> Option<String> {
     let Some(address) = parse_ip(text) else {

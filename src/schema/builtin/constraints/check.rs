@@ -12,7 +12,7 @@ use super::path::{Step, equal_except, follow};
 use super::rule::{Check, Purpose, Rule, Shown};
 use super::{Section, go_struct};
 use crate::codec::MAX_OBJECT_BYTES;
-use crate::meta::{Fault, FieldError, FieldPath, Lookup, MAX_CAUSES, show};
+use crate::meta::{Fault, Features, FieldError, FieldPath, Lookup, MAX_CAUSES, show};
 use crate::schema::builtin::{Record, Type};
 
 /// Checks a normalised and defaulted object that is written through `subresource`, or through none.
@@ -21,8 +21,9 @@ pub(crate) fn validate(
     subresource: &str,
     new: &Value,
     old: Option<&Value>,
+    features: Features,
 ) -> Vec<FieldError> {
-    let mut walk = Walk::over(kind, subresource, new, old, Purpose::Validate);
+    let mut walk = Walk::over(kind, subresource, new, old, features, Purpose::Validate);
     if walk.budget.is_spent() {
         let why = "the object is too large to be checked";
         walk.causes.push(FieldPath::default().forbidden(why));
@@ -36,8 +37,9 @@ pub(crate) fn warnings(
     subresource: &str,
     new: &Value,
     old: Option<&Value>,
+    features: Features,
 ) -> Vec<String> {
-    let causes = Walk::over(kind, subresource, new, old, Purpose::Warn).causes;
+    let causes = Walk::over(kind, subresource, new, old, features, Purpose::Warn).causes;
     let word = |cause: FieldError| match cause.path.as_str() {
         "" => cause.detail,
         path => format!("{path}: {}", cause.detail),
@@ -56,6 +58,7 @@ enum Place {
 }
 
 struct Walk {
+    features: Features,
     purpose: Purpose,
     trail: Vec<Place>,
     budget: Budget,
@@ -87,9 +90,11 @@ impl Walk {
         subresource: &str,
         new: &Value,
         old: Option<&Value>,
+        features: Features,
         purpose: Purpose,
     ) -> Self {
         let mut walk = Self {
+            features,
             purpose,
             trail: Vec::with_capacity(16),
             budget: Budget::default(),
@@ -137,6 +142,9 @@ impl Walk {
             ..Visit::default()
         };
         for rule in section.map_or(&[][..], |section| section.rules(self.purpose)) {
+            if !rule.is_in_force(self.features) {
+                continue;
+            }
             let before = self.causes.len();
             visit.met.clear();
             visit.known = None;

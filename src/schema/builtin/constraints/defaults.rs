@@ -5,17 +5,22 @@ use serde_json::Value;
 use super::expression::{Budget, Scope};
 use super::path::{Step, follow};
 use super::rule::{Check, Purpose, Rule};
-use crate::meta::Lookup;
+use crate::meta::{Features, Lookup};
 use crate::schema::builtin::{Record, Type, normalize};
 
 /// Fills in what a normalised object leaves out.
 pub(crate) fn apply_defaults(record: &'static Record, object: &mut Value) {
-    edit(record, object, Purpose::Default);
+    // No default has a gate: what it adds to a disabled field is dropped with that.
+    edit(record, object, Purpose::Default, Features::default());
 }
 
-/// Removes the fields of the features that Kubernetes has turned off by default.
-pub(crate) fn drop_disabled_fields(record: &'static Record, object: &mut Value) {
-    edit(record, object, Purpose::Drop);
+/// Removes the fields of the features that are turned off.
+pub(crate) fn drop_disabled_fields(
+    record: &'static Record,
+    object: &mut Value,
+    features: Features,
+) {
+    edit(record, object, Purpose::Drop, features);
 }
 
 /// The status of a new object, if its kind has one.
@@ -28,8 +33,9 @@ pub(crate) fn initial_status(kind: &Record) -> Option<Value> {
 }
 
 /// A type's own rules go first, so that an object which they add gets its defaults too.
-fn edit(record: &'static Record, object: &mut Value, purpose: Purpose) {
-    for rule in record.section().map_or(&[][..], |own| own.rules(purpose)) {
+fn edit(record: &'static Record, object: &mut Value, purpose: Purpose, features: Features) {
+    let rules = record.section().map_or(&[][..], |own| own.rules(purpose));
+    for rule in rules.iter().filter(|rule| rule.is_in_force(features)) {
         for path in &rule.paths {
             if purpose == Purpose::Drop {
                 drop_matches(rule, object, path);
@@ -47,14 +53,16 @@ fn edit(record: &'static Record, object: &mut Value, purpose: Purpose) {
         };
         match (holds, value) {
             (Type::List(_), Value::Array(items)) => {
-                items.iter_mut().for_each(|item| edit(inner, item, purpose));
+                items
+                    .iter_mut()
+                    .for_each(|item| edit(inner, item, purpose, features));
             }
             (Type::Map(_), Value::Object(entries)) => {
                 entries
                     .values_mut()
-                    .for_each(|item| edit(inner, item, purpose));
+                    .for_each(|item| edit(inner, item, purpose, features));
             }
-            (_, value) => edit(inner, value, purpose),
+            (_, value) => edit(inner, value, purpose, features),
         }
     }
 }

@@ -12,7 +12,7 @@ use x509_parser::prelude::FromDer;
 use super::{addresses, schedule};
 use crate::cel::{CompileError, Declared, Program, Type};
 use crate::meta::{Quantity, names};
-use crate::schema::{Condition, JsonPath, Schema};
+use crate::schema::{JsonPath, Schema};
 
 /// Gives the complaints about a text.
 pub(super) type Format = fn(&str) -> Vec<String>;
@@ -57,7 +57,8 @@ pub(super) fn named(name: &str) -> Option<Format> {
         "encodedJSONObject" => encoded_json_object,
         "certificateRequest" => |text| Vec::from_iter(certificate_request(text).err()),
         "certificateChain" => |text| Vec::from_iter(certificate_chain(text).err()),
-        "matchCondition" => |source| Vec::from_iter(Condition::compile(source.trim()).fault()),
+        "strictIP" => |text| Vec::from_iter(addresses::strict_ip(text)),
+        "strictCIDR" => |text| Vec::from_iter(addresses::strict_cidr(text)),
         "deviceSelector" => |source| Vec::from_iter(device_selector(source)),
         _ => return None,
     })

@@ -6,7 +6,7 @@ use super::expression::{Budget, Expression, Message, Scope};
 use super::formats::{self, Format};
 use super::path::{self, Path};
 use super::{Section, qualify};
-use crate::meta::Fault;
+use crate::meta::{Fault, Features, Gate};
 use crate::schema::builtin::Record;
 
 /// The step of a write in which a rule runs.
@@ -32,6 +32,8 @@ pub(super) struct Rule {
     /// The path that causes name.
     pub at: Option<Path>,
     pub shown: Shown,
+    /// The rule applies only while this gate is on, or with `false` while it is off.
+    pub gate: Option<(Gate, bool)>,
     pub when: Option<Expression>,
     pub unless: Option<Expression>,
 }
@@ -83,7 +85,9 @@ pub(super) enum Shown {
     Struct(String),
 }
 
-const MODIFIERS: [&str; 6] = ["of", "at", "as", "showing", "if", "unless"];
+const MODIFIERS: [&str; 8] = [
+    "of", "at", "as", "showing", "with", "without", "if", "unless",
+];
 
 impl Rule {
     pub(super) fn parse(package: &str, line: &str) -> Result<Self, String> {
@@ -108,6 +112,11 @@ impl Rule {
             rule.add_modifier(&mut words)?;
         }
         Ok(rule)
+    }
+
+    pub(super) fn is_in_force(&self, features: Features) -> bool {
+        self.gate
+            .is_none_or(|(gate, is_on)| features.has(gate) == is_on)
     }
 
     pub(super) fn applies(&self, scope: &Scope<'_>, budget: &Budget) -> bool {
@@ -164,6 +173,10 @@ impl Rule {
                     word => braced(word)
                         .map_or_else(|| Shown::Other(path::parse(word)), Shown::Computed),
                 };
+            }
+            word @ ("with" | "without") => {
+                let gate = Gate::named(words.next()).ok_or("no such feature gate")?;
+                self.gate = Some((gate, word == "with"));
             }
             "if" => {
                 let end = words.0.find(" unless ").unwrap_or(words.0.len());

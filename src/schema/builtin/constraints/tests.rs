@@ -118,6 +118,12 @@ fn every_field_in_an_expression_is_one_of_some_type() {
 #[test]
 fn a_flood_of_faults_is_cut_short() {
     let pod = json!({"spec": {"tolerations": vec![json!({"key": "?"}); 5000]}});
-    let causes = validate(Record::known("core.v1.Pod"), "", &pod, None);
+    let causes = validate(
+        Record::known("core.v1.Pod"),
+        "",
+        &pod,
+        None,
+        Default::default(),
+    );
     assert_eq!(causes.len(), crate::meta::MAX_CAUSES + 1);
 }
