@@ -21,7 +21,8 @@ pub const APPLY: &str = "application/apply-patch+yaml";
 /// Where a server listens, and its administrator's credentials.
 #[derive(Clone)]
 pub struct Access {
-    address: String,
+    pub address: String,
+    pub token: String,
     headers: String,
     tls: TlsConnector,
 }
@@ -49,17 +50,23 @@ impl Access {
                 "Host: {address}\r\nAuthorization: Bearer {token}\r\nUser-Agent: bench\r\n"
             ),
             address,
+            token: token.to_owned(),
             tls: Arc::new(tls.with_root_certificates(roots).with_no_client_auth()).into(),
         })
     }
 
-    pub async fn connect(&self) -> Result<Client> {
+    /// `protocol` is the one to ask for by ALPN.
+    pub async fn handshake(&self, protocol: Option<&[u8]>) -> Result<TlsStream<TcpStream>> {
         let tcp = TcpStream::connect(&self.address).await?;
         tcp.set_nodelay(true)?;
-        let stream = self
+        let tls = self
             .tls
-            .connect(ServerName::try_from("127.0.0.1")?, tcp)
-            .await?;
+            .with_alpn(Vec::from_iter(protocol.map(<[u8]>::to_vec)));
+        Ok(tls.connect(ServerName::try_from("127.0.0.1")?, tcp).await?)
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        let stream = self.handshake(None).await?;
         Ok(Client {
             stream: BufReader::with_capacity(16 << 10, stream),
             headers: self.headers.clone(),
@@ -140,6 +147,24 @@ impl Client {
             self.body.clear();
         }
         Ok(size)
+    }
+
+    /// Reads an answer and keeps only its end. Gives the status code and the size.
+    pub async fn skim(&mut self, path: &str) -> Result<(u16, usize)> {
+        const KEPT: usize = 2048;
+        let (code, length) = self.open("GET", path, JSON, b"").await?;
+        if let Some(length) = length {
+            self.read_body(length).await?;
+            return Ok((code, length));
+        }
+        let mut dropped = 0;
+        while self.read_chunk().await? {
+            dropped += self
+                .body
+                .drain(..self.body.len().saturating_sub(KEPT))
+                .len();
+        }
+        Ok((code, dropped + self.body.len()))
     }
 
     pub fn json(&self) -> Result<Value> {

@@ -15,24 +15,50 @@ pub struct Type {
     kind: String,
     plural: String,
     namespace: String,
-    /// An object as text, cut where its name and its size go, so that the load generator encodes nothing.
-    template: [String; 3],
+    /// Whether its objects have five labels and a node, in place of two labels.
+    is_labelled: bool,
+    /// Whether `spec.node` is a selectable field.
+    is_selectable: bool,
+    /// An object as text, cut where its own values go, so that the load generator encodes nothing.
+    template: Vec<String>,
 }
 
 impl Type {
     pub fn new(kind: &str) -> Self {
+        Self::with(kind, false)
+    }
+
+    /// Three labels are the same on every object, one has 100 values, and one is the object's own.
+    /// `spec.node` is selectable, and has 1,000 values.
+    pub fn labelled(kind: &str) -> Self {
+        Self::with(kind, true)
+    }
+
+    fn with(kind: &str, is_labelled: bool) -> Self {
         let mut new = Self {
             kind: kind.to_owned(),
             plural: format!("{}s", kind.to_lowercase()),
             namespace: "default".to_owned(),
-            template: Default::default(),
+            is_labelled,
+            is_selectable: is_labelled,
+            template: Vec::new(),
         };
-        let mut object = new.object("@");
-        object["spec"]["size"] = "@".into();
-        let text = object.to_string();
-        let mut parts = text.split(r#""@""#).map(str::to_owned);
-        new.template = [(); 3].map(|()| parts.next().unwrap_or_default());
+        let mut object = new.object("@name@");
+        object["spec"]["size"] = "@size@".into();
+        if is_labelled {
+            object["metadata"]["labels"]["shard"] = "@shard@".into();
+            object["spec"]["node"] = "@node@".into();
+        }
+        let text = object.to_string().replace(r#""@size@""#, "@size@");
+        new.template = text.split('@').map(str::to_owned).collect();
         new
+    }
+
+    pub fn selectable(self) -> Self {
+        Self {
+            is_selectable: true,
+            ..self
+        }
     }
 
     pub fn within(self, namespace: &str) -> Self {
@@ -47,10 +73,18 @@ impl Type {
     }
 
     pub fn collection(&self) -> String {
+        self.collection_in(&self.namespace)
+    }
+
+    pub fn collection_in(&self, namespace: &str) -> String {
         format!(
-            "/apis/bench.example.com/v1/namespaces/{}/{}",
-            self.namespace, self.plural
+            "/apis/bench.example.com/v1/namespaces/{namespace}/{}",
+            self.plural
         )
+    }
+
+    pub fn everywhere(&self) -> String {
+        format!("/apis/bench.example.com/v1/{}", self.plural)
     }
 
     pub fn path(&self, number: usize) -> String {
@@ -63,13 +97,18 @@ impl Type {
             "name": text, "port": {"type": "integer", "minimum": 1, "maximum": 65535},
             "protocol": {"type": "string", "enum": ["TCP", "UDP"], "default": "TCP"},
         }});
-        let spec = json!({"type": "object", "required": ["image"], "properties": {
+        let mut spec = json!({"type": "object", "required": ["image"], "properties": {
             "image": {"type": "string", "pattern": "^[a-z0-9./:-]+$"},
             "size": {"type": "integer", "minimum": 0},
             "ports": {"type": "array", "items": port},
             "settings": {"type": "object", "additionalProperties": text},
             "notes": {"type": "string", "maxLength": 4096},
         }});
+        let mut selectable = Vec::new();
+        if self.is_selectable {
+            spec["properties"]["node"] = text;
+            selectable.push(json!({"jsonPath": ".spec.node"}));
+        }
         json!({
             "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
             "metadata": {"name": self.name()},
@@ -77,7 +116,7 @@ impl Type {
                 "group": "bench.example.com", "scope": "Namespaced",
                 "names": {"kind": self.kind, "plural": self.plural},
                 "versions": [{
-                    "name": "v1", "served": true, "storage": true,
+                    "name": "v1", "served": true, "storage": true, "selectableFields": selectable,
                     "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}},
                 }],
             },
@@ -86,7 +125,7 @@ impl Type {
 
     /// About 1 KiB as it is sent. The server adds its metadata and `managedFields`.
     pub fn object(&self, name: &str) -> Value {
-        json!({
+        let mut object = json!({
             "apiVersion": "bench.example.com/v1", "kind": self.kind,
             "metadata": {"name": name, "labels": {"app": "bench", "tier": "backend"}},
             "spec": {
@@ -95,12 +134,27 @@ impl Type {
                 "settings": {"level": "info", "region": "north", "timeout": "30s"},
                 "notes": "All work and no play. ".repeat(30),
             },
-        })
+        });
+        if self.is_labelled {
+            for (key, value) in [("release", "stable"), ("shard", "0"), ("instance", name)] {
+                object["metadata"]["labels"][key] = value.into();
+            }
+        }
+        object
     }
 
     pub fn text(&self, number: usize, size: usize) -> String {
-        let [start, middle, end] = &self.template;
-        format!("{start}\"{}\"{middle}{size}{end}", name(number))
+        let mut text = String::with_capacity(2048);
+        for piece in &self.template {
+            match piece.as_str() {
+                "name" => text += &name(number),
+                "size" => text += &size.to_string(),
+                "shard" => text += &(number % 100).to_string(),
+                "node" => text += &format!("node-{}", number % 1000),
+                literal => text += literal,
+            }
+        }
+        text
     }
 
     pub async fn create(&self, client: &mut Client, number: usize) -> Result<()> {

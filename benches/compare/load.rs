@@ -75,3 +75,8 @@ pub async fn load(
         latencies: Timings(latencies),
     })
 }
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

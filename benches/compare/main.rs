@@ -6,10 +6,12 @@ mod chart;
 mod client;
 mod fixtures;
 mod load;
+mod multiplexed;
 mod report;
 mod servers;
 mod work;
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
@@ -27,6 +29,14 @@ enum Part {
     Objects,
     /// The time to a watch event, with one watcher and with 1,000
     Watches,
+    /// Creates with five labels, and lists that select 10 of 20,000
+    Selectors,
+    /// The CPU time of a write beside 1,000 watchers that select it or do not
+    Bystanders,
+    /// 200 informers start at once
+    Informers,
+    /// The first CRD of a process
+    First,
     /// Cascades, namespaces and CRDs
     Deletion,
     /// Published CRDs with CEL rules; needs --corpus
@@ -35,6 +45,8 @@ enum Part {
     Testing,
     /// Rewriting 100,000 objects in a new storage version
     Migration,
+    /// crdlite alone: 10,000 watchers, contended patches, deep chains, and paging after other writes
+    Crowds,
     /// crdlite alone: one and three replicas; needs --postgres
     Postgres,
     /// crdlite alone: from 100,000 objects to a million
@@ -65,6 +77,9 @@ struct Options {
     /// How long the churn lasts
     #[arg(long, default_value_t = 30)]
     churn_minutes: u64,
+    /// How often the informers start on Kubernetes, where that takes minutes
+    #[arg(long, default_value = "3")]
+    informer_runs: NonZeroUsize,
     /// Draw the ratios into this SVG file
     #[arg(long)]
     chart: Option<PathBuf>,
@@ -82,7 +97,7 @@ async fn main() -> Result<()> {
         let mut sides = vec![Side::Crdlite(options.binary.clone())];
         if !matches!(
             part,
-            Part::Postgres | Part::Million | Part::Types | Part::Churn
+            Part::Crowds | Part::Postgres | Part::Million | Part::Types | Part::Churn
         ) {
             sides.extend(options.kubernetes.clone().map(Side::Kubernetes));
         }
@@ -114,6 +129,17 @@ async fn run(
         Part::Start => work::start::run(side, out).await,
         Part::Objects => work::objects::run(side, out).await,
         Part::Watches => work::watches::run(side, out).await,
+        Part::Selectors => work::selectors::run(side, out).await,
+        Part::Bystanders => work::bystanders::run(side, out).await,
+        Part::Informers => {
+            let runs = match side {
+                Side::Crdlite(_) => 3,
+                Side::Kubernetes(_) => options.informer_runs.get(),
+            };
+            work::informers::run(side, runs, out).await
+        }
+        Part::First => work::first::run(side, out).await,
+        Part::Crowds => work::crowds::run(side, out).await,
         Part::Deletion => work::deletion::run(side, out).await,
         Part::Corpus => work::corpus::run(side, corpus()?, out).await,
         Part::Testing => work::testing::run(side, out).await,

@@ -56,18 +56,23 @@ impl Row {
 }
 
 #[derive(Default)]
-pub struct Report(Vec<Row>);
+pub struct Report {
+    rows: Vec<Row>,
+    /// crdlite against itself, as rows of a table of their own.
+    comparisons: Vec<String>,
+}
 
 impl Report {
     pub fn column(&mut self, side: &Side) -> Column<'_> {
         Column {
-            rows: &mut self.0,
+            rows: &mut self.rows,
+            comparisons: &mut self.comparisons,
             is_kubernetes: matches!(side, Side::Kubernetes(_)),
         }
     }
 
     pub fn ratios(&self) -> Vec<(&str, f64)> {
-        let rows = self.0.iter().filter(|row| !row.label.ends_with(TAIL));
+        let rows = self.rows.iter().filter(|row| !row.label.ends_with(TAIL));
         rows.filter_map(|row| Some((&*row.label, row.ratio()?)))
             .collect()
     }
@@ -79,7 +84,7 @@ impl fmt::Display for Report {
             f,
             "| Work | crdlite | Kubernetes | Ratio |\n|---|--:|--:|--:|"
         )?;
-        for row in &self.0 {
+        for row in &self.rows {
             let theirs = row
                 .kubernetes
                 .map(|value| row.unit.show(value))
@@ -95,6 +100,13 @@ impl fmt::Display for Report {
                 row.unit.show(row.crdlite)
             )?;
         }
+        if !self.comparisons.is_empty() {
+            writeln!(
+                f,
+                "\n| Work | Measured | Against | Ratio |\n|---|--:|--:|--:|"
+            )?;
+            writeln!(f, "{}", self.comparisons.join("\n"))?;
+        }
         Ok(())
     }
 }
@@ -104,6 +116,7 @@ pub const TAIL: &str = ", 99th percentile";
 /// Where one side's measurements go. crdlite's come first.
 pub struct Column<'a> {
     rows: &'a mut Vec<Row>,
+    comparisons: &'a mut Vec<String>,
     is_kubernetes: bool,
 }
 
@@ -128,6 +141,27 @@ impl Column<'_> {
                 kubernetes: None,
             }),
         }
+    }
+
+    /// Two times of crdlite's own, and how many times the first is the second.
+    pub fn against(&mut self, label: &str, time: Duration, other: Duration) {
+        self.compare(
+            label,
+            Unit::Seconds,
+            time.as_secs_f64(),
+            other.as_secs_f64(),
+        );
+    }
+
+    pub fn compare(&mut self, label: &str, unit: Unit, value: f64, other: f64) {
+        let ratio = round(value / other);
+        let row = format!(
+            "| {label} | {} | {} | {ratio}× |",
+            unit.show(value),
+            unit.show(other)
+        );
+        eprintln!("{row}");
+        self.comparisons.push(row);
     }
 
     pub fn time(&mut self, label: &str, time: Duration) {

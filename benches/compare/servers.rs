@@ -16,6 +16,7 @@ use tokio::process::{Child, Command};
 
 use crate::Result;
 use crate::client::{Access, JSON};
+use crate::load::Timings;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -206,6 +207,35 @@ impl Server {
         Ok(bytes.sum::<Result<f64>>()? / f64::from(1 << 20))
     }
 
+    /// The CPU time that all its processes take for one step: the median of three rounds of a second or more.
+    pub async fn cpu_for_each(
+        &self,
+        mut step: impl AsyncFnMut() -> Result<()>,
+    ) -> Result<Duration> {
+        // Not measured: it waits for whatever came before, such as the closing of connections.
+        step().await?;
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        let rounds = Timings::of(3, async |_| {
+            let started = Instant::now();
+            let before = self.cpu()?;
+            let mut steps = 0;
+            while started.elapsed() < Duration::from_secs(1) {
+                step().await?;
+                steps += 1;
+            }
+            Ok((self.cpu()? - before) / steps)
+        });
+        Ok(rounds.await?.median())
+    }
+
+    fn cpu(&self) -> Result<Duration> {
+        self.processes
+            .iter()
+            .filter_map(Child::id)
+            .map(cpu_of)
+            .sum()
+    }
+
     fn sum_of(&self, field: &str) -> Result<f64> {
         let ids = self.processes.iter().filter_map(Child::id);
         ids.map(|id| memory_of(id, field)).sum()
@@ -225,6 +255,17 @@ impl Server {
 /// A field of a process's status, in MiB.
 pub fn memory_of(process: u32, field: &str) -> Result<f64> {
     Ok(figure_of(process, "status", field)? / 1024.0)
+}
+
+/// In user and in kernel mode. Linux gives both in hundredths of a second.
+fn cpu_of(process: u32) -> Result<Duration> {
+    let text = std::fs::read_to_string(format!("/proc/{process}/stat"))?;
+    let (_, after_name) = text.rsplit_once(')').ok_or("the server has exited")?;
+    let ticks = after_name.split_whitespace().skip(11).take(2);
+    let ticks: u64 = ticks
+        .map(str::parse::<u64>)
+        .sum::<std::result::Result<_, _>>()?;
+    Ok(Duration::from_millis(10 * ticks))
 }
 
 fn figure_of(process: u32, file: &str, field: &str) -> Result<f64> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::objects::gets;
+use super::selectors::{self, QUERIES, find_needles, hide_needles};
 use crate::Result;
 use crate::client::{Access, Client};
 use crate::fixtures::{CRDS, Type, time_removal};
@@ -19,12 +20,21 @@ pub async fn run(side: &Side, out: &mut Column<'_>) -> Result<()> {
     let Side::Crdlite(binary) = side else {
         return Err("this part is for crdlite alone".into());
     };
+    let widgets = Type::new("Widget").selectable();
+    let small = side.start().await?;
+    widgets.define(&mut small.access.connect().await?).await?;
+    widgets
+        .fill(&[&small.access], 0..selectors::OBJECTS)
+        .await?;
+    let selected_among_few = selected_lists(&small.access, &widgets).await?;
+    drop(small);
+    let mut smaller = None;
     for (count, size) in [
         (100_000, "100,000 objects"),
         (1_000_000, "A million objects"),
     ] {
-        let (server, widgets, others) =
-            (side.start().await?, Type::new("Widget"), Type::new("Other"));
+        let server = side.start().await?;
+        let others = Type::new("Other");
         let (servers, label) = (&[&server.access], |what: &str| format!("{size}: {what}"));
         widgets.define(&mut server.access.connect().await?).await?;
         widgets.fill(servers, MEASURED_CREATES..count).await?;
@@ -38,21 +48,44 @@ pub async fn run(side: &Side, out: &mut Column<'_>) -> Result<()> {
             &gets(servers, &widgets, count, 50_000).await?,
         );
         let mut client = server.access.connect().await?;
-        out.time(
-            &label("a page of 500"),
-            pages(&mut client, &widgets).await?.median(),
-        );
+        let page = pages(&mut client, &widgets).await?.median();
+        out.time(&label("a page of 500"), page);
         out.memory(
             &label("read from disk for those gets and pages"),
             server.read_from_disk()? - read_before,
         );
-        let list = timed(async {
-            let is_whole = client.drain(&widgets.collection()).await? > count * 1024;
-            is_whole
-                .then_some(())
-                .ok_or("the list is incomplete".into())
+        let lists = Timings::of(3, async |_| {
+            timed(async {
+                let is_whole = client.drain(&widgets.collection()).await? > count * 1024;
+                is_whole
+                    .then_some(())
+                    .ok_or("the list is incomplete".into())
+            })
+            .await
         });
-        out.time(&label("a full list"), list.await?);
+        let list = lists.await?.median();
+        out.time(&label("a full list"), list);
+        if let Some((smaller_page, smaller_list)) = smaller.replace((page, list)) {
+            out.against(
+                "A page at a million objects, against 100,000",
+                page,
+                smaller_page,
+            );
+            out.against(
+                "A full list at a million objects, against 100,000",
+                list,
+                smaller_list,
+            );
+            let selected = selected_lists(&server.access, &widgets).await?;
+            for (((by, _), time), among_few) in
+                QUERIES.iter().zip(selected).zip(&selected_among_few)
+            {
+                let label = format!("A list by {by} at a million objects, against 20,000");
+                out.against(&label, time, *among_few);
+            }
+        }
+        let file = server.folder.path().join("crdlite.db").metadata()?;
+        out.memory(&label("the file"), file.len() as f64 / f64::from(1 << 20));
         out.memory(&label("peak memory"), server.peak_memory()?);
 
         let server =
@@ -83,6 +116,15 @@ pub async fn run(side: &Side, out: &mut Column<'_>) -> Result<()> {
         );
     }
     Ok(())
+}
+
+async fn selected_lists(access: &Access, of: &Type) -> Result<Vec<Duration>> {
+    hide_needles(access, of).await?;
+    let mut medians = Vec::new();
+    for (_, query) in QUERIES {
+        medians.push(find_needles(access, of, query).await?.median());
+    }
+    Ok(medians)
 }
 
 async fn pages(client: &mut Client, of: &Type) -> Result<Timings> {

@@ -6,11 +6,12 @@ use super::objects::{OBJECTS, gets};
 use super::watches::events;
 use crate::Result;
 use crate::fixtures::{CRDS, Type, time_removal};
-use crate::load::{Timings, timed};
-use crate::report::Column;
+use crate::load::{Timings, median, timed};
+use crate::report::{Column, Unit};
 use crate::servers;
 
 pub async fn run(binary: &Path, database: &str, out: &mut Column<'_>) -> Result<()> {
+    let mut rate_of_one = None;
     for (count, setup) in [(1, "PostgreSQL, 1 replica"), (3, "PostgreSQL, 3 replicas")] {
         let mut replicas = Vec::new();
         for _ in 0..count {
@@ -20,10 +21,17 @@ pub async fn run(binary: &Path, database: &str, out: &mut Column<'_>) -> Result<
         let (widgets, watched) = (Type::new("Widget"), Type::new("Watched"));
         let mut client = servers[0].connect().await?;
         widgets.define(&mut client).await?;
-        out.load(
-            &format!("{setup}: durable creates"),
-            &widgets.fill(&servers, 0..OBJECTS).await?,
-        );
+        let mut rates = Vec::new();
+        for round in 0..5 {
+            let numbers = round * OBJECTS / 5..(round + 1) * OBJECTS / 5;
+            rates.push(widgets.fill(&servers, numbers).await?.per_second);
+        }
+        let rate = median(rates);
+        out.put(&format!("{setup}: durable creates"), Unit::PerSecond, rate);
+        if let Some(of_one) = rate_of_one.replace(rate) {
+            let label = "Creates through three PostgreSQL replicas, against one";
+            out.compare(label, Unit::PerSecond, rate, of_one);
+        }
         out.load(
             &format!("{setup}: gets"),
             &gets(&servers, &widgets, OBJECTS, 5 * OBJECTS).await?,
