@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::lifecycle::{Action, Change, Identity, Node, Premise};
+use crate::lifecycle::{Action, Change, Identity, Node, Premise, is_uncommitted};
 use crate::meta::{ApiError, ObjectKey};
 use crate::registry::{Registry, StoreGraph};
 use crate::store::{Actor, Dependents, Guard, Revision, Stored, Transaction, Write};
@@ -122,6 +122,10 @@ impl<'a> Round<'a> {
             // No object has such a name, and PostgreSQL cannot be asked for it.
             Premise::Gone(owner) if owner.key.name.contains('\0') => None,
             Premise::Gone(Identity { key, uid }) => Some(Guard::Gone { key, uid }),
+            // An earlier action of this commit makes the owner wait.
+            Premise::Unchanged(key, revision) if is_uncommitted(revision) => {
+                Some(Guard::BeganToWait(key))
+            }
             Premise::Unchanged(key, revision) => Some(Guard::Unchanged(key, revision)),
             Premise::NoNewDependents(links) => Some(Guard::NoDependents(
                 Dependents::written_after(self.seen, uid, links),

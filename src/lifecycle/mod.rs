@@ -39,7 +39,7 @@ pub(crate) use graph::{
 };
 pub(crate) use holds::Hold;
 pub(crate) use options::{DeleteOptions, Preconditions, Propagation};
-pub(crate) use overlay::Overlay;
+pub(crate) use overlay::{Overlay, is_uncommitted};
 pub(crate) use ownership::{OwnerState, dependents, find_owners, locate};
 pub(crate) use policy::{Hook, Policy, Protection};
 pub(crate) use progress::{Progress, Tally};

@@ -9,6 +9,11 @@ use crate::meta::{ApiError, GroupResource, ObjectKey, Revision, Uid};
 /// Above any real revision, so that what the overlay changes counts as written last.
 const FIRST_REVISION: Revision = Revision(i64::MAX / 2);
 
+/// Whether a revision was made up by an overlay, for a change that is not committed yet.
+pub(crate) fn is_uncommitted(revision: Revision) -> bool {
+    revision >= FIRST_REVISION
+}
+
 pub(crate) struct Overlay<G> {
     pub base: G,
     /// None for an object that has been removed.

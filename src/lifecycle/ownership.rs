@@ -107,7 +107,7 @@ fn find<'a>(sorted: &'a [Arc<Node>], key: &ObjectKey) -> Option<&'a Arc<Node>> {
 }
 
 impl Node {
-    pub(super) fn references(&self) -> impl Iterator<Item = (&ObjectKey, &OwnerReference)> {
+    pub(crate) fn references(&self) -> impl Iterator<Item = (&ObjectKey, &OwnerReference)> {
         let references = self.metadata.owner_references.iter();
         references.map(|reference| (&self.key, reference))
     }

@@ -272,6 +272,14 @@ impl Draft {
         self.form
     }
 
+    pub(super) fn waits_in_foreground(&self) -> bool {
+        let awaits = self
+            .termination
+            .as_ref()
+            .and_then(|termination| termination.awaits);
+        awaits == Some(Propagation::Foreground)
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.encoded.bytes.len()
     }

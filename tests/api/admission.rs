@@ -79,6 +79,28 @@ async fn a_redirect_is_a_failure_and_is_not_followed() {
 }
 
 #[tokio::test]
+async fn patches_of_one_object_do_not_redo_each_others_work() {
+    const PATCHES: usize = 24;
+    let api = Api::start().await;
+    api.post(MAPS, named("a")).await.ok();
+    let hook = answering(json!({"allowed": true})).await;
+    register(
+        &api,
+        "validating",
+        &hook,
+        rules("UPDATE", "v1", "configmaps"),
+    )
+    .await;
+    let path = format!("{MAPS}/a");
+    let patch = |number| api.patch(&path, json!({"data": {format!("k{number}"): "v"}}));
+    futures_util::future::join_all((0..PATCHES).map(patch)).await;
+    let data = api.get(&path).await.ok()["data"].take();
+    assert_eq!(data.as_object().unwrap().len(), PATCHES);
+    // Without turns, each round has one winner, and all the others ask the hook again.
+    assert!(hook.seen().len() < 2 * PATCHES, "{}", hook.seen().len());
+}
+
+#[tokio::test]
 async fn a_hook_that_names_a_service_is_called_where_the_server_is_told() {
     let hook = Hook::named("hooks.tools.svc", |review| {
         reply(&review, json!({"allowed": false}))

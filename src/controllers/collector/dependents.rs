@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::{BATCH, Collector, Work};
+use super::{BATCH, Collector, NARROW, Work};
 use crate::controllers::round::Round;
 use crate::controllers::runner::Controller;
 use crate::controllers::warning::warning;
@@ -13,18 +13,16 @@ use crate::meta::ApiError;
 use crate::registry::StoreGraph;
 use crate::store::{Revision, Transaction};
 
-/// A generation of no more objects than this shares its commit with the next, so a deep chain takes few commits.
-const NARROW: usize = 64;
-
 impl Collector {
     pub(super) async fn judge_dependents(&mut self) -> Result<Work, ApiError> {
         let store = &self.registry.store;
         let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
         let keys = store.unchecked_dependents(BATCH).await?;
         let mut generation = round.read(&keys).await?;
-        // Each generation is judged as if those before it were gone. The commit confirms that they are.
+        // Each generation is judged as if those before it were gone, or waiting. The commit confirms that they are.
         let mut graph = Overlay::new(StoreGraph::new(&self.registry.editor));
         let mut actions = Vec::new();
+        let mut deleted = HashSet::new();
         let mut bookkeeping = Vec::new();
         while !generation.is_empty() {
             let judgements = lifecycle::judge(&mut graph, &generation, round.now).await?;
@@ -43,22 +41,31 @@ impl Collector {
                 bookkeeping.push(mark_checked(&judgement, round.seen));
             }
             let latest = &actions[earlier..];
-            let only_removes = latest
-                .iter()
-                .all(|action| matches!(action.change, Change::Delete(Deletion::Remove(_))));
-            if !only_removes || generation.len() > NARROW || actions.len() >= BATCH {
+            let only_deletes = latest.iter().all(|action| {
+                matches!(
+                    action.change,
+                    Change::Delete(Deletion::Remove(_) | Deletion::Mark(_))
+                )
+            });
+            if !only_deletes || generation.len() > NARROW || actions.len() >= BATCH {
                 break;
             }
-            let mut removed = Vec::new();
+            let mut lost = Vec::new();
             for action in latest {
                 graph.apply(action).await?;
-                removed.push(action.target.identity());
+                deleted.insert(action.target.key.clone());
+                let left = graph.current(&action.target);
+                if left.is_none_or(|node| node.waits_in_foreground()) {
+                    lost.push(action.target.identity());
+                }
             }
-            let share = BATCH.div_ceil(removed.len().max(1));
-            let below = lifecycle::dependents(&mut graph, &removed, Links::All, share).await?;
+            let share = BATCH.div_ceil(lost.len().max(1));
+            let below = lifecycle::dependents(&mut graph, &lost, Links::All, share).await?;
             let below = below
                 .into_iter()
-                .flat_map(|some| some.found.into_iter().take(share));
+                .flat_map(|some| some.found.into_iter().take(share))
+                // Its deletion may yet be refused, so it must not be recorded as judged.
+                .filter(|node| !deleted.contains(&node.key));
             let by_key: BTreeMap<_, _> = below.map(|node| (node.key.clone(), node)).collect();
             generation = by_key.into_values().collect();
         }

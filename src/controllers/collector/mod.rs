@@ -4,6 +4,7 @@
 //! explains, and commits what the engine answers. Work that is refused stays in the queue.
 
 mod dependents;
+mod owners;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,6 +21,8 @@ use crate::store::Transaction;
 
 /// How many objects one commit of the collector changes, roughly.
 const BATCH: usize = 384;
+/// A generation of no more objects than this shares its commit with the next, so a deep chain takes few commits.
+const NARROW: usize = 64;
 /// Owners are freed when no dependent is left to judge, which makes the outcome of a cascade predictable.
 /// Under a steady stream of dependents they get a turn after this many steps.
 const PATIENCE: u32 = 32;
@@ -69,21 +72,6 @@ impl Collector {
             .await?;
         self.has_started = true;
         Ok(())
-    }
-
-    async fn free_owners(&mut self) -> Result<Work, ApiError> {
-        let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
-        let due = self.registry.store.due_owners(BATCH).await?;
-        let owners = round.read(&due).await?;
-        let freeing = lifecycle::free_owners(&mut round.graph, &owners, BATCH).await?;
-        let mut postponements = Vec::new();
-        for owner in freeing.blocked {
-            postponements.push(Transaction::default().postpone_owner(&owner.key, round.seen));
-            if !owner.metadata.owner_references.is_empty() {
-                self.blocked.insert(owner.key.clone());
-            }
-        }
-        self.commit(round, freeing.actions, postponements).await
     }
 
     async fn break_rings(&mut self) -> Result<Work, ApiError> {

@@ -128,6 +128,10 @@ impl Editor {
         };
         let before = excerpt(&object);
         edit(&mut object);
+        // It is about to be removed, so nobody will read who owns its fields.
+        if container.is_none() && is_released(&object, None) {
+            return Ok(object);
+        }
         let mut after = excerpt(&object);
         if before != after && !before["metadata"]["managedFields"].is_null() {
             let manager = Manager {

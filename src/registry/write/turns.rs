@@ -4,6 +4,7 @@
 //! starts from the result of the one before. A turn only saves work: the commit still checks the version.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,14 +13,21 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::meta::ObjectKey;
 
-/// After so long a patch goes ahead out of turn. The one before it may wait for a slow webhook, and that
-/// webhook may be the sender of this one.
+/// When no turn has ended for so long, a patch goes ahead out of turn. The one before it may wait for a slow
+/// webhook, and that webhook may be the sender of this one.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(crate) struct Turns {
-    /// For each object that is being patched: its queue, and how many patches are under way.
-    queues: Mutex<HashMap<ObjectKey, (Arc<Semaphore>, usize)>>,
+    /// Only an object that is being patched has a queue.
+    queues: Mutex<HashMap<ObjectKey, Queue>>,
+}
+
+struct Queue {
+    turn: Arc<Semaphore>,
+    /// How many patches are under way.
+    length: usize,
+    ended_turns: u64,
 }
 
 /// Dropping it lets the next patch begin.
@@ -31,12 +39,15 @@ pub(super) struct Turn<'a> {
 
 impl Turns {
     pub(super) async fn wait<'a>(&'a self, key: &'a ObjectKey) -> Turn<'a> {
-        let queue = {
+        let (semaphore, mut ended_turns) = {
             let mut queues = self.queues.lock();
-            let empty = || (Arc::new(Semaphore::new(1)), 0);
-            let (queue, patches) = queues.entry(key.clone()).or_insert_with(empty);
-            *patches += 1;
-            queue.clone()
+            let queue = queues.entry(key.clone()).or_insert_with(|| Queue {
+                turn: Arc::new(Semaphore::new(1)),
+                length: 0,
+                ended_turns: 0,
+            });
+            queue.length += 1;
+            (queue.turn.clone(), queue.ended_turns)
         };
         // Made before the wait, so that a cancelled request is counted off too.
         let mut turn = Turn {
@@ -44,8 +55,17 @@ impl Turns {
             key,
             permit: None,
         };
-        let permit = tokio::time::timeout(PATIENCE, queue.acquire_owned()).await;
-        turn.permit = permit.ok().and_then(Result::ok);
+        let mut acquiring = pin!(semaphore.acquire_owned());
+        loop {
+            if let Ok(permit) = tokio::time::timeout(PATIENCE, &mut acquiring).await {
+                turn.permit = permit.ok();
+                return turn;
+            }
+            match self.queues.lock().get(key) {
+                Some(queue) if queue.ended_turns > ended_turns => ended_turns = queue.ended_turns,
+                _ => break,
+            }
+        }
         turn
     }
 }
@@ -53,9 +73,10 @@ impl Turns {
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let mut queues = self.turns.queues.lock();
-        if let Some((_, patches)) = queues.get_mut(self.key) {
-            *patches -= 1;
-            if *patches == 0 {
+        if let Some(queue) = queues.get_mut(self.key) {
+            queue.length -= 1;
+            queue.ended_turns += u64::from(self.permit.is_some());
+            if queue.length == 0 {
                 queues.remove(self.key);
             }
         }

@@ -11,7 +11,8 @@ use crate::meta::{GroupResource, ObjectKey, Uid};
 use crate::store::db::sql::{Connection, Param, Row, key_params, params};
 use crate::store::index::terms::Terms;
 use crate::store::{
-    Event, Guard, Outcome, Refusal, Revision, Shared, StoreError, Stored, Transaction, Write, read,
+    Draft, Event, Guard, Outcome, Refusal, Revision, Shared, StoreError, Stored, Transaction,
+    Write, read,
 };
 
 /// An object's row in the table `objects`, which is all that guards need to know of it.
@@ -93,6 +94,8 @@ pub(crate) struct Batch<'a> {
     /// Accepted changes that are not in the database yet: at most one for each object.
     pending: Vec<Change<'a>>,
     pending_keys: HashSet<&'a ObjectKey>,
+    /// The objects whose latest write in this batch leaves them waiting in the foreground.
+    waiting: HashSet<&'a ObjectKey>,
     effects: Effects,
     /// The time of the commit, in Unix milliseconds.
     now: i64,
@@ -115,6 +118,7 @@ impl<'a> Batch<'a> {
             now: shared.clock.wall_time().as_millisecond(),
             pending: Vec::new(),
             pending_keys: HashSet::new(),
+            waiting: HashSet::new(),
             effects: Effects {
                 revision,
                 ..Effects::default()
@@ -164,6 +168,7 @@ impl<'a> Batch<'a> {
                 return Ok(object.is_some_and(|object| object.revision == *revision));
             }
             Guard::Gone { uid, .. } => return Ok(object.is_none_or(|object| object.uid != *uid)),
+            Guard::BeganToWait(key) => return Ok(self.waiting.contains(key)),
             Guard::NoInstances(resource) => (
                 "SELECT 1 FROM counts WHERE resource = ? LIMIT 1".to_owned(),
                 params![resource.as_str()].to_vec(),
@@ -264,6 +269,11 @@ impl<'a> Batch<'a> {
             None => self.objects.remove(key),
         };
         self.pending_keys.insert(key);
+        if write.draft().is_some_and(Draft::waits_in_foreground) {
+            self.waiting.insert(key);
+        } else {
+            self.waiting.remove(key);
+        }
         self.pending.push(Change {
             write,
             revision,

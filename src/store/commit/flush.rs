@@ -6,7 +6,7 @@ use super::batch::{Effects, ObjectRow};
 use super::terms::TermChanges;
 use crate::lifecycle::{Propagation, awaited_dependents};
 use crate::meta::{OwnerReference, digest, split_api_version};
-use crate::store::db::sql::{Connection, Param, key_params, params};
+use crate::store::db::sql::{Connection, Param, Values, key_params, params};
 use crate::store::index::terminating::waits_code;
 use crate::store::index::terms::Terms;
 use crate::store::{Author, Document, Revision, StoreError, Stored, Write};
@@ -35,11 +35,9 @@ impl Change<'_> {
                 .metadata()
                 .is_ok_and(|old| awaited_dependents(&old) == foreground)
         };
-        let termination = self
-            .write
+        self.write
             .draft()
-            .and_then(|draft| draft.termination.as_ref());
-        termination.is_some_and(|now| now.awaits == foreground)
+            .is_some_and(|draft| draft.waits_in_foreground())
             && !self.write.old().is_some_and(waited)
     }
 
@@ -55,16 +53,34 @@ pub(crate) async fn write(
     changes: &[Change<'_>],
     effects: &mut Effects,
 ) -> Result<(), StoreError> {
-    write_log(db, changes).await?;
-    write_objects(db, changes).await?;
-    write_terms(db, changes).await?;
-    write_counts(db, changes).await?;
+    let terms = term_changes(changes);
+    let (counted, lowered) = count_changes(changes);
+    db.insert_together(&[
+        Values::new(INSERT_LOG, 10, &log_rows(changes)),
+        Values::new(ADD_COUNTS, 3, &counted),
+        terms.additions(),
+        Values::new(UPSERT_OBJECTS, 9, &object_rows(changes)),
+    ])
+    .await?;
+    let removed = changes.iter().filter(|change| change.after.is_none());
+    delete_by_key(
+        db,
+        "objects",
+        &Vec::from_iter(removed.flat_map(Change::key)),
+    )
+    .await?;
+    terms.write_removals(db).await?;
+    db.execute_for(DROP_EMPTY_COUNTS, 2, &lowered).await?;
     write_terminating(db, changes, effects).await?;
     write_owners(db, changes, effects).await?;
+    settle_terminating_dependents(db, changes).await?;
     note_changed_owners(db, changes, effects).await
 }
 
-async fn write_log(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
+const INSERT_LOG: &str = "INSERT INTO log
+    (resource, namespace, name, revision, previous, form, size, body, written_at, written_by) {values}";
+
+fn log_rows<'a>(changes: &'a [Change<'_>]) -> Vec<Param<'a>> {
     let mut rows = Vec::with_capacity(changes.len() * 10);
     for change in changes {
         let previous = change
@@ -79,31 +95,26 @@ async fn write_log(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), St
         rows.extend(params![change.revision, previous, form, size, body]);
         rows.extend(params![change.time, change.author.as_stored()]);
     }
-    let sql = "INSERT INTO log
-        (resource, namespace, name, revision, previous, form, size, body, written_at, written_by) {values}";
-    db.insert_for(sql, 10, &rows).await
+    rows
 }
 
-async fn write_objects(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
-    let (mut written, mut removed) = (Vec::new(), Vec::new());
+const UPSERT_OBJECTS: &str = "INSERT INTO objects
+    (resource, namespace, name, revision, uid, terminating, owners, serial, terms) {values}
+    ON CONFLICT (resource, namespace, name) DO UPDATE SET revision = excluded.revision, uid = excluded.uid,
+        terminating = excluded.terminating, owners = excluded.owners, serial = excluded.serial, terms = excluded.terms";
+
+fn object_rows<'a>(changes: &'a [Change<'_>]) -> Vec<Param<'a>> {
+    let mut rows = Vec::with_capacity(changes.len() * 9);
     for change in changes {
-        match &change.after {
-            Some(object) => {
-                written.extend(change.key());
-                written.extend(object.params());
-            }
-            None => removed.extend(change.key()),
+        if let Some(object) = &change.after {
+            rows.extend(change.key());
+            rows.extend(object.params());
         }
     }
-    let upsert = "INSERT INTO objects (resource, namespace, name, revision, uid, terminating, owners, serial, terms)
-        {values}
-        ON CONFLICT (resource, namespace, name) DO UPDATE SET revision = excluded.revision, uid = excluded.uid,
-            terminating = excluded.terminating, owners = excluded.owners, serial = excluded.serial, terms = excluded.terms";
-    db.insert_for(upsert, 9, &written).await?;
-    delete_by_key(db, "objects", &removed).await
+    rows
 }
 
-async fn write_terms(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
+fn term_changes<'a>(changes: &'a [Change<'_>]) -> TermChanges<'a> {
     let mut terms = TermChanges::default();
     for change in changes {
         let key = change.write.key();
@@ -114,7 +125,7 @@ async fn write_terms(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), 
             (None, None) => {}
         }
     }
-    terms.write(db).await
+    terms
 }
 
 async fn delete_by_key(
@@ -133,7 +144,13 @@ async fn delete_by_key(
     db.execute_for(&sql, 3, keys).await.map(drop)
 }
 
-async fn write_counts(db: &mut Connection, changes: &[Change<'_>]) -> Result<(), StoreError> {
+const ADD_COUNTS: &str = "INSERT INTO counts (resource, namespace, objects) {values}
+    ON CONFLICT (resource, namespace) DO UPDATE SET objects = counts.objects + excluded.objects";
+const DROP_EMPTY_COUNTS: &str = "WITH wanted (resource, namespace) AS ({values})
+    DELETE FROM counts WHERE objects = 0 AND (resource, namespace) IN (SELECT resource, namespace FROM wanted)";
+
+/// The rows for `ADD_COUNTS`, and those for `DROP_EMPTY_COUNTS`.
+fn count_changes<'a>(changes: &'a [Change<'_>]) -> (Vec<Param<'a>>, Vec<Param<'a>>) {
     let mut deltas: HashMap<(&str, &str), i64> = HashMap::new();
     for change in changes {
         let key = change.write.key();
@@ -150,12 +167,7 @@ async fn write_counts(db: &mut Connection, changes: &[Change<'_>]) -> Result<(),
             lowered.extend(params![resource, namespace]);
         }
     }
-    let add = "INSERT INTO counts (resource, namespace, objects) {values}
-        ON CONFLICT (resource, namespace) DO UPDATE SET objects = counts.objects + excluded.objects";
-    db.insert_for(add, 3, &changed).await?;
-    let drop_empty = "WITH wanted (resource, namespace) AS ({values})
-        DELETE FROM counts WHERE objects = 0 AND (resource, namespace) IN (SELECT resource, namespace FROM wanted)";
-    db.execute_for(drop_empty, 2, &lowered).await.map(drop)
+    (changed, lowered)
 }
 
 async fn write_terminating(
@@ -246,6 +258,26 @@ async fn write_owners(
     delete_by_key(db, "owners", &dropped).await?;
     let insert = "INSERT INTO owners (resource, namespace, name, owner_uid, owner_group, owner_kind, blocks, written) {values}";
     db.insert_for(insert, 8, &written).await
+}
+
+/// The collector leaves a terminating object alone, whatever becomes of its owners, so it need not judge it again.
+async fn settle_terminating_dependents(
+    db: &mut Connection,
+    changes: &[Change<'_>],
+) -> Result<(), StoreError> {
+    let is_marked = |change: &&Change<'_>| {
+        let rows = change.before.as_ref().zip(change.after.as_ref());
+        rows.is_some_and(|(old, new)| !old.terminating && new.terminating && new.owners != 0)
+    };
+    let keys: Vec<_> = changes
+        .iter()
+        .filter(is_marked)
+        .flat_map(Change::key)
+        .collect();
+    let sql = "WITH wanted (resource, namespace, name) AS ({values})
+        UPDATE owners SET checked = 9223372036854775807, unresolved = 0
+        WHERE (resource, namespace, name) IN (SELECT resource, namespace, name FROM wanted)";
+    db.execute_for(sql, 3, &keys).await.map(drop)
 }
 
 async fn note_changed_owners(

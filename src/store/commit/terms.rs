@@ -2,7 +2,7 @@
 
 use super::batch::ObjectRow;
 use crate::meta::ObjectKey;
-use crate::store::db::sql::{Connection, Param, key_params, params};
+use crate::store::db::sql::{Connection, Param, Values, key_params, params};
 use crate::store::index::terms::Terms;
 use crate::store::{Revision, StoreError};
 
@@ -40,8 +40,16 @@ impl<'a> TermChanges<'a> {
     }
 
     pub(in crate::store) async fn write(self, db: &mut Connection) -> Result<(), StoreError> {
-        let add = "INSERT INTO terms (entry, serial, name) {values}";
-        db.insert_for(add, 3, &self.added).await?;
+        db.insert_together(&[self.additions()]).await?;
+        self.write_removals(db).await
+    }
+
+    pub(super) fn additions(&self) -> Values<'_> {
+        let sql = "INSERT INTO terms (entry, serial, name) {values}";
+        Values::new(sql, 3, &self.added)
+    }
+
+    pub(super) async fn write_removals(&self, db: &mut Connection) -> Result<(), StoreError> {
         let bury = "INSERT INTO dead_terms (revision, entry, serial) {values}";
         db.insert_for(bury, 3, &self.dead).await?;
         let drop_some = "WITH wanted (entry, serial) AS ({values})

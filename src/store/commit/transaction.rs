@@ -132,6 +132,8 @@ pub(crate) enum Guard {
     },
     /// The object is still at this revision.
     Unchanged(ObjectKey, Revision),
+    /// An earlier transaction of the same commit has left the object waiting for its dependents in the foreground.
+    BeganToWait(ObjectKey),
     /// No object with this uid is stored under the key.
     Gone {
         key: ObjectKey,
@@ -148,7 +150,8 @@ impl Guard {
     pub(crate) fn key(&self) -> Option<&ObjectKey> {
         match self {
             Self::Open { key, .. } | Self::Unchanged(key, _) | Self::Gone { key, .. } => Some(key),
-            Self::NoInstances(_)
+            Self::BeganToWait(_)
+            | Self::NoInstances(_)
             | Self::EmptyNamespace(_)
             | Self::NoDependents(_)
             | Self::Quiet(..) => None,

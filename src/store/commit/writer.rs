@@ -135,6 +135,10 @@ async fn run(shared: Arc<Shared>, file: Option<PathBuf>, mut queue: mpsc::Receiv
         connection: None,
     };
     while let Some(Some(first)) = shared.stop.run_until_cancelled(queue.recv()).await {
+        // The jobs that arrive while another server commits join this commit.
+        if let Some(connection) = &mut writer.connection {
+            connection.wait_for_turn().await;
+        }
         let mut size = first.transactions.len();
         let mut jobs = vec![first];
         while size < BATCH_LIMIT

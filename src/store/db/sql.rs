@@ -84,6 +84,36 @@ pub(crate) fn key_params(key: &ObjectKey) -> [Param<'_>; 3] {
     params![key.resource.as_str(), &*key.namespace, &*key.name]
 }
 
+/// A statement, and the rows that stand where it says `{values}`. Each column has one type.
+#[derive(Clone, Copy)]
+pub(crate) struct Values<'a> {
+    pub sql: &'a str,
+    /// How many of `values` make a row.
+    pub width: usize,
+    pub values: &'a [Param<'a>],
+}
+
+impl<'a> Values<'a> {
+    pub(crate) fn new(sql: &'a str, width: usize, values: &'a [Param<'a>]) -> Self {
+        Self { sql, width, values }
+    }
+
+    /// Parts that each fit into one message to PostgreSQL.
+    fn parts(self) -> Vec<Self> {
+        let rows = if self.values.iter().take(self.width).any(is_bytes) {
+            128
+        } else {
+            1024
+        };
+        let parts = self.values.chunks(rows * self.width);
+        parts.map(|values| Self { values, ..self }).collect()
+    }
+}
+
+fn is_bytes(param: &Param<'_>) -> bool {
+    matches!(param, Param::Bytes(_))
+}
+
 pub(crate) enum Pools {
     Sqlite {
         readers: Arc<sqlite::Pool>,
@@ -165,7 +195,14 @@ impl Connection {
     pub(crate) async fn begin(&mut self) -> Result<(), StoreError> {
         match self {
             Self::Sqlite(_) => self.execute("BEGIN IMMEDIATE", &[]).await.map(drop),
-            Self::Postgres(session) => Box::pin(session.script(postgres::BEGIN)).await,
+            Self::Postgres(session) => Box::pin(session.begin()).await,
+        }
+    }
+
+    /// Waits until no other server writes. `begin` must follow, and reports any failure.
+    pub(crate) async fn wait_for_turn(&mut self) {
+        if let Self::Postgres(session) = self {
+            Box::pin(session.take_turn()).await;
         }
     }
 
@@ -210,7 +247,7 @@ impl Connection {
     ) -> Result<u64, StoreError> {
         match self {
             Self::Sqlite(session) => session.execute(sql, params).await,
-            Self::Postgres(session) => Box::pin(session.execute(sql, params)).await,
+            Self::Postgres(session) => Box::pin(session.execute(postgres::bind(sql, params))).await,
         }
     }
 
@@ -222,7 +259,7 @@ impl Connection {
         match self {
             Self::Sqlite(session) => session.rows(sql, params).await,
             Self::Postgres(session) => {
-                let rows = Box::pin(session.rows(sql, params)).await?;
+                let rows = Box::pin(session.rows(postgres::bind(sql, params))).await?;
                 Ok(rows.into_iter().map(Row::Postgres).collect())
             }
         }
@@ -265,6 +302,12 @@ impl Connection {
         values: &[Param<'_>],
     ) -> Result<u64, StoreError> {
         let mut changed = 0;
+        if let Self::Postgres(session) = self {
+            for part in Values::new(sql, width, values).parts() {
+                changed += Box::pin(session.execute(postgres::bind_rows(&[part]))).await?;
+            }
+            return Ok(changed);
+        }
         for (sql, params) in chunks(sql, width, values) {
             changed += self.execute(&sql, params).await?;
         }
@@ -290,6 +333,26 @@ impl Connection {
         Ok(())
     }
 
+    /// Plain `INSERT`s into different tables. While they are short, PostgreSQL gets them in one round trip.
+    pub(crate) async fn insert_together(
+        &mut self,
+        inserts: &[Values<'_>],
+    ) -> Result<(), StoreError> {
+        let mut inserts = inserts.to_vec();
+        inserts.retain(|insert| !insert.values.is_empty());
+        if let Self::Postgres(session) = self
+            && inserts.len() > 1
+            && inserts.iter().all(|insert| insert.parts().len() == 1)
+        {
+            let statement = postgres::bind_rows(&inserts);
+            return Box::pin(session.execute(statement)).await.map(drop);
+        }
+        for Values { sql, width, values } in inserts {
+            self.insert_for(sql, width, values).await?;
+        }
+        Ok(())
+    }
+
     /// As `execute_for`, for a query.
     pub(crate) async fn rows_for(
         &mut self,
@@ -298,6 +361,13 @@ impl Connection {
         values: &[Param<'_>],
     ) -> Result<Vec<Row>, StoreError> {
         let mut rows = Vec::new();
+        if let Self::Postgres(session) = self {
+            for part in Values::new(sql, width, values).parts() {
+                let found = Box::pin(session.rows(postgres::bind_rows(&[part]))).await?;
+                rows.extend(found.into_iter().map(Row::Postgres));
+            }
+            return Ok(rows);
+        }
         for (sql, params) in chunks(sql, width, values) {
             rows.extend(self.rows(&sql, params).await?);
         }
@@ -305,7 +375,7 @@ impl Connection {
     }
 }
 
-/// Cuts rows into few statements of few distinct lengths, so that each stays prepared.
+/// Cuts rows into few statements for SQLite, of few distinct lengths, so that each stays prepared.
 fn chunks<'a, 'p>(
     sql: &str,
     width: usize,

@@ -5,7 +5,7 @@
 //! | Column | Set by | Meaning |
 //! |---|---|---|
 //! | `owners.written` | The writer | The write that stored this reference |
-//! | `owners.checked` | The collector | The world as of which the reference was last judged; 0 if never |
+//! | `owners.checked` | The collector | The world as of which the reference was last judged; 0 if never. The writer sets it beyond every revision when the dependent becomes terminating |
 //! | `changed_owners.revision` | The writer | The write by which an owner went, or began to wait |
 //! | `terminating.due` | The writer | The last write to a waiting owner, or by which a dependent let go of it |
 //!

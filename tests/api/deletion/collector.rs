@@ -264,6 +264,45 @@ async fn a_deep_chain_goes_under_each_policy() {
 }
 
 #[tokio::test]
+async fn a_foreground_chain_goes_from_the_bottom_and_only_up_to_what_is_held() {
+    const LENGTH: usize = 500;
+    let api = start().await;
+    let link = |number: usize| format!("{WIDGETS}/link-{number}");
+    api.make_chain(LENGTH).await;
+    let mut fork = reference(&api.get(&link(40)).await.ok());
+    api.make(WIDGETS, "blocking", held_and_owned_by(&[&fork]))
+        .await;
+    fork["blockOwnerDeletion"] = false.into();
+    api.make(WIDGETS, "loose", held_and_owned_by(&[&fork]))
+        .await;
+    let finalizer = json!({"metadata": held()});
+    api.patch(&link(20), finalizer).await.ok();
+    api.remove(&format!("{}?propagationPolicy=Foreground", link(0)))
+        .await;
+
+    for (released, gone) in [
+        (link(LENGTH - 1), 41..LENGTH),
+        (at(WIDGETS, "blocking"), 21..41),
+        (link(20), 0..21),
+    ] {
+        let is_link = released.contains("link-");
+        let count = gone.len() + usize::from(!is_link);
+        let removed = api.removals(count, api.let_go(&released)).await;
+        let expected: Vec<_> = gone
+            .clone()
+            .rev()
+            .map(|number| json!(format!("link-{number}")))
+            .collect();
+        assert_eq!(removed[usize::from(!is_link)..], expected);
+        let left = api.survey(WIDGETS).await;
+        assert_eq!(
+            left.iter().filter(|name| name.starts_with("link-")).count(),
+            gone.start
+        );
+    }
+}
+
+#[tokio::test]
 async fn an_owner_of_more_dependents_than_one_commit_takes_goes_under_each_policy() {
     let api = start().await;
     for (policy, left) in [("Background", 0), ("Foreground", 0), ("Orphan", 400)] {

@@ -11,6 +11,7 @@ mod planner;
 mod pool;
 mod presence;
 mod session;
+mod statement;
 mod trust;
 mod tunnel;
 
@@ -24,6 +25,7 @@ pub(crate) use self::planner::{FOR_LOOKUPS, FOR_WHOLE_LOG};
 pub(crate) use self::pool::{Candidate, FOLLOWER_TIMEOUT, Pool, Primary, acquire};
 pub(crate) use self::presence::listen_and_elect;
 pub(crate) use self::session::{Session, int};
+pub(crate) use self::statement::{bind, bind_rows};
 use super::format::Upgrade;
 use super::sql::{Connection, Pools};
 use crate::store::{Database, StoreError, read};
@@ -32,7 +34,7 @@ use crate::store::{Database, StoreError, read};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Writers take turns, so revision order is commit order. Each statement sees every earlier turn.
-pub(crate) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SELECT pg_advisory_xact_lock(1668441196, 'history'::regclass::oid::int)";
 /// Held by the one server that does the background work.
 const TRY_TO_LEAD: &str = "SELECT pg_try_advisory_lock(1668441197, 'history'::regclass::oid::int)";

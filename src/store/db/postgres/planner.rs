@@ -12,8 +12,8 @@
 
 use sqlx::Row;
 
-use super::BEGIN;
 use super::session::Session;
+use super::{BEGIN, bind};
 use crate::store::StoreError;
 
 /// For the connections of a server.
@@ -86,6 +86,6 @@ pub(super) async fn drop_statistics(session: &mut Session) -> Result<(), StoreEr
 }
 
 async fn texts(session: &mut Session, sql: &str) -> Result<Vec<String>, StoreError> {
-    let rows = session.rows(sql, &[]).await?;
+    let rows = session.rows(bind(sql, &[])).await?;
     rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
 }

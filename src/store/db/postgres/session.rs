@@ -1,18 +1,17 @@
 //! Running the store's statements on one PostgreSQL connection.
 
-use std::fmt::Write;
 use std::time::Duration;
 
 use sqlx::pool::PoolConnection;
-use sqlx::postgres::{PgArguments, PgRow};
-use sqlx::query::Query;
+use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Connection as _, PgConnection, Postgres, Row};
 
+use super::BEGIN;
 use super::errors::{self, SILENT};
 use super::planner::{self, RECOUNT_INTERVAL};
 use super::pool::Lease;
+use super::statement::Statement;
 use crate::store::StoreError;
-use crate::store::db::sql::Param;
 
 pub(crate) struct Session {
     link: Link,
@@ -22,6 +21,8 @@ pub(crate) struct Session {
     is_lost: bool,
     /// Rows changed since the small tables were last counted.
     changed_rows: u64,
+    /// How `take_turn` ended, until `begin` reports it.
+    turn: Option<Result<(), StoreError>>,
 }
 
 enum Link {
@@ -48,6 +49,7 @@ impl Session {
             patience,
             is_lost: false,
             changed_rows: 0,
+            turn: None,
         }
     }
 
@@ -73,13 +75,21 @@ impl Session {
         self.check_answer(answer).map(drop)
     }
 
-    pub(crate) async fn execute(
-        &mut self,
-        sql: &str,
-        params: &[Param<'_>],
-    ) -> Result<u64, StoreError> {
+    /// Does the work of the next `begin` now.
+    pub(crate) async fn take_turn(&mut self) {
+        self.turn = Some(self.script(BEGIN).await);
+    }
+
+    pub(crate) async fn begin(&mut self) -> Result<(), StoreError> {
+        match self.turn.take() {
+            Some(taken) => taken,
+            None => self.script(BEGIN).await,
+        }
+    }
+
+    pub(crate) async fn execute(&mut self, query: Statement) -> Result<u64, StoreError> {
         let limit = self.time_limit()?;
-        let work = bind(sql, params).execute(self.raw());
+        let work = query.execute(self.raw());
         let answer = tokio::time::timeout(limit, work).await.ok();
         let changed = self.check_answer(answer)?.rows_affected();
         // Between statements, not between commits, because one import can fill a table.
@@ -91,13 +101,9 @@ impl Session {
         Ok(changed)
     }
 
-    pub(crate) async fn rows(
-        &mut self,
-        sql: &str,
-        params: &[Param<'_>],
-    ) -> Result<Vec<PgRow>, StoreError> {
+    pub(crate) async fn rows(&mut self, query: Statement) -> Result<Vec<PgRow>, StoreError> {
         let limit = self.time_limit()?;
-        let work = bind(sql, params).fetch_all(self.raw());
+        let work = query.fetch_all(self.raw());
         let answer = tokio::time::timeout(limit, work).await.ok();
         self.check_answer(answer)
     }
@@ -144,29 +150,6 @@ impl Session {
 
 fn silent() -> StoreError {
     StoreError::Unavailable(SILENT.to_owned())
-}
-
-fn bind<'q>(sql: &str, params: &[Param<'_>]) -> Query<'q, Postgres, PgArguments> {
-    let query = sqlx::query(AssertSqlSafe(number_parameters(sql)));
-    params.iter().fold(query, |query, param| match param {
-        Param::Int(number) => query.bind(*number),
-        // PostgreSQL's text cannot hold a NUL. No name holds one, or a percent sign, so this finds no object.
-        Param::Text(Some(text)) if text.contains('\0') => query.bind(text.replace('\0', "%00")),
-        Param::Text(text) => query.bind(text.as_deref()),
-        Param::Bytes(bytes) => query.bind(bytes.as_deref()),
-    })
-}
-
-/// No statement of the store's has a question mark that is not a parameter.
-fn number_parameters(sql: &str) -> String {
-    let mut numbered = String::with_capacity(sql.len() * 2);
-    for (number, piece) in sql.split('?').enumerate() {
-        if number > 0 {
-            let _ = write!(numbered, "${number}");
-        }
-        numbered.push_str(piece);
-    }
-    numbered
 }
 
 /// Reads what SQLite calls an integer: a column, a literal or a comparison.
