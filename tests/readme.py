@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
-"""Runs the README's walk-through and compares the output. `crdlite` and `kubectl` must be on PATH.
+"""Runs the walk-through of the README, or of the named page, and compares the output.
 
+`crdlite` and `kubectl` must be on PATH.
 In an expected output `...` stands for any text. Each address on loopback gets a free port.
 """
 
@@ -14,16 +15,17 @@ from contextlib import ExitStack
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+PAGE = sys.argv[1] if sys.argv[1:] else "README.md"
 ADDRESS = re.compile(r"127\.0\.0\.1:\d+")
 
 
 def steps() -> list[tuple[str, str]]:
-    blocks = re.findall(r"```console\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```console\n(.*?)```", (ROOT / PAGE).read_text(), re.DOTALL)
     return re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks), re.MULTILINE)
 
 
 def main() -> None:
-    assert steps(), "the README has no walk-through"
+    assert steps(), f"{PAGE} has no walk-through"
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "examples").symlink_to(ROOT / "examples")
@@ -59,7 +61,7 @@ def main() -> None:
                 ).stdout.strip()
                 pattern = ".*".join(map(re.escape, expected.strip().split("...")))
                 if not re.fullmatch(pattern, output, re.DOTALL):
-                    sys.exit(f"The README says:\n{expected}but the output is:\n{output}")
+                    sys.exit(f"{PAGE} says:\n{expected}but the output is:\n{output}")
 
 
 if __name__ == "__main__":

@@ -45,6 +45,8 @@ enum Part {
     Testing,
     /// Rewriting 100,000 objects in a new storage version
     Migration,
+    /// Lists through conversion rules, against the same rules in a webhook
+    Conversion,
     /// crdlite alone: 10,000 watchers, contended patches, deep chains, and paging after other writes
     Crowds,
     /// crdlite alone: one and three replicas; needs --postgres
@@ -144,6 +146,7 @@ async fn run(
         Part::Corpus => work::corpus::run(side, corpus()?, out).await,
         Part::Testing => work::testing::run(side, out).await,
         Part::Migration => work::migration::run(side, out).await,
+        Part::Conversion => work::conversion::run(side, &options.binary, out).await,
         Part::Postgres => work::replicas::run(&options.binary, postgres()?, out).await,
         Part::Million => work::million::run(side, out).await,
         Part::Types => work::types::run(side, corpus()?, out).await,

@@ -10,7 +10,24 @@ const UNBOUNDED: u64 = u64::MAX;
 
 pub(super) fn worst_case(root: &Node, subject: Declared, variables: usize) -> u64 {
     let slots = vec![Place::At(subject); variables];
-    Estimator { subject, slots }.estimate(root).cost
+    let mut estimator = Estimator {
+        subject,
+        slots,
+        unknown_size: UNBOUNDED,
+    };
+    estimator.estimate(root).cost
+}
+
+pub(super) fn assuming(root: &Node, variables: &[Declared], unknown_size: u64) -> u64 {
+    let slots = variables.iter().copied().map(Place::At).collect();
+    variables.first().map_or(0, |&subject| {
+        let mut estimator = Estimator {
+            subject,
+            slots,
+            unknown_size,
+        };
+        estimator.estimate(root).cost
+    })
 }
 
 /// Where in the schema a value comes from, which is how its size is known.
@@ -53,6 +70,7 @@ fn sum(costs: impl IntoIterator<Item = u64>) -> u64 {
 struct Estimator<'s> {
     subject: Declared<'s>,
     slots: Vec<Place<'s>>,
+    unknown_size: u64,
 }
 
 impl<'s> Estimator<'s> {
@@ -154,8 +172,8 @@ impl<'s> Estimator<'s> {
         let (then, otherwise) = (self.estimate(then), self.estimate(otherwise));
         let size = then
             .size
-            .unwrap_or(UNBOUNDED)
-            .max(otherwise.size.unwrap_or(UNBOUNDED));
+            .unwrap_or(self.unknown_size)
+            .max(otherwise.size.unwrap_or(self.unknown_size));
         Estimate::computed(
             condition.cost.saturating_add(then.cost.max(otherwise.cost)),
             Some(size),
@@ -179,7 +197,7 @@ impl<'s> Estimator<'s> {
     }
 
     fn operand(&self, node: &Node, estimate: Estimate<'s>) -> Operand {
-        let size = estimate.size.unwrap_or(UNBOUNDED);
+        let size = estimate.size.unwrap_or(self.unknown_size);
         let item = match estimate.place {
             Place::At(list) if node.class == Class::TextList => {
                 list.element().map(Declared::max_size)
@@ -194,7 +212,7 @@ impl<'s> Estimator<'s> {
             } else {
                 0
             },
-            item_size: item.unwrap_or(UNBOUNDED),
+            item_size: item.unwrap_or(self.unknown_size),
             constant: match node.op {
                 Op::Literal(Literal::Int(number)) => Some(number),
                 _ => None,
@@ -218,7 +236,7 @@ impl<'s> Estimator<'s> {
             .total(looped.filter.iter().chain([&looped.body]))
             .saturating_add(each);
         self.slots.truncate(outer);
-        let rounds = range.size.unwrap_or(UNBOUNDED);
+        let rounds = range.size.unwrap_or(self.unknown_size);
         let (finish, size) = match looped.fold {
             Fold::Sorted => sorting(rounds, looped.body.class == Class::Text),
             _ => (0, Some(rounds)),

@@ -289,7 +289,7 @@ fn unwrap_optional(value: Val) -> (Option<Val>, bool) {
 }
 
 fn no_such_key(key: &str) -> Error {
-    failure(format!("no such key: {key}"))
+    Error::NoSuchKey(key.into())
 }
 
 fn element<'a>(container: &Val<'a>, key: &Val, meter: &mut Meter) -> Result<Option<Val<'a>>> {

@@ -13,6 +13,8 @@ pub(crate) enum Error {
     NoOverload,
     #[error("operation cancelled: actual cost limit exceeded")]
     OverBudget,
+    #[error("no such key: {0}")]
+    NoSuchKey(Box<str>),
     #[error("{0}")]
     Failed(Box<str>),
 }

@@ -11,12 +11,14 @@ mod compare;
 mod declared;
 mod estimate;
 mod eval;
+mod json;
 mod library;
 mod literals;
 mod loops;
 mod meter;
 mod parse;
 mod patches;
+mod reads;
 mod tally;
 mod tree;
 mod types;
@@ -27,6 +29,7 @@ pub(crate) use eval::Machine;
 pub(crate) use library::{Authorizer, Question};
 pub(crate) use meter::Error;
 pub(crate) use patches::{JSON_PATCH, OBJECT, patch_to_json};
+pub(crate) use reads::Read;
 pub(crate) use types::{AUTHORIZER, RESOURCE_CHECK, Type};
 pub(crate) use value::Val;
 
@@ -121,5 +124,10 @@ impl Program {
     /// The most it can cost, in Kubernetes' units, when every variable is a `subject`.
     pub(crate) fn estimate(&self, subject: Declared) -> u64 {
         estimate::worst_case(&self.root, subject, self.used_variables.len())
+    }
+
+    /// As `estimate`, with a schema for each variable. A computed value of unknown size counts as `assumed_size`.
+    pub(crate) fn estimate_assuming(&self, variables: &[Declared], assumed_size: u64) -> u64 {
+        estimate::assuming(&self.root, variables, assumed_size)
     }
 }

@@ -2,6 +2,7 @@
 
 mod audit;
 mod client;
+mod conversion;
 mod data;
 mod deletion;
 mod envtest;
@@ -53,6 +54,10 @@ enum Command {
     Ui(ui::Options),
     /// Move the objects of a CRD to a new version or schema
     Migrate(migrate::Options),
+    /// Convert the objects in files to another version, by the rules in their CRD
+    Convert(conversion::convert::Options),
+    /// Serve the rules in a CRD as a conversion webhook, for any cluster
+    ConversionWebhook(conversion::webhook::Options),
     /// Inspect, upgrade, check or copy a database
     Db(data::db::Options),
     /// Write a consistent copy of a database to a file, while its servers run
@@ -80,6 +85,8 @@ impl Command {
             Self::Revert(options) => deletion::history::revert(options).await,
             Self::Ui(options) => ui::run(options).await,
             Self::Migrate(options) => migrate::run(options).await,
+            Self::Convert(options) => conversion::convert::run(&options),
+            Self::ConversionWebhook(options) => conversion::webhook::run(options).await,
             Self::Db(options) => data::db::run(options).await,
             Self::Backup(options) => data::copy::backup(options).await,
             Self::Restore(options) => data::copy::restore(options).await,

@@ -17,6 +17,7 @@ mod restarting;
 mod round;
 mod runner;
 mod usage;
+mod version_usage;
 mod warning;
 
 use std::sync::Arc;
@@ -48,6 +49,7 @@ impl Controllers {
         };
         let mut idle_requests = vec![
             runner.spawn(naming::Naming::new),
+            runner.spawn(version_usage::UsageSaver::new),
             runner.spawn(recent_removals::RemovalDating::new),
             runner.spawn_on_leader(cleanup::Cleanup::new),
             runner.spawn_on_leader(usage::Usage::new),

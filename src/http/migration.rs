@@ -89,11 +89,11 @@ async fn rehearse(
     let mut migration = Migration::read(&object.value);
     Ok(with_progress(|counter| async move {
         let observer = |done, total| _ = counter.send((done, total));
-        let ending = Migrator::new(&state.registry)
+        let (ending, samples) = Migrator::new(&state.registry)
             .rehearse(&mut migration, &user, &observer)
             .await?;
         Ok(
-            json!({"succeeded": ending.succeeded, "message": ending.message, "progress": migration.progress}),
+            json!({"succeeded": ending.succeeded, "message": ending.message, "progress": migration.progress, "samples": samples}),
         )
     }))
 }

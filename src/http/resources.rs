@@ -138,6 +138,9 @@ impl<'a> Call<'a> {
         }
         target.check_names()?;
         self.request.warn(endpoint.deprecation.clone());
+        let (user, agent) = (&self.request.user.name, accept::user_agent(self.headers));
+        let usage = &self.registry().converter.usage;
+        usage.note(&endpoint, user, agent, self.registry().clock.now());
         let key = endpoint.key(&target.namespace, &target.name);
         if !endpoint.is_custom() {
             self.registry().seeder.seed(&key.resource).await?;

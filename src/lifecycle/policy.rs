@@ -7,6 +7,7 @@ use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
 use crate::meta::{FieldError, FieldPath};
+use crate::schema::conversion::RULES_ANNOTATION;
 
 const PREFIX: &str = "lifecycle.crdlite/";
 const SECONDS: &str = "lifecycle.crdlite/grace-period-seconds";
@@ -62,6 +63,7 @@ impl Policy {
                     hook(text).map(|hook| policy.pre_stop = Some(hook)),
                 ),
                 CA_BUNDLE => (Some(URL), certificates(text).map(|pem| ca_bundle = pem)),
+                RULES_ANNOTATION => continue,
                 PROTECT => {
                     policy.protection = protection(text);
                     if policy.protection.is_none() {
@@ -70,7 +72,7 @@ impl Policy {
                     continue;
                 }
                 _ => {
-                    let known = [PATH, SECONDS, CA_BUNDLE, URL, PROTECT];
+                    let known = [RULES_ANNOTATION, PATH, SECONDS, CA_BUNDLE, URL, PROTECT];
                     errors.push(
                         FieldPath::from("metadata.annotations")
                             .not_supported(name.as_str(), &known),

@@ -40,7 +40,7 @@ pub(crate) use show::{is_printable, show, show_json};
 pub(crate) use status::{Cause, Details, Reason, Status};
 pub(crate) use uid::Uid;
 pub(crate) use validate::{
-    MAX_ANNOTATION_BYTES, dedup_owner_references, finalizer_warnings, validate_field_manager,
-    validate_metadata, validate_metadata_update,
+    KEPT_ANNOTATION, MAX_ANNOTATION_BYTES, dedup_owner_references, finalizer_warnings,
+    validate_field_manager, validate_metadata, validate_metadata_update,
 };
 pub(crate) use version::compare_versions;

@@ -9,6 +9,8 @@ use super::{Fault, FieldError, FieldPath, MAX_CAUSES, NameRule, OwnerReference, 
 
 /// The most that the keys and values of an object's annotations may add up to.
 pub(crate) const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
+/// Carries what a version cannot hold. It may be as large as those fields, so the limit does not count it.
+pub(crate) const KEPT_ANNOTATION: &str = "lifecycle.crdlite/kept";
 const MAX_MANAGER_BYTES: usize = 128;
 const MAX_SUBRESOURCE_BYTES: usize = 256;
 
@@ -208,7 +210,9 @@ impl Check<'_> {
                 key,
                 names::qualified_name(&key.to_ascii_lowercase()),
             );
-            size += key.len() + value.len();
+            if key != KEPT_ANNOTATION {
+                size += key.len() + value.len();
+            }
         }
         if size > MAX_ANNOTATION_BYTES {
             self.errors.push(

@@ -103,11 +103,7 @@ impl Registry {
         ));
         let tokens = Arc::new(TokenIssuer::new(store.clone(), clock.clone()));
         let webhooks = Arc::new(webhook::Client::new(options.webhook_services));
-        let converter = Converter {
-            store: store.clone(),
-            catalog: catalog.clone(),
-            webhooks: webhooks.clone(),
-        };
+        let converter = Converter::new(&store, &catalog, &webhooks);
         let editor = Editor {
             store: store.clone(),
             catalog: catalog.clone(),

@@ -1,6 +1,7 @@
 //! Schemas: pruning, defaulting and validation, as pure functions on JSON.
 
 pub(crate) mod builtin;
+pub(crate) mod conversion;
 pub(crate) mod correlate;
 mod defaults;
 pub(crate) mod definition;

@@ -4,6 +4,8 @@ mod activity;
 mod audit;
 mod builder;
 mod connection;
+#[cfg(feature = "cli")]
+pub(crate) mod conversion_webhook;
 mod credentials;
 mod download;
 mod error;

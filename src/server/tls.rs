@@ -164,6 +164,19 @@ impl TlsSettings {
     }
 }
 
+/// TLS for HTTP/1.1 with a given certificate, and none asked of clients.
+#[cfg(feature = "cli")]
+pub(super) fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor, Error> {
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    let (served, _) = read_pair(chain, key, &provider)?;
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(Error::system)?
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(served)));
+    Ok(TlsAcceptor::from(Arc::new(config)))
+}
+
 fn covers(leaf: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
     ParsedCertificate::try_from(leaf)
         .and_then(|leaf| rustls::client::verify_server_name(&leaf, name))

@@ -92,6 +92,13 @@ impl Cache {
     }
 }
 
+impl super::Store {
+    /// The configured size of a cache of objects.
+    pub(crate) fn cache_bytes(&self) -> usize {
+        self.shared.cache.budget
+    }
+}
+
 impl State {
     fn put(&mut self, stored: &Stored, budget: usize) {
         self.bytes += cost(stored);

@@ -2,6 +2,7 @@
 
 pub mod bystanders;
 pub mod churn;
+pub mod conversion;
 pub mod corpus;
 pub mod crowds;
 pub mod deletion;

@@ -6,6 +6,7 @@ use super::Migrator;
 use crate::meta::{ApiError, GroupResource};
 use crate::registry::conversion::hook::ConversionError;
 use crate::registry::{Endpoint, ResourceType};
+use crate::schema::conversion::OnFailure;
 use crate::store::{Cursor, Range, Revision, Stored};
 
 /// An object, or why it could not be read or converted.
@@ -23,13 +24,14 @@ impl Migrator<'_> {
     }
 
     pub(super) async fn count_objects(&self, resource: &GroupResource) -> Result<i64, ApiError> {
-        Ok(self
-            .store
-            .count(&Range::all(resource), Revision::MAX)
-            .await?)
+        self.count_range(&Range::all(resource)).await
     }
 
-    /// Converts without pruning. A group that the hook refuses is halved until the faulty objects are found.
+    pub(super) async fn count_range(&self, range: &Range) -> Result<i64, ApiError> {
+        Ok(self.store.count(range, Revision::MAX).await?)
+    }
+
+    /// Converts; only rules prune too. A group that the hook refuses is halved until the faulty objects are found.
     /// Only an outage of the hook fails all objects.
     pub(super) async fn convert_each(
         &self,
@@ -37,6 +39,9 @@ impl Migrator<'_> {
         mut objects: Vec<Outcome>,
         to: &ResourceType,
     ) -> Result<Vec<Outcome>, ConversionError> {
+        if endpoint.has_conversion_rules() {
+            return convert_by_rules(endpoint, objects, to, OnFailure::Refuse).await;
+        }
         let is_outdated = |object: &Value| object["apiVersion"] != to.api_version;
         let Some(hook) = endpoint.conversion_hook() else {
             for object in objects
@@ -69,6 +74,26 @@ impl Migrator<'_> {
         }
         Ok(objects)
     }
+}
+
+pub(super) async fn convert_by_rules(
+    endpoint: &Endpoint,
+    objects: Vec<Outcome>,
+    to: &ResourceType,
+    on_failure: OnFailure,
+) -> Result<Vec<Outcome>, ConversionError> {
+    let (endpoint, api_version) = (endpoint.clone(), to.api_version.clone());
+    let convert = move |object: Outcome| {
+        let object = object?;
+        match endpoint.sibling(&api_version) {
+            Some(to) if object["apiVersion"] != api_version => endpoint
+                .convert_by_rules(object, to, on_failure)
+                .map_err(|error| error.to_string()),
+            _ => Ok(object),
+        }
+    };
+    let converted = off_runtime(move || objects.into_iter().map(convert).collect()).await;
+    converted.map_err(|error| ConversionError::of_object(error.to_string()))
 }
 
 pub(super) async fn off_runtime<T: Send + 'static>(

@@ -1,4 +1,4 @@
-//! How many objects are stored in each version of each CRD.
+//! How many objects are stored in each version of each CRD, and who uses it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -52,10 +52,21 @@ impl Migrator<'_> {
             done += objects;
             let crd = crd.document.to_value()?;
             let stored_versions = crd.list("status.storedVersions");
+            let mut uses = self.converter.usage.of(&definition).await?;
+            // The names of users are for those who could drop a version.
+            let may_see_users = rights.allow(&Attributes::on("update", &definition.key));
             let mut versions = Vec::new();
             for version in &definition.versions {
                 let objects = counts.remove(&version.name).unwrap_or(0);
-                versions.push(json!({"name": version.name, "objects": objects, "defined": true, "served": version.served}));
+                let mut entry = json!({"name": version.name, "objects": objects, "defined": true, "served": version.served});
+                let clients = uses.remove(&version.name).unwrap_or_default();
+                if let Some(latest) = clients.first() {
+                    entry["lastUsed"] = json!(latest.last_used);
+                }
+                if may_see_users {
+                    entry["clients"] = json!(clients);
+                }
+                versions.push(entry);
             }
             // Someone trimmed `storedVersions` by hand, and then dropped a version that objects are stored in.
             versions.extend(counts.iter().map(|(name, objects)| json!({"name": name, "objects": objects, "defined": false, "served": false})));

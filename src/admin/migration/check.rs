@@ -1,4 +1,5 @@
-//! Trying a new CRD on the stored objects: which of them it would refuse, and what it would prune.
+//! Trying a new CRD on the stored objects: which of them it would refuse, what it would prune, and what a round
+//! trip through another version would do to them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -10,17 +11,23 @@ use serde_json::Value;
 
 use super::Migrator;
 use super::batch::{Outcome, off_runtime};
+use super::trips::Mishap;
 use super::{Observer, label};
+use crate::admin::text::{counted, duration};
 use crate::codec::Decoded;
 use crate::meta::{ApiError, Fault, FieldError, GroupResource, Lookup, Object};
 use crate::registry::write::intake::Source;
 use crate::registry::write::strategy::{Change, Part};
 use crate::registry::{Definition, Endpoint, FieldValidation, Request, ResourceType};
+use crate::schema::conversion::Kept;
 use crate::store::{Cursor, Range, Revision};
 
 /// A report stays small, however many objects there are. Its counts are exact all the same.
 const MAX_FINDINGS: usize = 1000;
 const MAX_NAMED_OBJECTS: usize = 1000;
+/// A version is in use if a request named it within so many seconds: a week.
+const IN_USE_SECONDS: i64 = 7 * 24 * 3600;
+const MAX_NAMED_CLIENTS: usize = 5;
 
 /// A valid new CRD. `faults` are errors in `status.storedVersions`, which go away with a migration.
 pub(crate) struct Candidate {
@@ -36,6 +43,11 @@ pub(crate) struct Report {
     /// How many objects would be refused, and how many would lose a field.
     refused: i64,
     pruned: i64,
+    /// How many objects a round trip would fail for, and how many it would change.
+    failed: i64,
+    changed: i64,
+    /// What deserves a look, and does not make the CRD unsafe for the objects.
+    warnings: Vec<String>,
     definition_faults: Vec<String>,
     findings: Vec<Finding>,
     /// There were more causes than `findings` has room for.
@@ -64,6 +76,9 @@ struct Cause {
 enum Effect {
     Refused,
     Pruned,
+    /// These two are about a round trip through the version.
+    Failed,
+    Changed,
 }
 
 /// An object that is being checked, and what has been found wrong with it so far.
@@ -135,6 +150,8 @@ impl Migrator<'_> {
         let Some(current) = self.converter.storage_endpoint(resource).await? else {
             return Ok(report);
         };
+        report.warnings = self.usage_warnings(&current, new).await?;
+        let mut travelling = BTreeMap::new();
         let total = self.count_objects(resource).await?;
         let (mut cursor, mut findings) = (
             Cursor::new(Range::all(resource), Revision::ZERO),
@@ -143,25 +160,121 @@ impl Migrator<'_> {
         while let page @ [_, ..] = &self.walk(&mut cursor, usize::MAX).await?[..] {
             let read = |stored| Ok((Ok(current.as_read(stored)?), BTreeSet::new()));
             let trials = page.iter().map(read).collect::<Result<_, ApiError>>()?;
-            let (objects, causes): (_, Vec<_>) = self
+            let (objects, causes): (Vec<Outcome>, Vec<_>) = self
                 .judge_each(new, trials, false)
                 .await?
                 .into_iter()
                 .unzip();
+            let elsewhere = |object: &Outcome| {
+                object
+                    .as_ref()
+                    .ok()
+                    .filter(|own| own["apiVersion"] != new.api_version)
+                    .cloned()
+            };
+            let unconverted: Vec<_> = objects.iter().map(elsewhere).collect();
             let converted = self.convert_each(new, objects, new).await?;
-            let trials = self
+            let mut trials = self
                 .judge_each(new, converted.into_iter().zip(causes).collect(), true)
                 .await?;
+            self.try_round_trips(new, &unconverted, &mut trials).await?;
+            for trial in &mut trials {
+                judge_kept(new, trial, &mut travelling);
+            }
             for (stored, (_, causes)) in page.iter().zip(trials) {
                 report.count(&mut findings, &label(&stored.key), causes);
             }
             observer(report.objects, total);
         }
+        report.warnings.extend(travelling.iter().map(|((version, field), count)| {
+            let (objects, storage) = (counted(*count, "object"), &new.version);
+            format!("{storage} has no place for {field} of {version}: in {objects} it is kept in an annotation, and goes when {version} does")
+        }));
         report.findings = findings.into_values().collect();
         report
             .findings
             .sort_by_key(|finding| (finding.cause.effect, -finding.count));
         Ok(report)
+    }
+
+    /// One warning for each version that is served now, would not be, and is in use.
+    async fn usage_warnings(
+        &self,
+        current: &Endpoint,
+        new: &Endpoint,
+    ) -> Result<Vec<String>, ApiError> {
+        let Some(definition) = &current.definition else {
+            return Ok(Vec::new());
+        };
+        let uses = self.converter.usage.of(definition).await?;
+        let now = self.clock.now().as_second();
+        let mut warnings = Vec::new();
+        for version in definition.versions.iter().filter(|version| version.served) {
+            let clients = uses.get(&version.name).into_iter().flatten();
+            let recent: Vec<_> = clients
+                .map(|client| (client, (now - client.last_used.as_second()).max(0)))
+                .filter(|(_, age)| *age <= IN_USE_SECONDS)
+                .map(|(client, age)| format!("{} {} ago", client.name(), duration(age)))
+                .collect();
+            if recent.is_empty() || served_versions(new).any(|own| own.version == version.name) {
+                continue;
+            }
+            let mut named = recent[..recent.len().min(MAX_NAMED_CLIENTS)].join(", ");
+            if recent.len() > MAX_NAMED_CLIENTS {
+                named += &format!(" and {} more", recent.len() - MAX_NAMED_CLIENTS);
+            }
+            warnings.push(format!(
+                "{} would no longer be served, but is in use: {named}",
+                version.name
+            ));
+        }
+        Ok(warnings)
+    }
+
+    /// Sends each object through every served version and back: from the storage version, and from the version
+    /// that it is stored in until it is migrated. `unconverted` has it in that one.
+    async fn try_round_trips(
+        &self,
+        new: &Endpoint,
+        unconverted: &[Option<Value>],
+        trials: &mut [Trial],
+    ) -> Result<(), ApiError> {
+        let (mut places, mut objects) = (Vec::new(), Vec::new());
+        for (place, ((converted, _), unconverted)) in trials.iter().zip(unconverted).enumerate() {
+            // One that cannot reach the storage version is listed already.
+            let Ok(converted) = converted else { continue };
+            let is_served = |own: &&Value| {
+                served_versions(new).any(|version| own["apiVersion"] == version.api_version)
+            };
+            for object in unconverted.iter().filter(is_served).chain([converted]) {
+                places.push(place);
+                objects.push(object);
+            }
+        }
+        let mut found = Vec::new();
+        let versions: Vec<_> = served_versions(new).collect();
+        for through in versions {
+            let mishaps = self.round_trips(new, &objects, through).await?;
+            for (place, mishaps) in places.iter().zip(mishaps) {
+                found.extend(
+                    mishaps
+                        .iter()
+                        .map(|mishap| (*place, Cause::of_trip(through, mishap))),
+                );
+            }
+        }
+        for (place, cause) in found {
+            let causes = &mut trials[place].1;
+            let says_the_same = |other: &Cause| {
+                other.effect == Effect::Pruned
+                    && other.version == cause.version
+                    && cause.field.starts_with(&other.field)
+            };
+            if !causes.iter().any(says_the_same) {
+                causes.insert(cause);
+            }
+        }
+        Ok(())
     }
 
     /// Judges the objects that are in the storage version, or those that are not.
@@ -187,6 +300,48 @@ impl Migrator<'_> {
             trials
         })
         .await
+    }
+}
+
+fn served_versions(crd: &Endpoint) -> impl Iterator<Item = &ResourceType> {
+    let defined = crd
+        .definition
+        .iter()
+        .flat_map(|definition| &definition.versions);
+    defined
+        .zip(&crd.versions.all)
+        .filter(|(own, _)| own.served)
+        .map(|(_, version)| version)
+}
+
+/// Values that are kept for a version which the CRD drops are lost. The others are counted in `travelling`.
+fn judge_kept(
+    new: &Endpoint,
+    (object, causes): &mut Trial,
+    travelling: &mut BTreeMap<(String, String), usize>,
+) {
+    let kept = object
+        .as_ref()
+        .ok()
+        .and_then(Kept::read)
+        .unwrap_or_default();
+    for version in kept.versions() {
+        let stays =
+            new.has_conversion_rules() && new.versions.all.iter().any(|own| own.version == version);
+        for field in kept.fields_only_in(version) {
+            let key = (version.to_owned(), field);
+            if !stays {
+                let cause = "only that version has it".to_owned();
+                causes.insert(Cause {
+                    effect: Effect::Pruned,
+                    version: key.0,
+                    field: key.1,
+                    cause,
+                });
+            } else if travelling.len() < MAX_FINDINGS || travelling.contains_key(&key) {
+                *travelling.entry(key).or_default() += 1;
+            }
+        }
     }
 }
 
@@ -232,9 +387,26 @@ fn judge(version: &ResourceType, object: &mut Value, now: Timestamp) -> Vec<Caus
 }
 
 impl Cause {
+    fn of_trip(through: &ResourceType, mishap: &Mishap) -> Self {
+        match mishap {
+            Mishap::Failed(why) => Self::new(Effect::Failed, through, "", why),
+            Mishap::Changed(field) => Self::new(
+                Effect::Changed,
+                through,
+                field,
+                "it does not come back as it was",
+            ),
+        }
+    }
+
     fn new(effect: Effect, version: &ResourceType, field: &str, cause: &str) -> Self {
         static INDEX: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"\[[0-9]+\]").expect("the pattern is valid"));
+        // A rule's failure names its object, which the finding lists.
+        static OBJECT: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"^conversion of \S+ \S+ from ").expect("the pattern is valid")
+        });
+        let cause = OBJECT.replace(cause, "conversion from ");
         Self {
             effect,
             version: version.version.clone(),
@@ -255,6 +427,8 @@ impl Report {
         self.objects += 1;
         self.refused += has(Effect::Refused);
         self.pruned += has(Effect::Pruned);
+        self.failed += has(Effect::Failed);
+        self.changed += has(Effect::Changed);
         for cause in causes {
             if findings.len() >= MAX_FINDINGS && !findings.contains_key(&cause) {
                 self.truncated = true;

@@ -7,15 +7,19 @@
 mod batch;
 mod census;
 mod check;
+mod instructions;
+mod owners;
 mod patch;
 mod requester;
 mod rewrite;
 mod selection;
 mod step;
+mod trips;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::instructions::Instructions;
 use self::patch::PatchOptions;
 pub(crate) use self::requester::RequesterPlugin;
 pub(crate) use self::step::Step;
@@ -30,6 +34,12 @@ pub(crate) const PATCH_ANNOTATION: &str = "lifecycle.crdlite/patch";
 pub(crate) const SKIP_MISSING_ANNOTATION: &str = "lifecycle.crdlite/patch-skip-missing";
 /// `true` lets a `move` or a `copy` replace a value that its target has already.
 pub(crate) const OVERWRITE_ANNOTATION: &str = "lifecycle.crdlite/patch-overwrite";
+/// A map from paths to CEL expressions, in JSON or YAML. They are set after the patch.
+pub(crate) const SET_ANNOTATION: &str = "lifecycle.crdlite/set";
+/// These three narrow a migration: a CEL expression, a label selector, and one namespace.
+pub(crate) const WHERE_ANNOTATION: &str = "lifecycle.crdlite/where";
+pub(crate) const SELECTOR_ANNOTATION: &str = "lifecycle.crdlite/selector";
+pub(crate) const NAMESPACE_ANNOTATION: &str = "lifecycle.crdlite/namespace";
 /// The user on whose behalf the patch is applied, as a `UserInfo`. Only the server sets it.
 const REQUESTER_ANNOTATION: &str = "lifecycle.crdlite/requested-by";
 /// Any change of it sets a migration going again.
@@ -75,7 +85,7 @@ pub(crate) struct Migration {
     pub resource: GroupResource,
     pub attempt: String,
     pub progress: Progress,
-    patch: Option<String>,
+    instructions: Instructions,
     options: PatchOptions,
     requester: Option<User>,
     has_ended: bool,
@@ -94,7 +104,7 @@ impl Migration {
             resource: GroupResource::new(named.text("group"), named.text("resource")),
             attempt: attempt.unwrap_or("1").to_owned(),
             progress: Progress::deserialize(object.at("status.progress")).unwrap_or_default(),
-            patch: annotation(PATCH_ANNOTATION).map(str::to_owned),
+            instructions: Instructions::read(object),
             options: PatchOptions {
                 skips_missing: annotation(SKIP_MISSING_ANNOTATION) == Some("true"),
                 overwrites: annotation(OVERWRITE_ANNOTATION) == Some("true"),

@@ -1,18 +1,22 @@
 //! The patch of a migration: what it reads and writes, and whether the storage schema has room for that.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
 
 use crate::codec;
 use crate::meta::Lookup;
 use crate::patch::managed::Move;
 use crate::patch::{Patch, PatchType};
+use crate::schema::conversion::{Assignments, Part};
 use crate::schema::{Additional, Schema};
 
 /// The tokens of a JSON pointer.
 type Pointer = Vec<String>;
 
 pub(super) struct MigrationPatch {
-    /// A merge patch is one operation.
+    /// A merge patch is one operation, and so are all expressions together.
     operations: Vec<Operation>,
     options: PatchOptions,
 }
@@ -23,8 +27,13 @@ pub(super) struct PatchOptions {
     pub overwrites: bool,
 }
 
+enum Action {
+    Patch(Patch),
+    Set(Box<Assignments>),
+}
+
 struct Operation {
-    patch: Patch,
+    action: Action,
     /// As a failure names it, such as `move /spec/a`.
     name: String,
     is_test: bool,
@@ -64,6 +73,45 @@ impl MigrationPatch {
             operations,
             options,
         })
+    }
+
+    /// Adds a map from paths to CEL expressions, which see the object as the patch has left it.
+    pub(super) fn add_expressions(
+        &mut self,
+        text: &str,
+        schema: &Arc<Schema>,
+    ) -> Result<(), String> {
+        let decoded = codec::json(text.as_bytes()).or_else(|_| codec::yaml(text.as_bytes()))?;
+        if let Some(path) = decoded.duplicates.first() {
+            return Err(format!("duplicate field {path:?}"));
+        }
+        let expressions: BTreeMap<String, String> = serde_json::from_value(decoded.value)
+            .map_err(|why| format!("it must map paths to expressions: {why}"))?;
+        let assignments = Assignments::compile(&expressions, schema)?;
+        let (mut writes, mut removes) = (Vec::new(), Vec::new());
+        for (path, expression) in assignments.paths().iter().zip(expressions.values()) {
+            // The first item of a list stands for all.
+            let token = |part: &Part| match part {
+                Part::Field(name) => name.clone(),
+                Part::EachItem => "0".to_owned(),
+            };
+            let list = if expression.trim() == "null" {
+                &mut removes
+            } else {
+                &mut writes
+            };
+            list.push(path.iter().map(token).collect());
+        }
+        self.operations.push(Operation {
+            action: Action::Set(Box::new(assignments)),
+            name: "set".to_owned(),
+            is_test: false,
+            reads: None,
+            writes,
+            removes,
+            carries: false,
+        });
+        Ok(())
     }
 
     pub(super) fn check(&self, schema: &Schema, version: &str) -> Result<(), String> {
@@ -212,7 +260,14 @@ impl MigrationPatch {
                 }
                 None => {}
             }
-            object = operation.patch.apply(object, schema).map_err(|error| {
+            let patch = match &operation.action {
+                Action::Patch(patch) => patch,
+                Action::Set(assignments) => {
+                    assignments.apply(&mut object)?;
+                    continue;
+                }
+            };
+            object = patch.apply(object, schema).map_err(|error| {
                 match error.to_status().code {
                     // A JSON patch's refusal has Kubernetes' words, which say nothing.
                     422 if operation.is_test => {
@@ -241,8 +296,10 @@ impl Operation {
     fn merge(fields: &Map<String, Value>) -> Result<Self, String> {
         let text = Value::from(fields.clone()).to_string();
         let mut operation = Self {
-            patch: Patch::parse(PatchType::Merge, text.as_bytes())
-                .map_err(|error| error.to_string())?,
+            action: Action::Patch(
+                Patch::parse(PatchType::Merge, text.as_bytes())
+                    .map_err(|error| error.to_string())?,
+            ),
             name: "merge".to_owned(),
             is_test: false,
             reads: None,
@@ -285,8 +342,10 @@ impl Operation {
         };
         let text = format!("[{item}]");
         Ok(Self {
-            patch: Patch::parse(PatchType::Json, text.as_bytes())
-                .map_err(|error| error.to_string())?,
+            action: Action::Patch(
+                Patch::parse(PatchType::Json, text.as_bytes())
+                    .map_err(|error| error.to_string())?,
+            ),
             name: format!("{op} {}", item.text("path")),
             is_test: op == "test",
             reads,
@@ -314,7 +373,7 @@ fn spell(pointer: &[String]) -> String {
 fn erased_by(version: &str, pointer: &[String]) -> String {
     format!(
         "any write through the served version {version} would erase {}; add the field to the schema of {version}, \
-         set `served: false` on {version}, or convert with a webhook that keeps the field",
+         set `served: false` on {version}, or convert with rules or a webhook that keeps the field",
         spell(pointer)
     )
 }

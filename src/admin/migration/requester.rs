@@ -14,7 +14,7 @@ use super::{
 };
 use crate::access::Authorizer;
 use crate::lifecycle::only_removes_finalizers;
-use crate::meta::{ApiError, FieldPath, GroupResource, Lookup, Object};
+use crate::meta::{ApiError, FieldPath, Lookup, Object};
 use crate::registry::admission::{Outcome, Phase, Plugin, Provision, Review};
 use crate::registry::{Attributes, Converter, Endpoint, Part, Request, User};
 
@@ -74,7 +74,7 @@ impl RequesterPlugin {
         })
     }
 
-    /// Checks a write to a StorageVersionMigration that has a patch, and records its requester.
+    /// Checks a write to a StorageVersionMigration that has instructions, and records its requester.
     async fn admit(
         &self,
         migrations: &Endpoint,
@@ -89,21 +89,15 @@ impl RequesterPlugin {
             migrations.invalid(&name, vec![at.forbidden(why)])
         };
         // A write to the status may change annotations too, and skips the kind's checks of an update.
-        if old.is_some_and(|old| Migration::read(old).patch != migration.patch) {
+        if old.is_some_and(|old| Migration::read(old).instructions != migration.instructions) {
             return Err(refusal(
-                "the patch of a migration cannot be changed".to_owned(),
+                "the patch of a migration cannot be changed, nor its expressions or which objects it selects".to_owned(),
             ));
         }
-        if migration.patch.is_none() {
+        if migration.instructions.is_empty() {
             return Ok(());
         }
-        authorize_patch(
-            &self.authorizer,
-            &request.user,
-            &migration.resource,
-            Part::Whole,
-        )
-        .await?;
+        authorize_patch(&self.authorizer, &request.user, &migration, Part::Whole).await?;
         // Someone who only labels a migration does not lend it their rights.
         let requester = match old.filter(|old| !directs_work(object, old)) {
             Some(old) => old["metadata"]["annotations"]
@@ -124,20 +118,27 @@ impl RequesterPlugin {
         };
         let plan = planned.map_err(refusal)?;
         for part in plan.patched_parts() {
-            authorize_patch(&self.authorizer, &request.user, &migration.resource, part).await?;
+            authorize_patch(&self.authorizer, &request.user, &migration, part).await?;
         }
         Ok(())
     }
 }
 
-/// Demands the right to patch that part of every object of a type.
+/// Demands the right to patch that part of every object in the migration's range.
 pub(super) async fn authorize_patch(
     authorizer: &Authorizer,
     user: &User,
-    resource: &GroupResource,
+    migration: &Migration,
     part: Part,
 ) -> Result<(), ApiError> {
-    let every_object = resource.key("", "");
+    let every_object = migration.resource.key(
+        migration
+            .instructions
+            .namespace
+            .as_deref()
+            .unwrap_or_default(),
+        "",
+    );
     let asked = Attributes {
         subresource: part.subresource(),
         ..Attributes::on("patch", &every_object)

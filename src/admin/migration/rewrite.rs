@@ -8,6 +8,8 @@ use serde_json::Value;
 
 use super::Migrator;
 use super::batch::{Outcome, off_runtime};
+use super::instructions::Scope;
+use super::owners;
 use super::patch::MigrationPatch;
 use super::selection::Selected;
 use crate::meta::{self, ApiError, FieldPath, Lookup, Object, same_except};
@@ -17,6 +19,7 @@ use crate::registry::conversion::hook::ConversionError;
 use crate::registry::write::check_size;
 use crate::registry::write::strategy::{Change, Part};
 use crate::registry::{Endpoint, Request, ResourceType};
+use crate::schema::conversion::Kept;
 use crate::store::{Draft, Stored};
 
 const MANAGER: &str = "crdlite-migration";
@@ -39,6 +42,7 @@ pub(super) enum BatchError {
 pub(super) struct Plan {
     /// The storage version.
     pub endpoint: Endpoint,
+    pub scope: Scope,
     pub patching: Option<Patching>,
 }
 
@@ -53,6 +57,8 @@ struct Edit {
     object: Value,
     /// What it was before the patch, if the patch changed it.
     unpatched: Option<Value>,
+    /// The migration is not for this object, which stays as it is.
+    is_left_out: bool,
 }
 
 type Edits = Vec<Result<Edit, String>>;
@@ -111,7 +117,7 @@ impl Migrator<'_> {
         let encode = move || {
             let pairs = batch.iter().zip(edits);
             pairs
-                .map(|(selected, edit)| plan.draft(&selected.stored, &edit?.object))
+                .map(|(selected, edit)| plan.draft(&selected.stored, &edit?))
                 .collect()
         };
         Ok(off_runtime(encode).await?)
@@ -188,6 +194,9 @@ impl Migrator<'_> {
         edits: &mut Edits,
     ) -> Result<(), ConversionError> {
         let storage = &plan.endpoint;
+        if storage.has_conversion_rules() {
+            return Ok(());
+        }
         let versions: Vec<_> = plan.other_served_versions().collect();
         for version in versions {
             let (mut places, mut sent) = (Vec::new(), Vec::new());
@@ -195,6 +204,7 @@ impl Migrator<'_> {
                 if let Ok(Edit {
                     object,
                     unpatched: Some(_),
+                    ..
                 }) = edit
                 {
                     places.push(place);
@@ -223,13 +233,17 @@ impl Migrator<'_> {
         Ok(())
     }
 
-    /// A hook may move fields, so it is also asked what each entry of another version owns in this one.
+    /// Conversion may move fields, so it is also asked what each entry of another version owns in this one.
     async fn to_storage(
         &self,
         storage: &Endpoint,
         originals: Vec<Outcome>,
     ) -> Result<Vec<Outcome>, ConversionError> {
-        if storage.conversion_hook().is_none() {
+        if !storage.moves_fields() {
+            return self.convert_each(storage, originals, storage).await;
+        }
+        if storage.has_conversion_rules() {
+            let originals = owners::widen_by_rules(storage, originals).await?;
             return self.convert_each(storage, originals, storage).await;
         }
         let mut converted = self
@@ -349,12 +363,18 @@ impl Plan {
             storage.strategy.normalize(&storage.schema, &mut object)?;
             storage.strategy.apply_defaults(&mut object);
         }
+        let is_left_out = !self.scope.includes(&object)?;
         managed::restate(&storage.schema, &mut object);
-        let Some(Patching { patch, .. }) = self.patching.as_ref().filter(|_| selected.needs_patch)
+        self.forget_removed_versions(&mut object);
+        let Some(Patching { patch, .. }) = self
+            .patching
+            .as_ref()
+            .filter(|_| selected.needs_patch && !is_left_out)
         else {
             return Ok(Edit {
                 object,
                 unpatched: None,
+                is_left_out,
             });
         };
         let mut patched = patch.apply(object.clone(), &storage.schema)?;
@@ -371,11 +391,25 @@ impl Plan {
         Ok(Edit {
             unpatched: (patched != object).then_some(object),
             object: patched,
+            is_left_out,
         })
     }
 
-    fn draft(&self, stored: &Stored, object: &Value) -> Rewrite {
-        let draft = Draft::new(object, self.endpoint.form).map_err(|error| error.to_string())?;
+    /// Drops what conversions have kept for versions that the CRD no longer has.
+    fn forget_removed_versions(&self, object: &mut Value) {
+        if let Some(mut kept) = Kept::read(object) {
+            let versions = &self.endpoint.versions.all;
+            kept.retain(|name| versions.iter().any(|version| version.version == name));
+            kept.write(object);
+        }
+    }
+
+    fn draft(&self, stored: &Stored, edit: &Edit) -> Rewrite {
+        if edit.is_left_out {
+            return Ok(None);
+        }
+        let draft =
+            Draft::new(&edit.object, self.endpoint.form).map_err(|error| error.to_string())?;
         if draft.size() > stored.document.bytes().len() {
             check_size(&draft).map_err(|error| error.to_string())?;
         }

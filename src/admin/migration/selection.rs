@@ -9,7 +9,7 @@ use std::collections::HashSet;
 
 use super::Migrator;
 use super::{BATCH_OBJECTS, EarlierWalk, Failure, Progress};
-use crate::meta::{ApiError, GroupResource, ObjectKey};
+use crate::meta::{ApiError, ObjectKey};
 use crate::store::{Cursor, Range, Revision, Stored};
 
 /// The most bytes of queued objects that one batch takes.
@@ -25,16 +25,16 @@ impl Migrator<'_> {
     /// Up to `limit` objects, and the progress is moved past them. There may be none although more follow.
     pub(super) async fn select_batch(
         &self,
-        resource: &GroupResource,
+        range: &Range,
         progress: &mut Progress,
         has_patch: bool,
         limit: usize,
     ) -> Result<Vec<Selected>, ApiError> {
         let mut batch = if progress.retries.is_empty() {
-            self.select_by_walking(resource, progress, has_patch, limit)
+            self.select_by_walking(range, progress, has_patch, limit)
                 .await?
         } else {
-            self.select_retries(resource, progress, limit).await?
+            self.select_retries(range, progress, limit).await?
         };
         for selected in &mut batch {
             selected.needs_patch &= has_patch;
@@ -48,21 +48,20 @@ impl Migrator<'_> {
 
     async fn select_by_walking(
         &self,
-        resource: &GroupResource,
+        range: &Range,
         progress: &mut Progress,
         has_patch: bool,
         limit: usize,
     ) -> Result<Vec<Selected>, ApiError> {
         let revision = self.store.sync().await?;
         if has_patch {
-            self.queue_late_creates(resource, progress, revision)
-                .await?;
+            self.queue_late_creates(range, progress, revision).await?;
             // Until all creates are known, moving on would make some of those ahead look late.
             if progress.checked_revision < revision {
                 return Ok(Vec::new());
             }
         }
-        let mut cursor = Cursor::new(Range::all(resource), revision);
+        let mut cursor = Cursor::new(range.clone(), revision);
         let (namespace, name) = position(&progress.after);
         cursor.after = (namespace.into(), name.into());
         let mut page = self.store.page(&mut cursor, limit).await?;
@@ -92,7 +91,7 @@ impl Migrator<'_> {
     /// Queues the objects that were created behind the walk, up to a revision or until the queue is full.
     async fn queue_late_creates(
         &self,
-        resource: &GroupResource,
+        range: &Range,
         progress: &mut Progress,
         up_to: Revision,
     ) -> Result<(), ApiError> {
@@ -100,7 +99,12 @@ impl Migrator<'_> {
         if progress.checked_revision > Revision::ZERO {
             match self
                 .store
-                .creates(resource, progress.checked_revision, up_to, BATCH_OBJECTS)
+                .creates(
+                    &range.resource,
+                    progress.checked_revision,
+                    up_to,
+                    BATCH_OBJECTS,
+                )
                 .await?
             {
                 Some(creates) => {
@@ -108,7 +112,8 @@ impl Migrator<'_> {
                         checked = *revision;
                     }
                     for (key, revision) in creates {
-                        if progress.patched || is_at_or_before(&key, &progress.after) {
+                        let is_behind = progress.patched || is_at_or_before(&key, &progress.after);
+                        if is_behind && is_within(range, &key) {
                             progress.retries.push(Failure {
                                 namespace: key.namespace.to_string(),
                                 name: key.name.to_string(),
@@ -129,7 +134,7 @@ impl Migrator<'_> {
     /// Takes objects off the queue. Those that have gone since are dropped.
     async fn select_retries(
         &self,
-        resource: &GroupResource,
+        range: &Range,
         progress: &mut Progress,
         limit: usize,
     ) -> Result<Vec<Selected>, ApiError> {
@@ -139,8 +144,10 @@ impl Migrator<'_> {
                 break;
             }
             taken += 1;
-            let key = resource.key(&retry.namespace, &retry.name);
-            if let Some(stored) = self.editor.current(&key, &retry.uid).await?
+            let key = range.resource.key(&retry.namespace, &retry.name);
+            // The requester may have rights in one namespace only, and can edit the queue.
+            if is_within(range, &key)
+                && let Some(stored) = self.editor.current(&key, &retry.uid).await?
                 && batch.iter().all(|other| other.stored.key != key)
             {
                 bytes += stored.document.bytes().len();
@@ -215,6 +222,10 @@ impl Progress {
 /// Splits `NAMESPACE/NAME`.
 fn position(text: &str) -> (&str, &str) {
     text.split_once('/').unwrap_or_default()
+}
+
+fn is_within(range: &Range, key: &ObjectKey) -> bool {
+    (range.namespace.as_ref()).is_none_or(|namespace| *namespace == key.namespace)
 }
 
 fn is_at_or_before(key: &ObjectKey, limit: &str) -> bool {

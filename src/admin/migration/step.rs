@@ -3,18 +3,48 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
+
 use super::Migrator;
 use super::patch::MigrationPatch;
 use super::rewrite::{BatchError, Patching, Plan};
 use super::selection::Selected;
-use super::{BATCH_OBJECTS, Failure, Migration, Observer, Progress};
+use super::{BATCH_OBJECTS, Failure, Migration, Observer, Progress, label};
 use crate::meta::{ApiError, Lookup};
+use crate::patch::difference::{self, Difference};
 use crate::registry::{Definition, Endpoint, Request, User};
 use crate::store::{Guard, Stored, Write};
 
 /// A migration stops after the batch that reaches this many failures, because its status has to list them all.
 const MAX_FAILURES: usize = 1000;
 const MAX_CAUSE_BYTES: usize = 400;
+
+const MAX_SAMPLES: usize = 5;
+const MAX_SAMPLE_DIFFERENCES: usize = 50;
+
+/// What a rewrite changes in one object.
+#[derive(Serialize)]
+pub(crate) struct Sample {
+    object: String,
+    differences: Vec<Difference>,
+    /// How many further differences there are.
+    omitted: usize,
+}
+
+impl Sample {
+    fn of(write: &Write) -> Option<Self> {
+        let old = write.old()?.document.to_value().ok()?;
+        let new = write.uncommitted_result()?.document.to_value().ok()?;
+        let mut differences = difference::between(&old, &new);
+        let omitted = differences.len().saturating_sub(MAX_SAMPLE_DIFFERENCES);
+        differences.truncate(MAX_SAMPLE_DIFFERENCES);
+        (!differences.is_empty()).then(|| Self {
+            object: label(write.key()),
+            differences,
+            omitted,
+        })
+    }
+}
 
 pub(crate) enum Step {
     /// To commit together with the new progress.
@@ -67,19 +97,24 @@ impl Migrator<'_> {
         self.decide_step(migration, limit, false).await
     }
 
-    /// How a migration would end. It changes nothing.
+    /// How a migration would end, and what it would make of the first few objects. It changes nothing.
     pub(crate) async fn rehearse(
         &self,
         migration: &mut Migration,
         requester: &User,
         observer: Observer<'_>,
-    ) -> Result<Ending, ApiError> {
+    ) -> Result<(Ending, Vec<Sample>), ApiError> {
         migration.requester = Some(requester.clone());
+        let mut samples = Vec::new();
         loop {
             match self.decide_step(migration, BATCH_OBJECTS, true).await? {
-                Step::Advance(..) => observer(migration.progress.seen, migration.progress.total),
+                Step::Advance(writes, _) => {
+                    let room = MAX_SAMPLES - samples.len();
+                    samples.extend(writes.iter().filter_map(Sample::of).take(room));
+                    observer(migration.progress.seen, migration.progress.total);
+                }
                 Step::Wait(why) => return Err(ApiError::Unavailable(why)),
-                Step::End(ending, _) => return Ok(ending),
+                Step::End(ending, _) => return Ok((ending, samples)),
             }
         }
     }
@@ -91,6 +126,8 @@ impl Migrator<'_> {
         is_rehearsal: bool,
     ) -> Result<Step, ApiError> {
         let resource = migration.resource.clone();
+        let range = migration.instructions.range(&resource);
+        let is_partial = migration.instructions.is_partial();
         let is_new_attempt = !migration.has_begun();
         migration.progress.attempt.clone_from(&migration.attempt);
         let endpoint = self.converter.storage_endpoint(&resource).await?;
@@ -111,7 +148,7 @@ impl Migrator<'_> {
         let progress = &mut migration.progress;
         if progress.definition_uid.is_empty() {
             progress.definition_uid.clone_from(&definition.uid);
-            progress.total = self.count_objects(&resource).await?;
+            progress.total = self.count_range(&range).await?;
         } else if progress.definition_uid != definition.uid {
             let why =
                 format!("the CRD {resource} was deleted and made anew since this migration began");
@@ -120,7 +157,7 @@ impl Migrator<'_> {
         progress.storage_version.clone_from(&endpoint.version);
         if is_new_attempt {
             progress.begin_attempt();
-            progress.total = self.count_objects(&resource).await?;
+            progress.total = self.count_range(&range).await?;
             if migration.has_ended {
                 progress.rewritten = 0;
             }
@@ -129,7 +166,7 @@ impl Migrator<'_> {
         let is_through = progress.walked && progress.retries.is_empty();
         if is_through {
             // Objects have come and gone behind the walk.
-            progress.total = self.count_objects(&resource).await?;
+            progress.total = self.count_range(&range).await?;
             progress.seen = progress.total;
         }
         if failed >= MAX_FAILURES || is_through && failed > 0 {
@@ -144,8 +181,12 @@ impl Migrator<'_> {
             return Ok(Step::failure("ObjectsFailed", why));
         }
         let done = format!("every object of {resource} is stored in {version}");
+        let partly_done = format!("the selected objects of {resource} are stored in {version}");
         if is_through && is_rehearsal {
-            return Ok(Step::success(done, None));
+            return Ok(Step::success(
+                if is_partial { partly_done } else { done },
+                None,
+            ));
         }
         if is_through {
             // No write in another version commits under this revision of the CRD, so the count stays true.
@@ -155,6 +196,12 @@ impl Migrator<'_> {
                 Some(crd) if counts.keys().all(|stored| stored == version) => {
                     progress.patched = true;
                     return Ok(Step::success(done, self.trim(&crd, version)?));
+                }
+                Some(_) if is_partial => {
+                    progress.patched = true;
+                    let message =
+                        format!("{partly_done}; others are not, so storedVersions is unchanged");
+                    return Ok(Step::success(message, None));
                 }
                 // The storage version changed on the way.
                 Some(_) => progress.walk_again_to_convert(),
@@ -177,28 +224,28 @@ impl Migrator<'_> {
         is_rehearsal: bool,
     ) -> Result<Step, ApiError> {
         let mut progress = migration.progress.clone();
-        let has_patch = migration.patch.is_some();
-        let batch = self
-            .select_batch(&definition.resource, &mut progress, has_patch, limit)
+        let has_patch = migration.instructions.has_patch();
+        let range = migration.instructions.range(&definition.resource);
+        let mut batch = self
+            .select_batch(&range, &mut progress, has_patch, limit)
             .await?;
         // Once every object has the patch, the schema need not have room for it any more.
-        let plan = if batch.iter().any(|selected| selected.needs_patch) {
-            match plan(migration, endpoint, is_rehearsal) {
-                Ok(plan) => plan,
-                Err(why) => return Ok(Step::failure("PatchRefused", why)),
-            }
+        let planned = if batch.iter().any(|selected| selected.needs_patch) {
+            plan(migration, endpoint, is_rehearsal)
         } else {
-            Plan {
-                endpoint,
-                patching: None,
-            }
+            plan_conversion(migration, endpoint)
         };
+        let plan = match planned {
+            Ok(plan) => plan,
+            Err(why) => return Ok(Step::failure("PatchRefused", why)),
+        };
+        batch.retain(|selected| plan.scope.may_include(&selected.stored));
         if let Some(patching) = &plan.patching {
             for part in plan.patched_parts() {
                 match super::requester::authorize_patch(
                     self.authorizer,
                     &patching.request.user,
-                    &definition.resource,
+                    migration,
                     part,
                 )
                 .await
@@ -266,26 +313,37 @@ impl Progress {
     }
 }
 
+fn plan_conversion(migration: &Migration, endpoint: Endpoint) -> Result<Plan, String> {
+    Ok(Plan {
+        scope: migration.instructions.scope(&endpoint)?,
+        endpoint,
+        patching: None,
+    })
+}
+
 /// The plan for the migration's patch, or why the CRD as it is now has no room for it.
 pub(super) fn plan(
     migration: &Migration,
     endpoint: Endpoint,
     dry_run: bool,
 ) -> Result<Plan, String> {
-    let mut plan = Plan {
-        endpoint,
-        patching: None,
-    };
-    let Some(text) = &migration.patch else {
+    let mut plan = plan_conversion(migration, endpoint)?;
+    let instructions = &migration.instructions;
+    if !instructions.has_patch() {
         return Ok(plan);
-    };
+    }
     let refusal = |why| format!("the patch is refused: {why}");
-    let patch = MigrationPatch::parse(text, migration.options).map_err(refusal)?;
+    let text = instructions.patch.as_deref().unwrap_or("[]");
+    let mut patch = MigrationPatch::parse(text, migration.options).map_err(refusal)?;
+    if let Some(expressions) = &instructions.set {
+        let added = patch.add_expressions(expressions, &plan.endpoint.schema);
+        added.map_err(|why| format!("--set is refused: {why}"))?;
+    }
     patch
         .check(&plan.endpoint.schema, &plan.endpoint.version)
         .map_err(refusal)?;
-    // A webhook may keep a field under another name. What it does is tried on each object.
-    if plan.endpoint.conversion_hook().is_none() {
+    // A webhook may keep a field under another name. What it does is tried on each object. Rules keep all.
+    if !plan.endpoint.moves_fields() {
         for version in plan.other_served_versions() {
             patch
                 .check_served(&version.schema, &version.version)

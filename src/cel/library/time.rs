@@ -164,7 +164,7 @@ pub(in crate::cel) fn parse_date(text: &str) -> Option<Moment> {
     )
 }
 
-pub(super) fn show_timestamp(at: &Moment) -> String {
+pub(in crate::cel) fn show_timestamp(at: &Moment) -> String {
     let fraction = format!(".{:09}", at.nanosecond());
     let zone = match at.offset().local_minus_utc() {
         0 => "Z".to_owned(),
@@ -174,7 +174,7 @@ pub(super) fn show_timestamp(at: &Moment) -> String {
     format!("{}{fraction}{zone}", at.format("%Y-%m-%dT%H:%M:%S"))
 }
 
-pub(super) fn show_duration(nanoseconds: i64) -> String {
+pub(in crate::cel) fn show_duration(nanoseconds: i64) -> String {
     format!("{}s", nanoseconds as f64 / SECOND as f64)
 }
 

@@ -78,6 +78,13 @@ fn describe(verdict: &Value) -> String {
             format!("{crd}: of {all}, {refused} would be refused and {pruned} would lose fields")
         }
     }];
+    if let (failed, changed) = (verdict.int("failed"), verdict.int("changed"))
+        && failed + changed > 0
+    {
+        lines.push(format!(
+            "  a round trip would fail for {failed} and change {changed}"
+        ));
+    }
     for fault in verdict.texts("definitionFaults") {
         lines.push(format!(
             "  the CRD itself is refused until `crdlite migrate run {crd}` has finished: {fault}"
@@ -90,12 +97,17 @@ fn describe(verdict: &Value) -> String {
             finding.int("count"),
         );
         let what = match (effect, finding.text("field"), finding.text("cause")) {
-            ("pruned", field, _) => field.to_owned(),
+            ("pruned" | "changed", field, _) => field.to_owned(),
             (_, "", cause) => cause.to_owned(),
             (_, field, cause) => format!("{field}: {cause}"),
         };
+        let place = if matches!(effect, "failed" | "changed") {
+            "on a trip through"
+        } else {
+            "in"
+        };
         lines.push(format!(
-            "  {effect} in {version}, {}: {what}",
+            "  {effect} {place} {version}, {}: {what}",
             objects(count)
         ));
         let examples: Vec<_> = finding.texts("objects").take(EXAMPLES).collect();
@@ -107,6 +119,11 @@ fn describe(verdict: &Value) -> String {
     if verdict.flag("truncated") {
         lines.push("  and more causes than a report holds".to_owned());
     }
+    lines.extend(
+        verdict
+            .texts("warnings")
+            .map(|warning| format!("  warning: {warning}")),
+    );
     lines
         .iter()
         .map(|line| printable(line))

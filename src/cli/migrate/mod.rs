@@ -23,9 +23,9 @@ pub(super) struct Options {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Count the objects that are stored in each version of each CRD
+    /// Count the objects that are stored in each version of each CRD, and say who uses it
     Status(status::Options),
-    /// Say which stored objects a new CRD would refuse, and which fields it would prune
+    /// Say which stored objects a new CRD would refuse, prune, or change on a round trip
     Check(check::Options),
     /// Rewrite every object in the storage version, and then trim status.storedVersions
     Run(run::Options),

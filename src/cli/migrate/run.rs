@@ -1,16 +1,19 @@
 //! `crdlite migrate run`. The server does the work: this starts a StorageVersionMigration and follows it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use axum::http::Method;
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::escaped;
 use super::lines::{self, Lines};
 use crate::admin::migration::{
-    ATTEMPT_ANNOTATION, Migration, OVERWRITE_ANNOTATION, PATCH_ANNOTATION, SKIP_MISSING_ANNOTATION,
-    WAITING_REASON,
+    ATTEMPT_ANNOTATION, Migration, NAMESPACE_ANNOTATION, OVERWRITE_ANNOTATION, PATCH_ANNOTATION,
+    SELECTOR_ANNOTATION, SET_ANNOTATION, SKIP_MISSING_ANNOTATION, WAITING_REASON, WHERE_ANNOTATION,
 };
 use crate::admin::text::printable;
 use crate::cli::Failure;
@@ -19,6 +22,7 @@ use crate::cli::report::{Bar, Report, objects};
 use crate::codec;
 use crate::codec::manifests;
 use crate::meta::{Lookup, Object, digest};
+use crate::patch::difference::Difference;
 
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const MIGRATIONS: &str = "/apis/storagemigration.k8s.io/v1alpha1/storageversionmigrations";
@@ -38,9 +42,62 @@ pub(super) struct Options {
     /// Let a move or a copy replace a value that its target has already, rather than fail the object
     #[arg(long, requires = "patch")]
     overwrite: bool,
-    /// Say what would happen, and change nothing
+    /// Set a field of each object exactly once, as in spec.size='self.spec.size * 2'; may be repeated
+    #[arg(long, value_name = "PATH=CEL", value_parser = assignment)]
+    set: Vec<(String, String)>,
+    /// Only the objects for which this is true, as in 'self.spec.size > 3'
+    #[arg(long = "where", value_name = "CEL", value_parser = NonEmptyStringValueParser::new())]
+    condition: Option<String>,
+    /// Only the objects with these labels
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = NonEmptyStringValueParser::new())]
+    selector: Option<String>,
+    /// Only the objects in this namespace
+    #[arg(short, long, value_parser = NonEmptyStringValueParser::new())]
+    namespace: Option<String>,
+    /// Say what would happen, show what a few objects would become, and change nothing
     #[arg(long)]
     dry_run: bool,
+}
+
+/// Splits at the first `=` that is not within the brackets of the path.
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let is_outside =
+        |at: &usize| text[..*at].matches('[').count() == text[..*at].matches(']').count();
+    let at = text.match_indices('=').map(|(at, _)| at).find(is_outside);
+    let parts = at.map(|at| (text[..at].trim(), text[at + 1..].trim()));
+    match parts {
+        Some((path, expression)) if !path.is_empty() && !expression.is_empty() => {
+            Ok((path.to_owned(), expression.to_owned()))
+        }
+        _ => Err("expected PATH=CEL, as in spec.size=3"),
+    }
+}
+
+impl Options {
+    /// The annotations for `--set` and for the flags that select objects.
+    fn instructions(&self) -> Result<Vec<(&'static str, String)>, String> {
+        let mut expressions = BTreeMap::new();
+        for (path, expression) in &self.set {
+            if expressions.insert(path, expression).is_some() {
+                return Err(format!("--set names {path} twice"));
+            }
+        }
+        let set = (!expressions.is_empty()).then(|| json!(expressions).to_string());
+        let all = [
+            (SET_ANNOTATION, set),
+            (WHERE_ANNOTATION, self.condition.clone()),
+            (SELECTOR_ANNOTATION, self.selector.clone()),
+            (NAMESPACE_ANNOTATION, self.namespace.clone()),
+        ];
+        Ok(all
+            .into_iter()
+            .filter_map(|(name, text)| Some((name, text?)))
+            .collect())
+    }
+
+    fn is_partial(&self) -> bool {
+        self.condition.is_some() || self.selector.is_some() || self.namespace.is_some()
+    }
 }
 
 pub(super) async fn run(client: &Client, options: Options, report: &Report) -> Result<(), Failure> {
@@ -52,7 +109,7 @@ pub(super) async fn run(client: &Client, options: Options, report: &Report) -> R
     let crd = client
         .get(&format!("{DEFINITIONS}/{}", escaped(name)))
         .await?;
-    let new = manifest(&crd, patch, &options);
+    let new = manifest(&crd, patch, &options.instructions()?, &options);
     let name = new.meta_str("name");
     let path = format!("{MIGRATIONS}/{name}");
     let earlier = match client.get(&path).await {
@@ -65,7 +122,7 @@ pub(super) async fn run(client: &Client, options: Options, report: &Report) -> R
         }
         found => Some(found?),
     };
-    let was_patched = options.patch.is_some()
+    let was_patched = (options.patch.is_some() || !options.set.is_empty())
         && earlier
             .as_ref()
             .is_some_and(|earlier| earlier.flag("status.progress.patched"));
@@ -98,7 +155,7 @@ pub(super) async fn run(client: &Client, options: Options, report: &Report) -> R
             format!("{cause}; the migration is kept, and the same command follows it again")
         })?
     };
-    let summary = json!({
+    let mut summary = json!({
         "crd": crd.meta_str("name"),
         "migration": name,
         "dryRun": options.dry_run,
@@ -110,6 +167,12 @@ pub(super) async fn run(client: &Client, options: Options, report: &Report) -> R
         "patchedEarlier": was_patched,
         "failures": outcome.list("progress.failures"),
     });
+    if options.is_partial() {
+        summary["partial"] = true.into();
+    }
+    if options.dry_run {
+        summary["samples"] = outcome.list("samples").into();
+    }
     report.print(&summary, &describe(&summary));
     if !outcome.flag("succeeded") {
         return Err(printable(outcome.text("message")).into());
@@ -143,23 +206,32 @@ fn read_patch(path: &Path) -> Result<String, String> {
     patch.map_err(|why| format!("{}: {why}", path.display()))
 }
 
-/// The name follows from the CRD and the patch, so a second run finds the first and repeats none of it.
-fn manifest(crd: &Value, patch: Option<String>, options: &Options) -> Value {
+/// The name follows from the CRD, the patch and the other instructions, so a second run finds the first and
+/// repeats none of it.
+fn manifest(
+    crd: &Value,
+    patch: Option<String>,
+    instructions: &[(&str, String)],
+    options: &Options,
+) -> Value {
     let (name, uid) = (crd.meta_str("name"), crd.meta_str("uid"));
     let prefix = name
         .get(..MAX_PREFIX_BYTES)
         .unwrap_or(name)
         .trim_end_matches(['.', '-']);
-    let digest = digest(
-        [uid, patch.as_deref().unwrap_or_default()]
-            .concat()
-            .as_bytes(),
-    );
+    let mut identity = [uid, patch.as_deref().unwrap_or_default()].concat();
+    if !instructions.is_empty() {
+        identity += &json!(instructions).to_string();
+    }
+    let digest = digest(identity.as_bytes());
     let storage = crd
         .list("spec.versions")
         .iter()
         .find(|version| version.flag("storage"));
     let mut annotations = json!({ATTEMPT_ANNOTATION: "1"});
+    for (name, text) in instructions {
+        annotations[name] = text.as_str().into();
+    }
     if let Some(patch) = patch {
         annotations[PATCH_ANNOTATION] = patch.into();
         annotations[SKIP_MISSING_ANNOTATION] = options.skip_missing.to_string().into();
@@ -268,7 +340,24 @@ fn describe(summary: &Value) -> String {
             failure.text("cause")
         )));
     }
-    if summary.flag("succeeded") {
+    for sample in summary.list("samples") {
+        lines.push(format!("  {}", sample.text("object")));
+        let differences =
+            Vec::<Difference>::deserialize(&sample["differences"]).unwrap_or_default();
+        lines.extend(
+            differences
+                .iter()
+                .map(|one| printable(&format!("    {one}"))),
+        );
+        if let omitted @ 1.. = sample.int("omitted") {
+            lines.push(format!("    and {omitted} more"));
+        }
+    }
+    if summary.flag("succeeded") && summary.flag("partial") {
+        if !summary.flag("dryRun") {
+            lines.push(summary.text("message").to_owned());
+        }
+    } else if summary.flag("succeeded") {
         lines.push(format!("status.storedVersions {is} [{version}]"));
     }
     lines.join("\n")

@@ -1,13 +1,19 @@
 //! `crdlite migrate status`.
 
 use clap::Args;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{escaped, lines};
+use crate::admin::text::printable;
 use crate::cli::Failure;
 use crate::cli::client::Client;
 use crate::cli::report::Report;
 use crate::meta::Lookup;
+use crate::registry::conversion::usage::Use;
+
+/// How many clients of one version the text names.
+const SHOWN_CLIENTS: usize = 10;
 
 #[derive(Args)]
 pub(super) struct Options {
@@ -19,7 +25,10 @@ pub(super) async fn run(client: &Client, options: Options, report: &Report) -> R
     let query = options.crd.map(|crd| format!("?crd={}", escaped(&crd)));
     let path = format!("/crdlite/v1/migrate/status{}", query.unwrap_or_default());
     let census = lines::ask(client, "counting", &path, None).await?;
-    report.print(&census, &table(census.list("items")));
+    report.print(
+        &census,
+        &(table(census.list("items")) + &clients(census.list("items"))),
+    );
     Ok(())
 }
 
@@ -46,6 +55,48 @@ fn table(crds: &[Value]) -> String {
         format!("{crd:a$}   {version:b$}   {objects:>c$}   {state}")
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// A second table: who used each served version, and when last.
+fn clients(crds: &[Value]) -> String {
+    let mut rows = vec![["CRD", "VERSION", "LAST USED", "BY"].map(str::to_owned)];
+    for crd in crds {
+        for version in crd
+            .list("versions")
+            .iter()
+            .filter(|own| own.flag("served") || own.has("lastUsed"))
+        {
+            let mut add = |time: &str, client: &str| {
+                rows.push([crd.text("crd"), version.text("name"), time, client].map(printable));
+            };
+            let clients = Vec::<Use>::deserialize(&version["clients"]).unwrap_or_default();
+            for client in clients.iter().take(SHOWN_CLIENTS) {
+                add(&client.last_used.to_string(), &client.name());
+            }
+            if let Some(next) = clients.get(SHOWN_CLIENTS) {
+                add(
+                    &next.last_used.to_string(),
+                    &format!("and {} more", clients.len() - SHOWN_CLIENTS),
+                );
+            } else if clients.is_empty() {
+                add(version["lastUsed"].as_str().unwrap_or("never"), "");
+            }
+        }
+    }
+    if rows.len() == 1 {
+        return String::new();
+    }
+    let [a, b, c] =
+        [0, 1, 2].map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |[crd, version, time, client]: &[String; 4]| {
+        format!("{crd:a$}   {version:b$}   {time:c$}   {client}")
+            .trim_end()
+            .to_owned()
+    };
+    format!(
+        "\n\n{}",
+        rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    )
 }
 
 fn state(crd: &Value, version: &Value) -> &'static str {

@@ -103,9 +103,11 @@ impl Admission {
         if !self.chain.handles(&review).await? {
             return Ok(());
         }
-        let old = self.converter.read_value(endpoint, stored).await?;
+        let converter = self.converter.for_deletion();
+        let old = converter.read_value(endpoint, stored).await?;
         review.old = Some(&old);
-        Box::pin(self.admit_wholly(&review, &mut Value::Null)).await
+        Box::pin(self.chain.mutate(&review, &mut Value::Null, &converter)).await?;
+        Box::pin(self.chain.validate(&review, &Value::Null, &converter)).await
     }
 
     /// Mutates and validates at once, for a request that stores no object.

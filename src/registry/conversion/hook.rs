@@ -28,6 +28,17 @@ pub(crate) struct ConversionError {
     is_overload: bool,
 }
 
+impl ConversionError {
+    /// A failure that one object is to blame for.
+    pub(crate) fn of_object(message: String) -> Self {
+        Self {
+            message,
+            is_outage: false,
+            is_overload: false,
+        }
+    }
+}
+
 impl From<ConversionError> for ApiError {
     /// Kubernetes gives this failure no reason and no details.
     fn from(error: ConversionError) -> Self {
@@ -45,10 +56,12 @@ impl From<ConversionError> for ApiError {
 }
 
 impl Endpoint {
-    /// `spec.conversion.webhook`, if the type is converted by one.
+    /// `spec.conversion.webhook`, if the type is converted by one. Rules take its place, so that one manifest
+    /// serves here and on a cluster, where the webhook runs the same rules.
     pub(crate) fn conversion_hook(&self) -> Option<&Value> {
         let conversion = &self.definition.as_ref()?.conversion;
-        (conversion["strategy"] == "Webhook").then(|| &conversion["webhook"])
+        (conversion["strategy"] == "Webhook" && !self.has_conversion_rules())
+            .then(|| &conversion["webhook"])
     }
 }
 

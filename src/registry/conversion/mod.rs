@@ -1,16 +1,24 @@
 //! Between the version that an object is stored in and the one that a request names.
 
 mod answer;
+mod cache;
 pub(crate) mod hook;
 mod ownership;
+mod rules;
 pub(crate) mod storage;
+pub(crate) mod usage;
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
+use self::cache::ConvertedObjects;
+use self::usage::VersionUsage;
 use super::{Catalog, Endpoint, ResourceType};
+use crate::codec::approximate_size;
+use crate::load;
 use crate::meta::ApiError;
+use crate::schema::conversion::OnFailure;
 use crate::store::{Document, Store, Stored};
 use crate::webhook;
 
@@ -20,9 +28,35 @@ pub(crate) struct Converter {
     pub(super) store: Store,
     pub(super) catalog: Arc<Catalog>,
     pub(super) webhooks: Arc<webhook::Client>,
+    pub usage: Arc<VersionUsage>,
+    converted: Arc<ConvertedObjects>,
+    on_failure: OnFailure,
 }
 
 impl Converter {
+    pub(super) fn new(
+        store: &Store,
+        catalog: &Arc<Catalog>,
+        webhooks: &Arc<webhook::Client>,
+    ) -> Self {
+        Self {
+            store: store.clone(),
+            catalog: catalog.clone(),
+            webhooks: webhooks.clone(),
+            usage: Arc::new(VersionUsage::new(store.clone())),
+            converted: Arc::new(ConvertedObjects::new(store.cache_bytes())),
+            on_failure: OnFailure::Refuse,
+        }
+    }
+
+    /// A converter whose rules set nothing where they fail, so that none can stand in the way of a DELETE.
+    pub(crate) fn for_deletion(&self) -> Self {
+        Self {
+            on_failure: OnFailure::Skip,
+            ..self.clone()
+        }
+    }
+
     /// A stored object as the endpoint serves it.
     pub(crate) async fn serve_one(
         &self,
@@ -32,7 +66,32 @@ impl Converter {
         if stored.form == endpoint.form {
             return Ok(stored.document.clone());
         }
+        if endpoint.has_conversion_rules() {
+            return Box::pin(self.serve_by_rules(endpoint, stored)).await;
+        }
         Ok(Document::encode(&self.read_value(endpoint, stored).await?))
+    }
+
+    /// One at a time, so that a list never holds more than one parsed object.
+    async fn serve_by_rules(
+        &self,
+        endpoint: &Endpoint,
+        stored: &Stored,
+    ) -> Result<Document, ApiError> {
+        let key = self.converted.key(endpoint, stored);
+        if let Some(document) = self.converted.get(key) {
+            return Ok(document);
+        }
+        load::spend(endpoint.rules_cost(stored.document.bytes().len())).await;
+        let mut object = endpoint.as_read(stored)?;
+        if object["apiVersion"] != endpoint.api_version {
+            object = endpoint.convert_by_rules(object, endpoint, self.on_failure)?;
+        }
+        let document = Document::encode(&object);
+        if self.on_failure == OnFailure::Refuse {
+            self.converted.put(key, &document);
+        }
+        Ok(document)
     }
 
     /// Stored objects in the endpoint's version, in the same order. Those that were written under its schema
@@ -42,6 +101,16 @@ impl Converter {
         endpoint: &Endpoint,
         stored: Vec<Stored>,
     ) -> Result<Vec<Document>, ApiError> {
+        if endpoint.has_conversion_rules() {
+            let outdated = stored.iter().filter(|stored| stored.form != endpoint.form);
+            let bytes = outdated.map(|stored| stored.document.bytes().len()).sum();
+            load::spend(endpoint.rules_cost(bytes)).await;
+            let mut documents = Vec::with_capacity(stored.len());
+            for one in &stored {
+                documents.push(self.serve_one(endpoint, one).await?);
+            }
+            return Ok(documents);
+        }
         let outdated: Vec<_> = stored
             .iter()
             .filter(|stored| stored.form != endpoint.form)
@@ -99,6 +168,13 @@ impl Converter {
         let outdated = objects
             .iter_mut()
             .filter(|object| object["apiVersion"] != to.api_version);
+        if endpoint.has_conversion_rules() {
+            for object in outdated.collect::<Vec<_>>() {
+                load::spend(endpoint.rules_cost(approximate_size(object))).await;
+                *object = endpoint.convert_by_rules(object.take(), to, self.on_failure)?;
+            }
+            return Ok(objects);
+        }
         if let Some(hook) = endpoint.conversion_hook() {
             let mut places: Vec<_> = outdated.collect();
             if !places.is_empty() {

@@ -186,11 +186,12 @@ impl Reader {
 impl Listing {
     /// Makes it a deletecollection: each chunk is deleted before it is given.
     pub(crate) fn deleting(
-        self,
+        mut self,
         deleter: &Arc<Deleter>,
         options: DeleteOptions,
         request: &Request,
     ) -> Self {
+        self.reader.converter = self.reader.converter.for_deletion();
         let deletion = CollectionDeletion::new(
             deleter,
             &self.endpoint,

@@ -6,7 +6,9 @@ use super::intake::{Source, report_fields};
 use super::strategy::Part;
 use super::update::Update;
 use crate::codec::Decoded;
-use crate::meta::{ApiError, Lookup, Object, dedup_owner_references, split_api_version};
+use crate::meta::{
+    ApiError, Lookup, Object, dedup_owner_references, same_except, split_api_version,
+};
 use crate::patch::managed::Manager;
 use crate::registry::{Input, Request, Writer};
 
@@ -31,6 +33,13 @@ impl Writer {
             .converter
             .merge_config(endpoint, old, &config.value, manager, force)
             .await?;
+        // A converted object may lack this version's defaults. An apply that changes nothing does not add them.
+        if endpoint.is_custom()
+            && endpoint.versions.all.len() > 1
+            && old.is_some_and(|old| differs_only_in_owners(&object, old))
+        {
+            return Ok(object);
+        }
         // A null status says nothing new about an object without one.
         if object.get("status") == Some(&Value::Null) && old.is_none_or(|old| !old.has("status")) {
             object.unset("status");
@@ -84,6 +93,11 @@ impl Writer {
         .await?;
         Ok(request.take_warnings())
     }
+}
+
+fn differs_only_in_owners(object: &Value, old: &Value) -> bool {
+    same_except(object, old, &["metadata"])
+        && same_except(&object["metadata"], &old["metadata"], &["managedFields"])
 }
 
 /// Unlike other bodies, a configuration has to name its type in full.

@@ -70,7 +70,7 @@ impl Writer {
     pub(crate) async fn validate(
         &self,
         endpoint: &Endpoint,
-        object: Value,
+        mut object: Value,
         old: Option<&Arc<Value>>,
         part: Part,
         request: &Request,
@@ -78,6 +78,7 @@ impl Writer {
         let cost = endpoint
             .strategy
             .validation_cost(&object, part)
+            .saturating_add(endpoint.kept_cost(&object, old.map(|old| &**old)))
             .saturating_add(pipeline_cost(&object));
         let (owned_endpoint, old, now) = (endpoint.clone(), old.cloned(), self.clock.now());
         let check = move || {
@@ -87,12 +88,14 @@ impl Writer {
                 part,
                 now,
             };
+            let kept_errors = endpoint.check_kept(&mut object, change);
             let judge =
                 |strategy: &dyn Strategy| judge(strategy, endpoint.namespaced, &object, change);
             let Verdict {
                 mut errors,
                 excused,
             } = judge(&*endpoint.strategy);
+            errors.extend(kept_errors);
             if !errors.is_empty() {
                 let successors = endpoint.strategy.successors().into_iter();
                 name_lifting_versions(

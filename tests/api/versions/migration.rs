@@ -1,96 +1,15 @@
 //! `crdlite migrate` and StorageVersionMigration, on the real binary.
 
-use std::process::Stdio;
-
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use super::hook::Hook;
+use super::site::Site;
 use super::{DEFINITION, definition, install, message, object, owned, widget, widgets};
-use crate::support::{Binary, Client, crdlite, soon};
+use crate::support::{Binary, Client};
 
 const CRD: &str = "widgets.example.com";
 const MIGRATIONS: &str = "/apis/storagemigration.k8s.io/v1beta1/storageversionmigrations";
-
-struct Site {
-    dir: TempDir,
-    api: Binary,
-}
-
-struct Output {
-    succeeded: bool,
-    text: String,
-    errors: String,
-}
-
-impl Output {
-    #[track_caller]
-    fn json(&self, succeeded: bool) -> Value {
-        assert_eq!(self.succeeded, succeeded, "{}{}", self.text, self.errors);
-        serde_json::from_str(&self.text).expect(&self.errors)
-    }
-}
-
-impl Site {
-    async fn start(crd: &Value) -> Self {
-        let dir = TempDir::new().unwrap();
-        let api = Binary::serve(dir.path(), &[]).await;
-        install(&api, crd).await;
-        Self { dir, api }
-    }
-
-    fn write(&self, name: &str, content: Value) {
-        std::fs::write(self.dir.path().join(name), content.to_string()).unwrap();
-    }
-
-    /// Starts `crdlite migrate` at once, and gives its end.
-    fn migrate(&self, arguments: &str) -> impl Future<Output = Output> + use<> {
-        let mut command = crdlite(self.dir.path(), &["migrate"]);
-        let command = command
-            .args(arguments.split(' '))
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        let child = command.spawn().unwrap();
-        async move {
-            let output = soon(child.wait_with_output()).await.unwrap();
-            let [text, errors] =
-                [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-            Output {
-                succeeded: output.status.success(),
-                text,
-                errors,
-            }
-        }
-    }
-
-    async fn create(&self, name: &str, spec: Value) {
-        let path = format!("{}/{name}?fieldManager=author", widgets("v1"));
-        self.api.apply(&path, widget("v1", name, spec)).await.ok();
-    }
-
-    async fn get(&self, name: &str) -> Value {
-        self.api
-            .get(&format!("{}/{name}", widgets("v2")))
-            .await
-            .ok()
-    }
-
-    /// The number of objects in each version, and `storedVersions`.
-    async fn stored(&self) -> Value {
-        let status = self.migrate("status -o json").await.json(true)["items"][0].take();
-        let versions = status["versions"].as_array().unwrap().iter();
-        let counts: Value = versions
-            .map(|version| {
-                (
-                    version["name"].as_str().unwrap(),
-                    version["objects"].clone(),
-                )
-            })
-            .collect();
-        json!([counts, status["storedVersions"]])
-    }
-}
 
 /// v1 has `old`; v2 has `old` and a bounded `new`. The first version named is stored.
 fn renaming(versions: &[&str]) -> Value {

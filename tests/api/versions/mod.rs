@@ -7,6 +7,9 @@ mod hook;
 mod migration;
 mod migration_objects;
 mod rules;
+mod shapes;
+#[cfg(feature = "cli")]
+mod site;
 
 use serde_json::{Value, json};
 
@@ -46,7 +49,7 @@ async fn install(api: &Client, crd: &Value) {
     match api.get(DEFINITION).await.code {
         404 => api.post(CRDS, crd.clone()).await.ok(),
         _ => api
-            .patch(DEFINITION, json!({"spec": crd["spec"]}))
+            .patch(DEFINITION, json!({"metadata": {"annotations": crd["metadata"]["annotations"]}, "spec": crd["spec"]}))
             .await
             .ok(),
     };

@@ -1,10 +1,11 @@
 //! CustomResourceDefinitions: their summary in the catalog, their strategy, and their names.
 
 pub(crate) mod naming;
+mod rules;
 mod strategy;
 mod versions;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,6 +17,7 @@ use super::resource::Versions;
 use crate::lifecycle::Policy;
 use crate::meta::{Condition, GroupResource, KubernetesVersion, ObjectKey, Uid};
 use crate::registry::write::scale::ScalePaths;
+use crate::schema::conversion::{RULES_ANNOTATION, Rules};
 use crate::schema::definition::APPROVAL_ANNOTATION;
 use crate::store::{Revision, StoreError, Stored};
 
@@ -36,6 +38,8 @@ pub(crate) struct Definition {
     pub versions: Vec<Version>,
     /// `spec.conversion`.
     pub conversion: Value,
+    /// The text of the rules, which take the place of `conversion`.
+    conversion_rules: Option<String>,
     pub policy: Policy,
     kubernetes: KubernetesVersion,
     requested: Names,
@@ -48,6 +52,7 @@ pub(crate) struct Definition {
 #[derive(Default)]
 struct Loaded {
     versions: OnceCell<Arc<Versions>>,
+    rules: OnceLock<Result<Rules, String>>,
     retired: CancellationToken,
 }
 
@@ -141,6 +146,9 @@ impl Definition {
             accepted: status.accepted_names,
             versions: spec.versions,
             conversion: spec.conversion,
+            conversion_rules: metadata.annotations[RULES_ANNOTATION]
+                .as_str()
+                .map(str::to_owned),
             policy: Policy::read(&metadata.annotations).0,
             kubernetes,
             requested: spec.names,
@@ -159,6 +167,7 @@ impl Definition {
     pub(crate) fn serves_as(&self, other: &Self) -> bool {
         (&self.uid, self.generation, &self.accepted)
             == (&other.uid, other.generation, &other.accepted)
+            && self.conversion_rules == other.conversion_rules
     }
 
     pub(crate) fn is_retired(&self) -> bool {

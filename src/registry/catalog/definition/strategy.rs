@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::lifecycle::Policy;
 use crate::meta::{Features, FieldError, Gate, KubernetesVersion, Lookup, Object};
 use crate::registry::write::strategy::{Change, Generation, Part, Strategy};
-use crate::schema::{Schema, builtin, definition};
+use crate::schema::{Schema, builtin, conversion, definition};
 
 pub(crate) struct DefinitionStrategy(pub Features);
 
@@ -63,6 +63,13 @@ impl Strategy for DefinitionStrategy {
             return definition::validate_status(crd);
         }
         let mut errors = definition::validate(crd, change.old, self.0.version);
+        // The rules are checked against the schemas, which must be sound for that.
+        if errors
+            .iter()
+            .all(|error| error.path.as_str().starts_with("status."))
+        {
+            errors.extend(conversion::validate(crd, change.old));
+        }
         let annotations = &crd["metadata"]["annotations"];
         let (policy, faults) = Policy::read(annotations);
         errors.extend(faults);
@@ -94,7 +101,11 @@ impl Strategy for DefinitionStrategy {
 
     fn warnings(&self, crd: &Value, change: Change<'_>) -> Vec<String> {
         match change.part {
-            Part::Whole => definition::warnings(crd, change.old, self.0.version),
+            Part::Whole => [
+                definition::warnings(crd, change.old, self.0.version),
+                conversion::warnings(crd, change.old),
+            ]
+            .concat(),
             _ => Vec::new(),
         }
     }
