@@ -57,6 +57,10 @@ enum Part {
     Types,
     /// crdlite alone: writes under slow and stalled readers
     Churn,
+    /// crdlite alone: creates and deletions with and without the trash and an audit log
+    Trash,
+    /// crdlite alone: undeleting a CRD with its instances
+    Undelete,
 }
 
 #[derive(Parser)]
@@ -82,6 +86,9 @@ struct Options {
     /// How often the informers start on Kubernetes, where that takes minutes
     #[arg(long, default_value = "3")]
     informer_runs: NonZeroUsize,
+    /// How many instances are undeleted
+    #[arg(long, value_delimiter = ',', default_value = "100000,1000000")]
+    undeleted: Vec<usize>,
     /// Draw the ratios into this SVG file
     #[arg(long)]
     chart: Option<PathBuf>,
@@ -99,7 +106,13 @@ async fn main() -> Result<()> {
         let mut sides = vec![Side::Crdlite(options.binary.clone())];
         if !matches!(
             part,
-            Part::Crowds | Part::Postgres | Part::Million | Part::Types | Part::Churn
+            Part::Crowds
+                | Part::Postgres
+                | Part::Million
+                | Part::Types
+                | Part::Churn
+                | Part::Trash
+                | Part::Undelete
         ) {
             sides.extend(options.kubernetes.clone().map(Side::Kubernetes));
         }
@@ -150,6 +163,8 @@ async fn run(
         Part::Postgres => work::replicas::run(&options.binary, postgres()?, out).await,
         Part::Million => work::million::run(side, out).await,
         Part::Types => work::types::run(side, corpus()?, out).await,
+        Part::Trash => work::trash::costs(&options.binary, out).await,
+        Part::Undelete => work::trash::undeletes(&options.binary, &options.undeleted, out).await,
         Part::Churn => work::churn::run(side, options.churn_minutes, out).await,
     }
 }

@@ -64,6 +64,15 @@ pub fn folder() -> Result<TempDir> {
 }
 
 pub async fn crdlite(binary: &Path, database: &str, folder: TempDir) -> Result<Server> {
+    crdlite_with(binary, database, folder, "").await
+}
+
+pub async fn crdlite_with(
+    binary: &Path,
+    database: &str,
+    folder: TempDir,
+    flags: &str,
+) -> Result<Server> {
     let mut command = command(
         binary,
         "serve --listen 127.0.0.1:0 --write-kubeconfig kubeconfig",
@@ -72,6 +81,7 @@ pub async fn crdlite(binary: &Path, database: &str, folder: TempDir) -> Result<S
     let launched = Instant::now();
     let mut child = command
         .args(["--database", database])
+        .args(flags.split_whitespace())
         .stdout(Stdio::piped())
         .spawn()?;
     BufReader::new(child.stdout.as_mut().ok_or("no output")?)

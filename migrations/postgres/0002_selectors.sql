@@ -44,3 +44,11 @@ INSERT INTO indexed_fields (resource, path, pending) VALUES
     ('pods', 'status.phase', 0),
     ('resourceslices.resource.k8s.io', 'spec.nodeName', 0),
     ('secrets', 'type', 0);
+
+CREATE TABLE protected (
+    resource  TEXT COLLATE "C" NOT NULL,
+    namespace TEXT COLLATE "C" NOT NULL,
+    name      TEXT COLLATE "C" NOT NULL,
+    PRIMARY KEY (resource, namespace, name)
+);
+CREATE INDEX protected_by_namespace ON protected (namespace);

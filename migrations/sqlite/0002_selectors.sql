@@ -54,3 +54,12 @@ INSERT INTO indexed_fields (resource, path, pending) VALUES
     ('pods', 'status.phase', 0),
     ('resourceslices.resource.k8s.io', 'spec.nodeName', 0),
     ('secrets', 'type', 0);
+
+-- The objects annotated `lifecycle.crdlite/protect: always` that are not terminating.
+CREATE TABLE protected (
+    resource  TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    name      TEXT NOT NULL,
+    PRIMARY KEY (resource, namespace, name)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX protected_by_namespace ON protected (namespace);

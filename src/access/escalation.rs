@@ -8,13 +8,14 @@ use super::{Authorizer, User};
 use crate::meta::{ApiError, Lookup, Object, ObjectKey, same_except};
 
 impl Authorizer {
-    /// Checks the write of a role or a binding.
+    /// Checks the write of a role or a binding. `coming_role` is a binding's role if that is stored along with it.
     pub(crate) async fn check_escalation(
         &self,
         user: &User,
         key: &ObjectKey,
         object: &Value,
         old: Option<&Value>,
+        coming_role: Option<&Value>,
     ) -> Result<(), ApiError> {
         if self.is_unrestricted(user) || old.is_some_and(|old| only_changes_lifecycle(object, old))
         {
@@ -51,7 +52,9 @@ impl Authorizer {
                 return Ok(());
             }
             let absent = || ApiError::NotFound(key.resource.key(namespace, &role.name));
-            missing_rights(&held, policy.rules(&role, namespace).ok_or_else(absent)?)
+            let coming = coming_role.map(rules_of);
+            let rules = coming.as_deref().or(policy.rules(&role, namespace));
+            missing_rights(&held, rules.ok_or_else(absent)?)
         } else {
             // A create names no object in its URL, so a right that is limited to names does not count.
             let name = old.map_or("", |old| old.meta_str("name"));

@@ -12,6 +12,8 @@ pub(crate) mod preview;
 mod relatives;
 pub(crate) mod release;
 pub(crate) mod text;
+pub(crate) mod trash;
+pub(crate) mod undelete;
 mod why;
 
 pub(crate) use self::caller::Caller;

@@ -42,6 +42,19 @@ pub(super) struct Options {
     /// How much written data history may span, whatever its age
     #[arg(long, env = "CRDLITE_HISTORY_BYTES", value_name = "MIB", value_parser = positive(), default_value_t = (usual().history_bytes >> 20) as u32)]
     history_bytes: u32,
+    /// How long a finished deletion can be undone; 0 turns the trash off [default: 86400, or 0 in a test server]
+    #[arg(long, env = "CRDLITE_TRASH_AGE", value_name = "SECONDS")]
+    trash_age: Option<u32>,
+    /// How much deleted data the trash keeps; 0 turns it off
+    #[arg(long, env = "CRDLITE_TRASH_SIZE", value_name = "MIB", default_value_t = (usual().trash_bytes >> 20) as u32)]
+    trash_size: u32,
+}
+
+impl Options {
+    pub(super) fn use_defaults_for_tests(&mut self) {
+        let seconds = Limits::for_tests().trash_age.as_secs();
+        self.trash_age.get_or_insert(seconds as u32);
+    }
 }
 
 fn usual() -> Limits {
@@ -67,6 +80,8 @@ impl From<Options> for Limits {
             history_age: seconds(flags.history_age),
             history_changes: flags.history_size,
             history_bytes: u64::from(flags.history_bytes) << 20,
+            trash_age: flags.trash_age.map_or(usual().trash_age, seconds),
+            trash_bytes: u64::from(flags.trash_size) << 20,
         }
     }
 }
@@ -81,11 +96,16 @@ mod tests {
     fn the_manual_has_each_flag_with_its_default() {
         let manual = include_str!("../../docs/limits.md");
         for flag in Options::augment_args(Command::new("serve")).get_arguments() {
+            // Only the age of the trash has a default that depends on another flag.
+            let default = match flag.get_default_values() {
+                [default, ..] => default.display().to_string(),
+                [] => usual().trash_age.as_secs().to_string(),
+            };
             let row = format!(
                 "| `--{} {}` | {} |",
                 flag.get_long().unwrap(),
                 flag.get_value_names().unwrap()[0],
-                flag.get_default_values()[0].display()
+                default
             );
             assert!(manual.contains(&row), "docs/limits.md lacks {row}");
         }

@@ -46,6 +46,10 @@ enum Command {
     Preview(deletion::preview::Options),
     /// Remove one finalizer from a terminating object, and record who did and why
     Release(deletion::release::Options),
+    /// List deletions that can be undone, show one, or purge it
+    Trash(deletion::trash::Options),
+    /// Bring a whole deletion back, finished or still under way
+    Undelete(deletion::undelete::Options),
     /// Show each kept version of an object, deleted or not: when, by whom, and what changed
     History(deletion::history::HistoryOptions),
     /// Write a kept version of an object back, as an ordinary update
@@ -81,6 +85,8 @@ impl Command {
             Self::Why(options) => deletion::why::run(options).await,
             Self::Preview(options) => deletion::preview::run(options).await,
             Self::Release(options) => deletion::release::run(options).await,
+            Self::Trash(options) => deletion::trash::run(options).await,
+            Self::Undelete(options) => deletion::undelete::run(options).await,
             Self::History(options) => deletion::history::history(options).await,
             Self::Revert(options) => deletion::history::revert(options).await,
             Self::Ui(options) => ui::run(options).await,

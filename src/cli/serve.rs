@@ -75,7 +75,7 @@ pub(super) struct Options {
     #[command(flatten)]
     audit: audit::Options,
     #[command(flatten)]
-    limits: limits::Options,
+    pub limits: limits::Options,
     #[command(flatten)]
     pub logging: logging::Options,
 }
@@ -171,7 +171,10 @@ fn parse_service(text: &str) -> Result<Service, &'static str> {
 }
 
 impl Options {
-    pub(super) fn settings(self) -> ServerBuilder {
+    pub(super) fn settings(mut self) -> ServerBuilder {
+        if self.testing {
+            self.limits.use_defaults_for_tests();
+        }
         let security = self.security;
         let services = self.webhook_service.into_iter();
         ServerBuilder {

@@ -16,7 +16,7 @@ use super::runner::{Backoff, Controller, Next};
 use crate::lifecycle::{Container, Contents, Emptying, Graph, Node, Progress};
 use crate::meta::{ApiError, Condition, GroupResource, Moment, ObjectKey, Uid};
 use crate::registry::Registry;
-use crate::store::{Cursor, Range, Revision, Stored};
+use crate::store::{Cursor, DeletionId, Range, Revision, Stored};
 
 /// How many objects one commit of a sweep changes, at most.
 const BATCH: usize = 256;
@@ -128,6 +128,8 @@ struct Job {
     key: ObjectKey,
     /// None unless the last step found a terminating container under the key.
     uid: Option<Uid>,
+    /// After an undelete the same container can be deleted again, and needs another sweep.
+    deletion: Option<DeletionId>,
     /// Until then a namespace is left to a client that wants to finalize it.
     starts_at: Moment,
     next: Next,
@@ -159,6 +161,7 @@ impl Job {
             container,
             key: key.clone(),
             uid: None,
+            deletion: None,
             starts_at: registry
                 .clock
                 .moment()
@@ -212,9 +215,15 @@ impl Job {
             self.uid = None;
             return Ok(Next::WhenWoken);
         };
-        if self.uid.as_ref() != Some(&node.metadata.uid) {
+        // The index may be ahead of that read. If so, the change that it shows wakes this job again.
+        let indexed = registry.store.terminating(&self.key).await?;
+        let Some(indexed) = indexed.filter(|indexed| indexed.revision == node.revision) else {
+            return Ok(Next::WhenWoken);
+        };
+        if self.uid.is_none() || self.deletion != Some(indexed.deletion) {
             *self = Self::new(&registry, self.container, &self.key);
             self.uid = Some(node.metadata.uid.clone());
+            self.deletion = Some(indexed.deletion);
         }
         if self.container == Container::Namespace
             && !emptying.is_forced

@@ -64,7 +64,10 @@ impl Controller for EventExpiry {
             return Ok(due.map_or(Next::WhenWoken, Next::At));
         }
         let mut deletions = Vec::new();
-        for stored in page {
+        for stored in page
+            .into_iter()
+            .filter(|event| !event.document.is_protected())
+        {
             let left = LIFETIME.saturating_sub(age(&stored.document.to_value()?, now));
             if left.is_zero() {
                 let (metadata, options) = (stored.document.metadata()?, DeleteOptions::default());

@@ -16,6 +16,7 @@ mod recent_removals;
 mod restarting;
 mod round;
 mod runner;
+mod trash;
 mod usage;
 mod version_usage;
 mod warning;
@@ -51,6 +52,8 @@ impl Controllers {
             runner.spawn(naming::Naming::new),
             runner.spawn(version_usage::UsageSaver::new),
             runner.spawn(recent_removals::RemovalDating::new),
+            runner.spawn_on_leader(trash::Undeleting::new),
+            runner.spawn_on_leader(trash::TrashExpiry::new),
             runner.spawn_on_leader(cleanup::Cleanup::new),
             runner.spawn_on_leader(usage::Usage::new),
             runner.spawn_on_leader(migration::Migrations::new),

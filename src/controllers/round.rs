@@ -3,15 +3,15 @@
 //! Invariant: an action commits only on the version that was judged, and only if its premises hold in that
 //! commit. One that is refused changes nothing, and its object is judged again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::lifecycle::{Action, Change, Identity, Node, Premise, is_uncommitted};
-use crate::meta::{ApiError, ObjectKey};
+use crate::lifecycle::{Action, Change, Container, Edit, Identity, Node, Premise, is_uncommitted};
+use crate::meta::{ApiError, ObjectKey, OwnerReference};
 use crate::registry::{Registry, StoreGraph};
-use crate::store::{Actor, Dependents, Guard, Revision, Stored, Transaction, Write};
+use crate::store::{Actor, Cause, Dependents, Guard, Revision, Stored, Transaction, Write};
 
 /// Some reads, and the one commit that follows from them.
 pub(super) struct Round<'a> {
@@ -117,6 +117,10 @@ impl<'a> Round<'a> {
                     .await?
             }
         };
+        let is_kept = registry.editor.is_kept_in_trash(&stored.key.resource);
+        let transaction = transaction
+            .because(cause_of(&action))
+            .kept_in_trash(is_kept);
         let uid = &action.target.metadata.uid;
         let guard = |premise| match premise {
             // No object has such a name, and PostgreSQL cannot be asked for it.
@@ -133,5 +137,31 @@ impl<'a> Round<'a> {
             Premise::Empty(container) => registry.editor.empty_guard(container, &stored.key),
         };
         Ok(transaction.guard(action.premises.into_iter().filter_map(guard)))
+    }
+}
+
+/// What the store needs to know to record an action under the right deletion.
+fn cause_of(action: &Action) -> Cause {
+    let target = &action.target;
+    let cause = &action.cause.key;
+    // Only the collector has premises about the cause.
+    if action.premises.is_empty() && Container::around(&target.key).any(|key| key == *cause) {
+        return Cause::Container(cause.clone());
+    }
+    let kept = match &action.change {
+        Change::Delete(_) => &[][..],
+        Change::Edit(Edit::SetOwners(kept)) => kept,
+        Change::Edit(_) | Change::Purge => return Cause::default(),
+    };
+    let kept: HashSet<_> = kept.iter().map(OwnerReference::target).collect();
+    let owners = target.metadata.owner_references.iter();
+    let lost = owners.filter(|owner| !kept.contains(&owner.target()));
+    let waiting = action.premises.iter().filter_map(|premise| match premise {
+        Premise::Unchanged(key, _) => Some(key.clone()),
+        _ => None,
+    });
+    Cause::Owners {
+        lost: lost.map(|owner| owner.uid.clone()).collect(),
+        waiting: waiting.collect(),
     }
 }

@@ -22,6 +22,7 @@ pub(crate) mod request_info;
 mod resources;
 pub(crate) mod respond;
 pub(crate) mod transfer;
+mod trash;
 #[cfg(feature = "ui")]
 mod ui;
 mod watch;
@@ -59,6 +60,7 @@ pub(crate) fn router(
         .merge(history::routes())
         .merge(migration::routes())
         .merge(transfer::routes())
+        .merge(trash::routes())
         .merge(openapi::routes(registry.clone()))
         .fallback(resources::handle)
         .with_state(AppState {

@@ -68,6 +68,10 @@ pub(crate) async fn delete(
     now: Timestamp,
 ) -> Result<Decision, ApiError> {
     let metadata = &node.metadata;
+    if node.protection == Some(Protection::Always) && !metadata.is_terminating() {
+        let why = "it is protected from deletion until its lifecycle.crdlite/protect annotation is removed";
+        return Ok(Decision::Protected(why.to_owned()));
+    }
     let Some(container) = Container::of(&node.key.resource) else {
         let mut options = options.clone();
         if orphans_by_default(&node.key, metadata, &options) {
@@ -93,18 +97,17 @@ async fn protection(graph: &mut impl Graph, node: &Node) -> Result<Option<String
     if node.key.resource.is_namespaces() && PERMANENT_NAMESPACES.contains(&&*node.key.name) {
         return Ok(Some("this namespace may not be deleted".to_owned()));
     }
-    Ok(match node.protection {
-        None => None,
-        Some(Protection::Always) => Some(
-            "it is protected from deletion until its lifecycle.crdlite/protect annotation is removed".to_owned(),
-        ),
-        Some(Protection::WhileInstancesExist) => {
-            let instances = graph.contents(&node.key).await?.pop();
-            instances.map(|(_, count)| format!(
-                "lifecycle.crdlite/protect protects it from deletion while it has instances, and it has {count}"
-            ))
-        }
-    })
+    if node.protection == Some(Protection::WhileInstancesExist)
+        && let Some((_, count)) = graph.contents(&node.key).await?.pop()
+    {
+        return Ok(Some(format!(
+            "lifecycle.crdlite/protect protects it from deletion while it has instances, and it has {count}"
+        )));
+    }
+    let held = graph.protected_within(&node.key).await?;
+    Ok(held.map(|held| {
+        format!("it holds {held}, which is protected from deletion until its lifecycle.crdlite/protect annotation is removed")
+    }))
 }
 
 /// Kubernetes keeps this older default for two kinds, where neither request nor object names a policy.

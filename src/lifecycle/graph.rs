@@ -43,6 +43,12 @@ pub(crate) trait Graph: Send {
         key: &ObjectKey,
     ) -> impl Future<Output = Result<Contents, ApiError>> + Send;
 
+    /// One of the objects in a CRD or a namespace that refuse every DELETE. Only crdlite has such objects.
+    fn protected_within(
+        &mut self,
+        container: &ObjectKey,
+    ) -> impl Future<Output = Result<Option<ObjectKey>, ApiError>> + Send;
+
     /// The next objects of a type, in one namespace or in all, ordered by key. It is empty only at the end.
     fn page(
         &mut self,

@@ -41,7 +41,7 @@ pub(crate) use holds::Hold;
 pub(crate) use options::{DeleteOptions, Preconditions, Propagation};
 pub(crate) use overlay::{Overlay, is_uncommitted};
 pub(crate) use ownership::{OwnerState, dependents, find_owners, locate};
-pub(crate) use policy::{Hook, Policy, Protection};
+pub(crate) use policy::{Hook, PROTECT, Policy, Protection};
 pub(crate) use progress::{Progress, Tally};
 pub(crate) use rings::break_rings;
 pub(crate) use usage::{USAGE_FINALIZERS, release_unused, users};

@@ -12,6 +12,17 @@ pub(crate) struct DeleteOptions {
     pub by_client: bool,
 }
 
+impl DeleteOptions {
+    /// What is asked, in kubectl's words.
+    pub(crate) fn words(&self) -> &'static str {
+        match self.propagation {
+            None | Some(Propagation::Background) => "delete",
+            Some(Propagation::Foreground) => "delete --cascade=foreground",
+            Some(Propagation::Orphan) => "delete --cascade=orphan",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Preconditions {

@@ -137,6 +137,11 @@ impl<G: Graph> Graph for Overlay<G> {
         Ok(contents)
     }
 
+    /// No action changes a protected object.
+    async fn protected_within(&mut self, key: &ObjectKey) -> Result<Option<ObjectKey>, ApiError> {
+        self.base.protected_within(key).await
+    }
+
     async fn page(
         &mut self,
         resource: &GroupResource,

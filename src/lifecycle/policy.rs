@@ -14,7 +14,9 @@ const SECONDS: &str = "lifecycle.crdlite/grace-period-seconds";
 const PATH: &str = "lifecycle.crdlite/grace-period-path";
 const URL: &str = "lifecycle.crdlite/pre-stop-url";
 const CA_BUNDLE: &str = "lifecycle.crdlite/pre-stop-ca-bundle";
-const PROTECT: &str = "lifecycle.crdlite/protect";
+/// The only one that any object may have.
+pub(crate) const PROTECT: &str = "lifecycle.crdlite/protect";
+const TRASH: &str = "lifecycle.crdlite/trash";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Policy {
@@ -24,6 +26,8 @@ pub(crate) struct Policy {
     pub grace_path: Option<Vec<String>>,
     pub pre_stop: Option<Hook>,
     pub protection: Option<Protection>,
+    /// The trash keeps none of the type's objects.
+    pub is_never_trashed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,6 +41,21 @@ pub(crate) struct Hook {
 pub(crate) enum Protection {
     WhileInstancesExist,
     Always,
+}
+
+impl Protection {
+    /// Whether an object with this metadata refuses every DELETE. It is too late for a terminating one.
+    pub(crate) fn is_always(metadata: &Value) -> bool {
+        metadata["annotations"][PROTECT] == "always" && metadata["deletionTimestamp"].is_null()
+    }
+
+    /// For an object other than a CRD, whose writer may take it to be protected.
+    pub(crate) fn warning(metadata: &Value) -> Option<String> {
+        let value = metadata["annotations"][PROTECT].as_str()?;
+        (value != "always").then(|| {
+            format!("{PROTECT}: {value:?} does not protect this object; only \"always\" does")
+        })
+    }
 }
 
 impl Policy {
@@ -71,8 +90,23 @@ impl Policy {
                     }
                     continue;
                 }
+                TRASH => {
+                    policy.is_never_trashed = text == "never";
+                    if !policy.is_never_trashed {
+                        errors.push(at.not_supported(text, &["never"]));
+                    }
+                    continue;
+                }
                 _ => {
-                    let known = [RULES_ANNOTATION, PATH, SECONDS, CA_BUNDLE, URL, PROTECT];
+                    let known = [
+                        RULES_ANNOTATION,
+                        PATH,
+                        SECONDS,
+                        CA_BUNDLE,
+                        URL,
+                        PROTECT,
+                        TRASH,
+                    ];
                     errors.push(
                         FieldPath::from("metadata.annotations")
                             .not_supported(name.as_str(), &known),
@@ -203,6 +237,7 @@ mod tests {
                 "PEM certificates",
             ),
             (json!({PROTECT: "true"}), "supported values"),
+            (json!({TRASH: "no"}), "supported values"),
             (json!({"lifecycle.crdlite/grace": "1"}), "supported values"),
         ];
         for (annotations, want) in cases {

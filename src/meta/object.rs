@@ -49,6 +49,11 @@ pub(crate) struct OwnerReference {
 }
 
 impl OwnerReference {
+    /// All that says which object it names.
+    pub(crate) fn target(&self) -> [&str; 4] {
+        [&self.api_version, &self.kind, &self.name, &self.uid]
+    }
+
     pub(crate) fn blocks(&self) -> bool {
         self.block_owner_deletion == Some(true)
     }

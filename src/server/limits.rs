@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::store::StoreOptions;
+use crate::store::{StoreOptions, TrashLimits};
 
 /// The bounds of a server, for [`ServerBuilder::limits`](super::ServerBuilder::limits).
 ///
@@ -34,6 +34,10 @@ pub struct Limits {
     pub history_changes: u32,
     /// How many bytes of written objects history may span, whatever their age.
     pub history_bytes: u64,
+    /// How long a finished deletion can be undone. Zero turns the trash off, as it is in a test server.
+    pub trash_age: Duration,
+    /// How many bytes of deleted objects the trash keeps. Zero turns it off.
+    pub trash_bytes: u64,
 }
 
 impl Default for Limits {
@@ -52,17 +56,31 @@ impl Default for Limits {
             history_age: store.history_age,
             history_changes: store.history_changes,
             history_bytes: store.history_bytes,
+            trash_age: store.trash.age,
+            trash_bytes: store.trash.bytes,
         }
     }
 }
 
 impl Limits {
+    /// The defaults of a test server, which keeps no trash.
+    pub(crate) fn for_tests() -> Self {
+        Self {
+            trash_age: Duration::ZERO,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn for_store(&self) -> StoreOptions {
         StoreOptions {
             cache_bytes: self.cache_bytes,
             history_age: self.history_age,
             history_changes: self.history_changes,
             history_bytes: self.history_bytes,
+            trash: TrashLimits {
+                age: self.trash_age,
+                bytes: self.trash_bytes,
+            },
             ..StoreOptions::default()
         }
     }

@@ -14,7 +14,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Revision, StoreError};
-use crate::lifecycle::{Propagation, awaited_dependents};
+use crate::lifecycle::{PROTECT, Propagation, Protection, awaited_dependents};
 use crate::meta::{Metadata, Object, ObjectKey, OwnerReference, Uid};
 
 const API_VERSION: &[u8] = br#"{"apiVersion":""#;
@@ -68,6 +68,14 @@ impl Document {
 
     pub(crate) fn metadata(&self) -> Result<Metadata, StoreError> {
         self.parse_metadata()
+    }
+
+    /// Whether it is annotated to refuse every DELETE, and is not terminating. Few documents need parsing for it.
+    pub(crate) fn is_protected(&self) -> bool {
+        self.as_str().is_ok_and(|text| text.contains(PROTECT))
+            && self
+                .parse_metadata()
+                .is_ok_and(|own| Protection::is_always(&own))
     }
 
     pub(crate) fn raw_metadata(&self) -> Result<&RawValue, StoreError> {
@@ -125,12 +133,18 @@ impl Document {
 
     /// The same state under another revision, as a DELETED event shows it.
     pub(crate) fn at(&self, revision: Revision) -> Result<Self, StoreError> {
+        let (head, tail) = self.around_revision()?;
+        Ok(splice(head, revision, tail))
+    }
+
+    /// The JSON before and after the digits of the revision.
+    fn around_revision(&self) -> Result<(&[u8], &[u8]), StoreError> {
         let (head, rest) = self
             .0
             .split_at_checked(self.metadata_offset()? + REVISION.len())
             .ok_or_else(|| damaged("it has no resourceVersion"))?;
         let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        Ok(splice(head, revision, &rest[digits..]))
+        Ok((head, &rest[digits..]))
     }
 
     /// As the dry run of a create shows it.
@@ -235,6 +249,7 @@ pub(crate) struct Draft {
     pub(super) uid: Uid,
     pub(super) owners: Vec<OwnerReference>,
     pub(super) termination: Option<Termination>,
+    pub(super) is_protected: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -265,6 +280,23 @@ impl Draft {
             uid: object.meta_str("uid").into(),
             owners: metadata.owner_references,
             termination,
+            is_protected: Protection::is_always(&object["metadata"]),
+        })
+    }
+
+    /// A version that was not terminating, to be stored again as it was. `metadata` is its own.
+    pub(crate) fn of_live(stored: &Stored, metadata: Metadata) -> Result<Self, StoreError> {
+        let (head, tail) = stored.document.around_revision()?;
+        Ok(Self {
+            encoded: Encoded {
+                bytes: [head, tail].concat(),
+                gap: head.len(),
+            },
+            form: stored.form,
+            uid: metadata.uid,
+            owners: metadata.owner_references,
+            termination: None,
+            is_protected: stored.document.is_protected(),
         })
     }
 

@@ -43,6 +43,8 @@ pub(crate) enum StoreError {
     /// A write that fails so may have been committed all the same.
     #[error("the database is unavailable: {0}")]
     Unavailable(String),
+    #[error("the purged objects may still be in the database's files: {0}")]
+    Unscrubbed(&'static str),
     #[error("the writer panicked, and its transaction was rolled back")]
     Panicked,
     #[error("the server is shutting down")]
@@ -74,7 +76,7 @@ impl From<StoreError> for ApiError {
         match error {
             StoreError::Expired { .. } => Self::Expired(error.to_string()),
             StoreError::NameTooLong => Self::BadRequest(error.to_string()),
-            StoreError::Closed => Self::Unavailable(error.to_string()),
+            StoreError::Closed | StoreError::Unscrubbed(_) => Self::Unavailable(error.to_string()),
             // An outage is logged once, with its cause, and not for every request.
             StoreError::Unavailable(cause) => {
                 tracing::debug!(cause, "the database did not serve a request");

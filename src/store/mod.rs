@@ -27,6 +27,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod trash;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -52,6 +53,7 @@ use self::health::Health;
 pub(crate) use self::index::fields::IndexedField;
 pub(crate) use self::index::links::Dependents;
 pub(crate) use self::index::owners::KnownKind;
+pub(crate) use self::index::protected::Scope;
 pub(crate) use self::index::terminating::Terminating;
 pub(crate) use self::index::terms::{Clause, is_indexable_path};
 pub(crate) use self::page::Cursor;
@@ -59,6 +61,10 @@ pub(crate) use self::read::Range;
 pub(crate) use self::releases::Release;
 use self::replica::Replica;
 pub(crate) use self::timeline::{HistoryStart, LoggedChange, PastState};
+pub(crate) use self::trash::{
+    Cause, DeletionId, EntryKind, EntryState, Expiry, Members, Occupant, Rewrite, Stage,
+    TrashEntry, TrashItem, TrashLimits, Trashed, UidDigest,
+};
 pub(crate) use crate::meta::Revision;
 use crate::meta::{AtomicRevision, Clock};
 
@@ -72,6 +78,7 @@ pub(crate) struct StoreOptions {
     pub history_changes: u32,
     /// How many bytes of written objects history may span, whatever their age.
     pub history_bytes: u64,
+    pub trash: TrashLimits,
     /// Whether a database of an older format is upgraded, or refused.
     pub auto_upgrade: bool,
     /// Dates the changes.
@@ -85,6 +92,7 @@ impl Default for StoreOptions {
             history_age: Duration::from_secs(3600),
             history_changes: 250_000,
             history_bytes: 256 << 20,
+            trash: TrashLimits::default(),
             auto_upgrade: true,
             clock: Clock::system(),
         }
@@ -116,6 +124,9 @@ struct Shared {
     terminating_changed: watch::Sender<()>,
     /// Ticks when a commit leaves work for the garbage collector.
     ownership_changed: watch::Sender<()>,
+    trash_limits: TrashLimits,
+    trash_changed: watch::Sender<()>,
+    undeletes_changed: watch::Sender<()>,
     /// Present if other servers may write to the database too.
     replica: Option<Replica>,
     leading: watch::Sender<bool>,
@@ -147,6 +158,9 @@ impl Store {
             versions_written: AtomicU64::new(0),
             terminating_changed: watch::Sender::new(()),
             ownership_changed: watch::Sender::new(()),
+            trash_limits: options.trash,
+            trash_changed: watch::Sender::new(()),
+            undeletes_changed: watch::Sender::new(()),
             replica: is_shared.then(Replica::default),
             leading: watch::Sender::new(!is_shared),
             lead_wanted: Notify::new(),

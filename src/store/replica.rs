@@ -293,5 +293,6 @@ fn effects_of(events: Vec<Event>, revision: Revision) -> Effects {
             || events.iter().any(|event| event.new.is_none())
             || mentions("\"ownerReferences\":"),
         events,
+        ..Effects::default()
     }
 }

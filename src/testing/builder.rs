@@ -37,7 +37,7 @@ pub struct TestServerBuilder {
 impl Default for TestServerBuilder {
     fn default() -> Self {
         Self {
-            settings: Server::builder(),
+            settings: Server::builder().limits(crate::Limits::for_tests()),
             on_disk: false,
             system_clock: false,
             snapshot: None,

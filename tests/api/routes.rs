@@ -21,7 +21,7 @@ fn rule(right: &str, method: &str, path: &str) -> Value {
 #[tokio::test]
 async fn each_route_needs_the_rights_of_its_row() {
     let dir = tempfile::tempdir().unwrap();
-    let admin = Binary::serve(dir.path(), &["--testing"]).await;
+    let admin = Binary::serve(dir.path(), &["--testing", "--trash-age=60"]).await;
     admin.define(crd("Widget")).await;
     let mut covert = widget("covert");
     covert["metadata"]["finalizers"] = json!(["example.com/a", "example.com/b", "example.com/c"]);
@@ -48,6 +48,7 @@ async fn each_route_needs_the_rights_of_its_row() {
         let body = match *path {
             "/crdlite/v1/release" => release("example.com/b").to_string(),
             "/crdlite/v1/revert" => json!({"object": {"resource": "widgets", "name": "covert"}, "to": created["metadata"]["resourceVersion"]}).to_string(),
+            "/crdlite/v1/undelete" => json!({"object": {"resource": "widgets", "name": "covert"}, "dryRun": true}).to_string(),
             _ if ["GET", "HEAD"].contains(method) => String::new(),
             _ => "{}".to_owned(),
         };

@@ -60,7 +60,7 @@ pub async fn run(side: &Side, out: &mut Column<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn cascade(access: &Access, parts: &Type, dependents: usize) -> Result<Duration> {
+pub async fn cascade(access: &Access, parts: &Type, dependents: usize) -> Result<Duration> {
     let (mut client, collection) = (access.connect().await?, parts.collection());
     client.post(&collection, &parts.object("owner")).await?;
     let owner = client.json()?;

@@ -149,7 +149,7 @@ async fn pages(client: &mut Client, of: &Type) -> Result<Timings> {
 }
 
 /// Does some work while one client creates objects, and gives its time and theirs.
-async fn beside_writes(
+pub async fn beside_writes(
     access: &Access,
     of: &Type,
     first: usize,

@@ -15,5 +15,6 @@ pub mod replicas;
 pub mod selectors;
 pub mod start;
 pub mod testing;
+pub mod trash;
 pub mod types;
 pub mod watches;

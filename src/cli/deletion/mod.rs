@@ -3,6 +3,8 @@
 pub(super) mod history;
 pub(super) mod preview;
 pub(super) mod release;
+pub(super) mod trash;
+pub(super) mod undelete;
 pub(super) mod why;
 
 use clap::{Args, ValueEnum};

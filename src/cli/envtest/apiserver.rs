@@ -20,7 +20,8 @@ pub(super) fn options_from_environment() -> Result<serve::Options, Failure> {
 }
 
 pub(super) async fn run(mut flags: Flags) -> Result<(), Failure> {
-    let options = options_from_environment()?;
+    let mut options = options_from_environment()?;
+    options.limits.use_defaults_for_tests();
     options.logging.install();
     let exit_with_parent = options.exit_with_parent;
     let mut settings = options.settings();

@@ -7,7 +7,8 @@ use crate::controllers::round::Round;
 use crate::controllers::runner::Controller;
 use crate::controllers::warning::warning;
 use crate::lifecycle::{
-    self, Change, Deletion, Graph, Identity, Judgement, Links, Overlay, OwnerState, Verdict,
+    self, Change, Container, Deletion, Graph, Identity, Judgement, Links, Overlay, OwnerState,
+    Verdict,
 };
 use crate::meta::ApiError;
 use crate::registry::StoreGraph;
@@ -35,7 +36,9 @@ impl Collector {
                     actions.push(action);
                     continue;
                 }
-                if matches!(judgement.verdict, Verdict::Protected) {
+                if matches!(judgement.verdict, Verdict::Protected)
+                    && Container::of(&judgement.dependent.key.resource).is_some()
+                {
                     self.protected.insert(judgement.dependent.key.clone());
                 }
                 bookkeeping.push(mark_checked(&judgement, round.seen));

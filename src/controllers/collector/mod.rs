@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use super::round::Round;
 use super::runner::{Controller, Next};
-use crate::lifecycle::{self, Action};
+use crate::lifecycle::{self, Action, Container};
 use crate::meta::{ApiError, ObjectKey};
 use crate::registry::Registry;
 use crate::store::Transaction;
@@ -28,7 +28,7 @@ const NARROW: usize = 64;
 const PATIENCE: u32 = 32;
 /// Rings are looked for when all else is done, or when this many owners have been found blocked.
 const MOST_BLOCKED: usize = 16_384;
-/// The collector is not woken when a protected CRD loses its last instance, so it looks again after this long.
+/// The collector is not woken when a container loses what protected it, so it looks again after this long.
 const PROTECTION_RETRY: Duration = Duration::from_secs(5);
 
 /// Whether a part of a step found anything to do.
@@ -45,7 +45,8 @@ pub(super) struct Collector {
     steps_since_owners: u32,
     /// The owners that have been left waiting since the last search for rings, and that have owners themselves.
     blocked: BTreeSet<ObjectKey>,
-    /// The objects that only their protection keeps.
+    /// The CRDs and namespaces that only their protection keeps. The store queues any other object again
+    /// when it loses its own.
     protected: BTreeSet<ObjectKey>,
 }
 
@@ -64,8 +65,10 @@ impl Collector {
     /// Finds again what an earlier run held in memory, and what an earlier release could not resolve.
     async fn start(&mut self) -> Result<(), ApiError> {
         let store = &self.registry.store;
-        let definitions = lifecycle::Container::Definition.resource();
-        self.protected.extend(store.owned(&definitions).await?);
+        for container in [Container::Definition, Container::Namespace] {
+            self.protected
+                .extend(store.owned(&container.resource()).await?);
+        }
         let requeue = store.requeue_waiting().await?;
         store
             .commit_each(Self::ACTOR, Vec::from_iter(requeue))
@@ -110,6 +113,10 @@ impl Controller for Collector {
     const NAME: &'static str = "garbage collector";
 
     async fn step(&mut self) -> Result<Next, ApiError> {
+        // The store would refuse its work. The end of the undelete wakes it.
+        if self.registry.store.is_undeleting().await? {
+            return Ok(Next::WhenWoken);
+        }
         if !self.has_started {
             self.start().await?;
         }

@@ -9,6 +9,7 @@ mod hook;
 mod tests;
 mod timers;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -72,7 +73,9 @@ impl Grace {
 
     /// Takes a period's timer out, up to date, or makes one.
     fn take_timer(&mut self, object: &Terminating) -> Timer {
-        if let Some(mut timer) = self.timers.remove(&object.uid) {
+        if let Some(mut timer) = self.timers.remove(&object.uid)
+            && timer.deletion == object.deletion
+        {
             timer.shorten(object.grace);
             return timer;
         }
@@ -93,6 +96,7 @@ impl Grace {
         };
         Timer {
             key: object.key.clone(),
+            deletion: object.deletion,
             period: object.grace,
             deadline: clock
                 .moment()
@@ -174,39 +178,54 @@ impl Grace {
         Ok(Next::Now)
     }
 
-    /// The final DELETE, on that uid only. Finalizers still hold the object.
+    /// The final DELETE, on that uid only, and only while the deletion that began the period stands. Finalizers
+    /// still hold the object. One that changes meanwhile keeps its timer, and is tried again.
     async fn expire(&mut self) -> Result<Next, ApiError> {
+        let Registry { store, editor, .. } = &*self.registry;
         let due = self.timers.due(self.registry.clock.moment()).take(BATCH);
         let due: Vec<_> = due
-            .map(|(uid, key)| (uid.to_owned(), key.clone()))
+            .map(|(uid, timer)| (uid.clone(), timer.key.clone(), timer.deletion))
             .collect();
-        let (mut ended, mut objects, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for (uid, key) in due {
-            if bytes > MAX_BATCH_BYTES {
-                break;
-            }
-            if let Some(stored) = self.registry.editor.current(&key, &uid).await? {
-                bytes += stored.document.bytes().len();
-                objects.push(stored);
-            }
-            ended.push(uid);
+        if due.is_empty() {
+            let next = self.timers.next_deadline();
+            return Ok(next.map_or(Next::WhenWoken, Next::At));
         }
-        if ended.is_empty() {
-            return Ok(self
-                .timers
-                .next_deadline()
-                .map_or(Next::WhenWoken, Next::At));
-        }
+        let keys: Vec<_> = due.iter().map(|(_, key, _)| key.clone()).collect();
+        let indexed = store.terminating_among(&keys).await?;
+        let indexed: HashMap<_, _> = indexed.iter().map(|row| (&row.key, row)).collect();
+        self.registry.catalog.refresh().await?;
         let options = DeleteOptions {
             grace_period: Some(0),
             ..DeleteOptions::default()
         };
-        self.registry
-            .editor
-            .delete_each(Self::ACTOR, &objects, &options)
-            .await?;
-        for uid in ended {
-            self.timers.remove(&uid);
+        let mut tried = Vec::new();
+        let mut transactions = Vec::new();
+        let mut bytes = 0;
+        for (uid, key, deletion) in due {
+            if bytes > MAX_BATCH_BYTES {
+                break;
+            }
+            let Some(row) = indexed
+                .get(&key)
+                .filter(|row| row.uid == uid && row.deletion == deletion)
+            else {
+                self.timers.remove(&uid);
+                continue;
+            };
+            let stored = store.get(&key).await?;
+            if let Some(stored) = stored.filter(|stored| stored.revision == row.revision) {
+                bytes += stored.document.bytes().len();
+                let metadata = stored.document.metadata()?;
+                let decision = editor.decide_deletion(&stored, &metadata, &options).await?;
+                transactions.push(editor.carry_out(&stored, &decision).await?);
+                tried.push(uid);
+            }
+        }
+        let outcomes = store.commit_each(Self::ACTOR, transactions).await?;
+        for (uid, outcome) in tried.iter().zip(outcomes) {
+            if outcome.is_ok() {
+                self.timers.remove(uid);
+            }
         }
         Ok(Next::Now)
     }

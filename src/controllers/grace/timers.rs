@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use crate::meta::{Moment, ObjectKey, Uid};
+use crate::store::DeletionId;
 
 pub(super) struct Timers {
     capacity: usize,
@@ -18,6 +19,8 @@ pub(super) struct Timers {
 
 pub(super) struct Timer {
     pub key: ObjectKey,
+    /// After an undelete the same object can be deleted again, with a new period.
+    pub deletion: DeletionId,
     /// In seconds.
     pub period: i64,
     pub deadline: Moment,
@@ -63,13 +66,13 @@ impl Timers {
         Some(timer)
     }
 
-    /// The uids and keys of the periods that have run out, earliest first.
-    pub(super) fn due(&self, now: Moment) -> impl Iterator<Item = (&Uid, &ObjectKey)> {
+    /// The uids and timers of the periods that have run out, earliest first.
+    pub(super) fn due(&self, now: Moment) -> impl Iterator<Item = (&Uid, &Timer)> {
         let due = self
             .deadlines
             .iter()
             .take_while(move |(deadline, _)| *deadline <= now);
-        due.filter_map(|(_, uid)| Some((uid, &self.by_uid.get(uid)?.key)))
+        due.filter_map(|(_, uid)| Some((uid, self.by_uid.get(uid)?)))
     }
 
     /// The first deadline, with a timer or without.

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Converter, Outcome, Phase, Plugin, Review};
 use crate::access::{Authorizer, RBAC_GROUP};
+use crate::meta::{GroupResource, Lookup, ObjectKey};
 
 pub(super) struct Escalation(pub Arc<Authorizer>);
 
@@ -26,9 +27,26 @@ impl Plugin for Escalation {
     ) -> Outcome<'a> {
         Box::pin(async move {
             let (user, key) = (&review.request.user, review.key(object));
+            let role = role_key(&key.namespace, object);
             self.0
-                .check_escalation(user, &key, object, review.old)
+                .check_escalation(
+                    user,
+                    &key,
+                    object,
+                    review.old,
+                    review.request.companion(&role),
+                )
                 .await
         })
+    }
+}
+
+/// Where the role of a binding is stored.
+fn role_key(namespace: &str, binding: &Value) -> ObjectKey {
+    let name = binding.text("roleRef.name");
+    if binding.text("roleRef.kind") == "Role" {
+        GroupResource::new(RBAC_GROUP, "roles").key(namespace, name)
+    } else {
+        GroupResource::new(RBAC_GROUP, "clusterroles").key("", name)
     }
 }

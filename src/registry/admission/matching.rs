@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Converter, Review};
 use crate::codec::Decoded;
-use crate::meta::{ApiError, GroupResource, LabelSelector, Lookup, ObjectKey};
+use crate::meta::{ApiError, LabelSelector, Lookup, ObjectKey};
 use crate::registry::write::intake::Source;
 use crate::registry::write::payload::decode_payload;
 use crate::registry::{FieldValidation, ResourceType};
@@ -89,6 +89,7 @@ impl Matcher {
     pub(super) async fn selects(
         &self,
         store: &Store,
+        review: &Review<'_>,
         key: &ObjectKey,
         [new, old]: [&Value; 2],
     ) -> Result<bool, ApiError> {
@@ -101,10 +102,7 @@ impl Matcher {
             _ if self.namespaces.is_empty() => return Ok(true),
             _ if key.resource.is_namespaces() => labels_of(if new.is_null() { old } else { new }),
             "" => return Ok(true),
-            name => {
-                let namespace = GroupResource::namespaces().key("", name);
-                labels_of(&store.value_at(&namespace).await?)
-            }
+            name => labels_of(&review.request.namespace(store, name).await?),
         };
         Ok(self.namespaces.matches(&labels))
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::lifecycle::{DeleteOptions, Deletion};
 use crate::meta::{ApiError, ObjectKey};
 use crate::registry::{Deleter, Endpoint, Request, Retries};
-use crate::store::{Revision, Stored, Transaction};
+use crate::store::{Cause, Range, Revision, Stored, Transaction};
 
 /// How often a chunk is tried as one transaction. After that each object goes on its own, so that writers
 /// who keep changing some of them cannot hold up the rest.
@@ -20,21 +20,27 @@ pub(crate) struct CollectionDeletion {
     endpoint: Endpoint,
     options: DeleteOptions,
     request: Request,
+    cause: Cause,
     /// `check` has seen the selected versions up to this revision and up to `last_checked`.
     checked_at: Revision,
     last_checked: Option<ObjectKey>,
 }
 
 impl CollectionDeletion {
-    /// `revision` is that of the list which selects the objects.
+    /// `range` and `revision` are those of the list which selects the objects.
     pub(crate) fn new(
         deleter: &Arc<Deleter>,
         endpoint: &Endpoint,
         options: DeleteOptions,
         request: &Request,
+        range: &Range,
         revision: Revision,
     ) -> Self {
+        let namespace = range.namespace.as_deref().unwrap_or_default();
+        let target = range.resource.key(namespace, "");
+        let words = options.words().replacen("delete", "deletecollection", 1);
         Self {
+            cause: Cause::collection(target, words, &request.actor()),
             deleter: deleter.clone(),
             endpoint: endpoint.clone(),
             options,
@@ -104,7 +110,10 @@ impl CollectionDeletion {
         deleter.catalog.refresh().await?;
         let mut transactions = Vec::new();
         for group in chunk.chunks(group_size) {
-            let mut together = Transaction::default();
+            let resource = &self.endpoint.storage().resource;
+            let mut together = Transaction::default()
+                .because(self.cause.clone())
+                .kept_in_trash(deleter.editor.is_kept_in_trash(resource));
             for stored in group {
                 let metadata = stored.document.metadata()?;
                 let decision = deleter

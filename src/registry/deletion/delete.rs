@@ -3,7 +3,7 @@
 use crate::lifecycle::{Container, DeleteOptions, Deletion, orphans_by_default};
 use crate::meta::{ApiError, GroupResource, Metadata, ObjectKey, Uid};
 use crate::registry::{Deleter, Endpoint, Part, Request, Retries, StoreGraph};
-use crate::store::{Document, Stored};
+use crate::store::{Cause, Document, Stored};
 
 const ORPHANED_PODS: &str = "child pods are preserved by default when jobs are deleted; set \
     propagationPolicy=Background to remove them or set propagationPolicy=Orphan to suppress this warning";
@@ -40,6 +40,7 @@ impl Deleter {
                     .await;
             }
             let transaction = self.editor.carry_out(&stored, &decision).await?;
+            let transaction = transaction.because(Cause::Request(options.words()));
             // The answer may need a conversion, which must fail before the commit if it fails at all.
             if transaction
                 .writes

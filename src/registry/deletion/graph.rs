@@ -4,7 +4,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::lifecycle::{Container, Contents, Graph, Identity, KnownKind, Links, Node, find_kind};
+use crate::lifecycle::{
+    Container, Contents, Graph, Identity, KnownKind, Links, Node, Protection, find_kind,
+};
 use crate::meta::{ApiError, GroupResource, Metadata, ObjectKey};
 use crate::registry::Editor;
 use crate::registry::catalog::resource::builtin_strategy;
@@ -41,6 +43,7 @@ impl<'a> StoreGraph<'a> {
     ) -> Result<Node, ApiError> {
         let catalog = &self.editor.catalog;
         let mut node = Node::new(stored.key.clone(), stored.revision, metadata);
+        node.protection = stored.document.is_protected().then_some(Protection::Always);
         let resource = &stored.key.resource;
         match catalog.builtin(resource) {
             Some(kind) if node.needs_body() => {
@@ -134,6 +137,13 @@ impl Graph for StoreGraph<'_> {
         match Container::of(&key.resource) {
             Some(container) => self.editor.contents(container, key).await,
             None => Ok(Contents::new()),
+        }
+    }
+
+    async fn protected_within(&mut self, key: &ObjectKey) -> Result<Option<ObjectKey>, ApiError> {
+        match self.editor.scope(key) {
+            Some(scope) => Ok(self.editor.store.protected_in(&scope).await?),
+            None => Ok(None),
         }
     }
 

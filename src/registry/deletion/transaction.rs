@@ -3,10 +3,10 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::lifecycle::{self, Container, DeleteOptions, Deletion, is_released};
-use crate::meta::{ApiError, Metadata};
+use crate::lifecycle::{self, Container, DeleteOptions, Deletion, Protection, is_released};
+use crate::meta::{ApiError, GroupResource, Metadata, ObjectKey};
 use crate::registry::{Editor, Retries, StoreGraph};
-use crate::store::{Actor, Draft, Stored, Transaction, Write};
+use crate::store::{Actor, Draft, Guard, Scope, Stored, Transaction, Write};
 
 impl Editor {
     /// What a DELETE would do now. It refuses what may not be deleted, and changes nothing.
@@ -40,8 +40,41 @@ impl Editor {
         }
     }
 
+    /// Events and Leases come and go too fast to be worth bringing back.
+    pub(crate) fn is_kept_in_trash(&self, resource: &GroupResource) -> bool {
+        match resource.as_str() {
+            "events" | "leases.coordination.k8s.io" => false,
+            _ if self.catalog.builtin(resource).is_some() => true,
+            _ => {
+                let definition = self.catalog.definition(resource);
+                definition.is_none_or(|definition| !definition.policy.is_never_trashed)
+            }
+        }
+    }
+
+    /// What a CRD or a namespace holds. A CRD with the name of a built-in type holds nothing.
+    pub(super) fn scope(&self, key: &ObjectKey) -> Option<Scope> {
+        match Container::of(&key.resource)? {
+            Container::Namespace => Some(Scope::Namespace(key.name.to_string())),
+            Container::Definition => {
+                let resource = GroupResource::from(&*key.name);
+                let is_custom = self.catalog.builtin(&resource).is_none();
+                is_custom.then_some(Scope::Type(resource))
+            }
+        }
+    }
+
     /// The transaction for a decision. It is refused if the object has changed since.
     pub(crate) async fn carry_out(
+        &self,
+        stored: &Stored,
+        decision: &Deletion,
+    ) -> Result<Transaction, ApiError> {
+        let transaction = self.mark_or_remove(stored, decision).await?;
+        Ok(transaction.kept_in_trash(self.is_kept_in_trash(&stored.key.resource)))
+    }
+
+    async fn mark_or_remove(
         &self,
         stored: &Stored,
         decision: &Deletion,
@@ -55,17 +88,23 @@ impl Editor {
             Draft::new(&object, stored.form)?,
             Container::of(&stored.key.resource),
         );
-        if is_released(&object, container) {
-            return Box::pin(self.release(stored.clone(), draft)).await;
+        // A write that races the DELETE of a container, and would have protected it, makes one of these fail.
+        let mut guards = Vec::new();
+        if let Some(container) = container {
+            let node = StoreGraph::new(self).node(stored)?;
+            if !node.metadata.is_terminating() {
+                guards.extend(self.scope(&stored.key).map(Guard::NoneProtected));
+            }
+            if node.protection == Some(Protection::WhileInstancesExist) {
+                guards.extend(self.empty_guard(container, &stored.key));
+            }
         }
-        // A create that races the DELETE of a protected CRD makes this guard fail.
-        let mut guards = None;
-        if let Some(container) = container
-            && StoreGraph::new(self).node(stored)?.protection.is_some()
-        {
-            guards = self.empty_guard(container, &stored.key);
-        }
-        Ok(Transaction::from(Write::Replace(stored.clone(), draft)).guard(guards))
+        let transaction = if is_released(&object, container) {
+            Box::pin(self.release(stored.clone(), draft)).await?
+        } else {
+            Write::Replace(stored.clone(), draft).into()
+        };
+        Ok(transaction.guard(guards))
     }
 
     /// Deletes each object as a DELETE would, in one commit. An object that changes meanwhile is decided

@@ -197,6 +197,7 @@ impl Listing {
             &self.endpoint,
             options,
             request,
+            &self.cursor.range,
             self.cursor.revision,
         );
         Self {

@@ -110,6 +110,9 @@ impl Writer {
                 let old_metadata = change.old.map(|old| &old["metadata"]);
                 warnings.extend(meta::finalizer_warnings(&object["metadata"], old_metadata));
             }
+            if !endpoint.resource.is_definitions() {
+                warnings.extend(crate::lifecycle::Protection::warning(&object["metadata"]));
+            }
             Ok((object, warnings))
         };
         let (object, warnings) = load::compute(cost, check).await??;

@@ -1,10 +1,13 @@
 //! Who asks for a write, and how.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use crate::access::User;
+use crate::meta::{ApiError, GroupResource, ObjectKey};
 use crate::store::{Actor, Outcome, Release, Store, StoreError, Transaction};
 
 /// What happens to unknown and duplicate fields.
@@ -28,6 +31,8 @@ pub(crate) struct Request {
     pub validation: FieldValidation,
     /// Stored in the commit of an update that leaves the object without this finalizer.
     pub release: Option<Arc<Release>>,
+    /// The namespaces and roles that an undelete brings back with the object. Admission takes them to exist.
+    pub companions: Option<Arc<HashMap<ObjectKey, Value>>>,
     warnings: Arc<Mutex<Vec<String>>>,
 }
 
@@ -45,6 +50,7 @@ impl Request {
             dry_run: false,
             validation: FieldValidation::Warn,
             release: None,
+            companions: None,
             warnings: Arc::default(),
         }
     }
@@ -62,6 +68,19 @@ impl Request {
         Self {
             manager: manager.to_owned(),
             ..Self::by(Arc::new(user))
+        }
+    }
+
+    pub(crate) fn companion(&self, key: &ObjectKey) -> Option<&Value> {
+        self.companions.as_ref()?.get(key)
+    }
+
+    /// The namespace of the request's object.
+    pub(crate) async fn namespace(&self, store: &Store, name: &str) -> Result<Value, ApiError> {
+        let key = GroupResource::namespaces().key("", name);
+        match self.companion(&key) {
+            Some(namespace) => Ok(namespace.clone()),
+            None => store.value_at(&key).await,
         }
     }
 

@@ -10,6 +10,7 @@ use super::terms::{self, TermChanges};
 use crate::meta::{GroupResource, ObjectKey, Uid};
 use crate::store::db::sql::{Connection, Param, Row, key_params, params};
 use crate::store::index::terms::Terms;
+use crate::store::trash::{Ledger, Origin};
 use crate::store::{
     Draft, Event, Guard, Outcome, Refusal, Revision, Shared, StoreError, Stored, Transaction,
     Write, read,
@@ -76,6 +77,8 @@ pub(crate) struct Effects {
     pub events: Vec<Event>,
     pub terminating_changed: bool,
     pub ownership_changed: bool,
+    pub trash_changed: bool,
+    pub marked_containers: Vec<(ObjectKey, Origin)>,
 }
 
 impl Effects {
@@ -99,6 +102,7 @@ pub(crate) struct Batch<'a> {
     effects: Effects,
     /// The time of the commit, in Unix milliseconds.
     now: i64,
+    ledger: Ledger<'a>,
 }
 
 impl<'a> Batch<'a> {
@@ -112,6 +116,7 @@ impl<'a> Batch<'a> {
         let (revision, _) = read::history_span(connection).await?;
         let loaded = load_rows(connection, transactions).await?;
         let mut batch = Self {
+            ledger: Ledger::open(connection, shared, transactions, &loaded.objects).await?,
             objects: loaded.objects,
             indexed_paths: loaded.indexed_paths,
             connection,
@@ -137,10 +142,15 @@ impl<'a> Batch<'a> {
             });
         }
         batch.flush().await?;
+        batch.effects.trash_changed = batch.ledger.close(batch.connection).await?;
+        batch.effects.marked_containers = batch.ledger.marked_containers;
         Ok((outcomes, batch.effects))
     }
 
     async fn refusal(&mut self, transaction: &Transaction) -> Result<Option<Refusal>, StoreError> {
+        if !self.ledger.allows(transaction) {
+            return Ok(Some(Refusal::Stale));
+        }
         for guard in &transaction.guards {
             if !self.holds(guard).await? {
                 return Ok(Some(Refusal::Guard(guard.clone())));
@@ -149,6 +159,7 @@ impl<'a> Batch<'a> {
         Ok(transaction.writes.iter().find_map(|write| {
             match (write.old(), self.objects.get(write.key())) {
                 (None, None) => None,
+                (None, Some(_)) if transaction.removes(write.key()) => None,
                 (None, Some(object)) => Some(Refusal::Exists {
                     terminating: object.terminating,
                 }),
@@ -178,6 +189,7 @@ impl<'a> Batch<'a> {
                 params![namespace.as_str()].to_vec(),
             ),
             Guard::NoDependents(dependents) => dependents.select("1", "LIMIT 1"),
+            Guard::NoneProtected(scope) => scope.select_protected(),
             Guard::Quiet(resource, since) => (
                 "SELECT 1 FROM history WHERE compacted > ?
                  UNION ALL SELECT 1 FROM log WHERE revision > ? AND resource = ? LIMIT 1"
@@ -204,6 +216,7 @@ impl<'a> Batch<'a> {
 
     async fn accept(&mut self, transaction: &'a Transaction) -> Result<Vec<Stored>, StoreError> {
         let mut written = Vec::new();
+        self.ledger.take(transaction);
         for write in &transaction.writes {
             if self.pending_keys.contains(write.key()) {
                 self.flush().await?;
@@ -279,6 +292,9 @@ impl<'a> Batch<'a> {
             revision,
             time: self.now,
             author: &transaction.author,
+            origin: self
+                .ledger
+                .record(transaction, write, revision, before.as_ref()),
             before,
             after,
             document: new.as_ref().map(|new| new.document.clone()),

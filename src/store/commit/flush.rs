@@ -7,8 +7,10 @@ use super::terms::TermChanges;
 use crate::lifecycle::{Propagation, awaited_dependents};
 use crate::meta::{OwnerReference, digest, split_api_version};
 use crate::store::db::sql::{Connection, Param, Values, key_params, params};
+use crate::store::index::protected;
 use crate::store::index::terminating::waits_code;
 use crate::store::index::terms::Terms;
+use crate::store::trash::Origin;
 use crate::store::{Author, Document, Revision, StoreError, Stored, Write};
 
 pub(crate) struct Change<'a> {
@@ -17,6 +19,8 @@ pub(crate) struct Change<'a> {
     /// In Unix milliseconds.
     pub time: i64,
     pub author: &'a Author,
+    /// The deletion that marks or removes the object.
+    pub origin: Option<Origin>,
     pub before: Option<ObjectRow>,
     pub after: Option<ObjectRow>,
     pub document: Option<Document>,
@@ -25,6 +29,14 @@ pub(crate) struct Change<'a> {
 impl Change<'_> {
     fn key(&self) -> [Param<'_>; 3] {
         key_params(self.write.key())
+    }
+
+    /// The columns `deletion, asked_by`.
+    fn origin(&self) -> [Param<'_>; 2] {
+        match &self.origin {
+            Some(origin) => params![origin.id, origin.asked_by.as_stored()],
+            None => params![0, ""],
+        }
     }
 
     /// Whether this change starts a foreground deletion. Only then must the dependents be looked at again.
@@ -74,6 +86,7 @@ pub(crate) async fn write(
     write_terminating(db, changes, effects).await?;
     write_owners(db, changes, effects).await?;
     settle_terminating_dependents(db, changes).await?;
+    protected::write(db, changes, effects).await?;
     note_changed_owners(db, changes, effects).await
 }
 
@@ -128,7 +141,7 @@ fn term_changes<'a>(changes: &'a [Change<'_>]) -> TermChanges<'a> {
     terms
 }
 
-async fn delete_by_key(
+pub(in crate::store) async fn delete_by_key(
     db: &mut Connection,
     table: &str,
     keys: &[Param<'_>],
@@ -192,6 +205,7 @@ async fn write_terminating(
                 termination.grace
             ]);
             written.extend(params![termination.finalizers.as_str(), waits, due]);
+            written.extend(change.origin());
             effects.ownership_changed |= due > Revision::ZERO;
         } else if change
             .before
@@ -203,10 +217,10 @@ async fn write_terminating(
     }
     effects.terminating_changed |= !written.is_empty() || !removed.is_empty();
     let upsert = "INSERT INTO terminating
-            (resource, namespace, name, uid, revision, since, grace, finalizers, waits, due) {values}
+            (resource, namespace, name, uid, revision, since, grace, finalizers, waits, due, deletion, asked_by) {values}
         ON CONFLICT (resource, namespace, name) DO UPDATE SET revision = excluded.revision,
             grace = excluded.grace, finalizers = excluded.finalizers, waits = excluded.waits, due = excluded.due";
-    db.insert_for(upsert, 10, &written).await?;
+    db.insert_for(upsert, 12, &written).await?;
     delete_by_key(db, "terminating", &removed).await
 }
 
@@ -286,24 +300,29 @@ async fn note_changed_owners(
     effects: &mut Effects,
 ) -> Result<(), StoreError> {
     // A uid is unique unless it was imported twice; the map keeps one row for each.
-    let mut changed: HashMap<&str, Revision> = HashMap::new();
+    let mut changed: HashMap<&str, &Change<'_>> = HashMap::new();
     for change in changes {
         let uid = match (change.write.draft(), &change.before) {
             (None, Some(removed)) => &removed.uid,
             (Some(draft), _) if change.begins_to_wait() => &draft.uid,
             _ => continue,
         };
-        changed.insert(uid, change.revision);
+        changed.insert(uid, change);
     }
     let rows: Vec<_> = changed
         .into_iter()
-        .flat_map(|(uid, revision)| params![uid, revision])
+        .flat_map(|(uid, change)| {
+            params![uid, change.revision]
+                .into_iter()
+                .chain(change.origin())
+        })
         .collect();
-    let sql = "WITH changed (uid, revision) AS ({values})
-        INSERT INTO changed_owners (uid, revision)
-        SELECT uid, revision FROM changed WHERE EXISTS (SELECT 1 FROM owners WHERE owner_uid = changed.uid)
-        ON CONFLICT (uid) DO UPDATE SET revision = excluded.revision";
-    effects.ownership_changed |= db.execute_for(sql, 2, &rows).await? > 0;
+    let sql = "WITH changed (uid, revision, deletion, asked_by) AS ({values})
+        INSERT INTO changed_owners (uid, revision, deletion, asked_by)
+        SELECT * FROM changed WHERE EXISTS (SELECT 1 FROM owners WHERE owner_uid = changed.uid)
+        ON CONFLICT (uid) DO UPDATE SET revision = excluded.revision,
+            deletion = excluded.deletion, asked_by = excluded.asked_by";
+    effects.ownership_changed |= db.execute_for(sql, 4, &rows).await? > 0;
     Ok(())
 }
 

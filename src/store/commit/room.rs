@@ -143,7 +143,8 @@ impl<'a> RoomCheck<'a> {
             if transaction.is_trial || !transaction.to_index.is_empty() {
                 return Some(Claim::Ordinary);
             }
-            (!transaction.statements.is_empty()).then_some(Claim::Freeing)
+            let is_idle = transaction.statements.is_empty() && transaction.trash.taken.is_empty();
+            (!is_idle).then_some(Claim::Freeing)
         });
         let claim = claims.chain(events.iter().map(Claim::of)).min();
         let (Some(claim), Some(disk)) = (claim, Disk::of(self.file)) else {

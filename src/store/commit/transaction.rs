@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::meta::{GroupResource, ObjectKey, Uid};
 use crate::store::db::sql::Param;
-use crate::store::{Author, Dependents, Draft, Revision, Stored};
+use crate::store::trash::Instructions;
+use crate::store::{Author, Dependents, Draft, Revision, Scope, Stored};
 
 /// On whose behalf a commit is made.
 #[derive(Clone, Debug)]
@@ -41,6 +42,7 @@ pub(crate) struct Transaction {
     pub(in crate::store) is_trial: bool,
     /// Set when it is submitted.
     pub(in crate::store) author: Author,
+    pub(in crate::store) trash: Instructions,
 }
 
 impl Transaction {
@@ -54,10 +56,16 @@ impl Transaction {
         Self { is_dry_run, ..self }
     }
 
-    /// Each write of a transaction must be to a different object.
+    /// Each write of a transaction must be to a different object, but a create may follow a removal.
     pub(crate) fn write(mut self, write: Write) -> Self {
         self.writes.push(write);
         self
+    }
+
+    /// Whether it removes the object under a key, which frees the name for a create of its own.
+    pub(super) fn removes(&self, key: &ObjectKey) -> bool {
+        let is_removal = |write: &Write| matches!(write, Write::Remove(old) if old.key == *key);
+        self.writes.iter().any(is_removal)
     }
 
     pub(crate) fn statement(
@@ -142,6 +150,7 @@ pub(crate) enum Guard {
     NoInstances(GroupResource),
     EmptyNamespace(String),
     NoDependents(Dependents),
+    NoneProtected(Scope),
     /// No object of the type has changed since this revision.
     Quiet(GroupResource, Revision),
 }
@@ -154,6 +163,7 @@ impl Guard {
             | Self::NoInstances(_)
             | Self::EmptyNamespace(_)
             | Self::NoDependents(_)
+            | Self::NoneProtected(_)
             | Self::Quiet(..) => None,
         }
     }

@@ -208,7 +208,34 @@ impl Writer<'_> {
                 result = self.commit(&transactions).await;
             }
         }
+        // Otherwise no deletion would make room.
+        let mut steps = 1;
+        while matches!(result, Err(Failure::RolledBack(StoreError::Full)))
+            && self.file.is_some()
+            && self.drop_trash(steps).await
+        {
+            result = self.commit(&transactions).await;
+            steps *= 2;
+        }
         result
+    }
+
+    /// Drops the oldest of the trash. Gives whether anything was dropped.
+    async fn drop_trash(&mut self, steps: u64) -> bool {
+        let mut has_dropped = false;
+        for _ in 0..steps {
+            let Ok(Some(step)) = self.shared.urgent_trash_step().await else {
+                break;
+            };
+            if self.commit(&[&step]).await.is_err() {
+                break;
+            }
+            has_dropped = true;
+        }
+        if has_dropped {
+            tracing::warn!("the disk is full, so the oldest deletions have left the trash");
+        }
+        has_dropped
     }
 
     /// Gives whether anything was dropped.
@@ -263,6 +290,13 @@ impl Writer<'_> {
             checkpoint::empty_log(&mut connection).await;
         }
         let (outcomes, effects) = result?;
+        for (key, origin) in &effects.marked_containers {
+            let by = origin.asked_by.name().unwrap_or_default();
+            tracing::info!(object = %key, by, deletion = origin.id.0, "deleting, with all that it holds");
+        }
+        if effects.trash_changed {
+            self.shared.trash_changed.send_replace(());
+        }
         match &self.shared.replica {
             Some(replica) => replica.publish_own(self.shared, effects).await,
             None => self.shared.publish(effects),

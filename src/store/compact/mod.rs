@@ -1,4 +1,5 @@
 //! Dropping history by age, by changes and by bytes, so that the database does not grow under churn.
+//! A version that the trash holds stays in the log.
 
 pub(super) mod bytes;
 
@@ -83,7 +84,8 @@ impl Shared {
     pub(super) fn compaction_step(&self, done: Revision, next: Revision) -> Transaction {
         self.horizon.raise_to(next);
         let replaced = "DELETE FROM log WHERE revision IN (
-            SELECT previous FROM log WHERE revision > ? AND revision <= ?)";
+            SELECT previous FROM log l WHERE revision > ? AND revision <= ? AND previous + 0 > 0
+                AND (SELECT 1 FROM trash t WHERE t.replaced = l.revision LIMIT 1) IS NULL)";
         let removals = "DELETE FROM log WHERE revision > ? AND revision <= ? AND body IS NULL";
         let advance = "UPDATE history SET compacted = ? WHERE compacted < ?";
         Transaction::default()
@@ -133,7 +135,8 @@ pub(super) async fn leap(
     let revision = (head.max(beyond) + 1).max(Revision(jiff::Timestamp::now().as_microsecond()));
     // Two statements: under an OR, PostgreSQL rereads the subquery for each row once it outgrows `work_mem`.
     let drop_replaced =
-        "DELETE FROM log WHERE revision IN (SELECT previous FROM log WHERE previous > 0)";
+        "DELETE FROM log WHERE revision IN (
+        SELECT previous FROM log l WHERE previous > 0 AND NOT EXISTS (SELECT 1 FROM trash t WHERE t.replaced = l.revision))";
     connection.execute(drop_replaced, &[]).await?;
     let drop_removals = "DELETE FROM log WHERE body IS NULL";
     connection.execute(drop_removals, &[]).await?;

@@ -77,6 +77,7 @@ async fn move_rows(
     let keys = keys.collect::<Result<Vec<_>, _>>()?;
     let mut logged = Vec::new();
     let mut indexed = Vec::new();
+    let mut protected = Vec::new();
     for (row, key) in rows.iter().zip(&keys) {
         let revision = row.revision(10)?;
         let json = row.bytes(13)?;
@@ -88,6 +89,9 @@ async fn move_rows(
 
         let current = ObjectRow::read(row)?.filter(|object| object.revision == revision);
         if let (Some(object), Some(document)) = (current, &document) {
+            if document.is_protected() {
+                protected.extend(key_params(key));
+            }
             let terms = Terms::of(&key.resource, document, row.text(9)?.split_whitespace());
             if !terms.is_empty() {
                 indexed.push((key.clone(), object.with_terms(terms)));
@@ -96,6 +100,8 @@ async fn move_rows(
     }
     let insert = "INSERT INTO log (resource, namespace, name, revision, previous, form, size, body) {values}";
     db.insert_for(insert, 8, &logged).await?;
+    let protect = "INSERT INTO protected (resource, namespace, name) {values}";
+    db.insert_for(protect, 3, &protected).await?;
     terms::write_columns(db, &indexed).await?;
     let mut changes = TermChanges::default();
     for (key, object) in &indexed {

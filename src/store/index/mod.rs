@@ -7,6 +7,7 @@
 pub(super) mod fields;
 pub(super) mod links;
 pub(super) mod owners;
+pub(super) mod protected;
 pub(super) mod selection;
 pub(super) mod terminating;
 pub(super) mod terms;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::lifecycle::{Hold, Identity, Propagation, Tally};
 use crate::meta::{GroupResource, ObjectKey, Uid};
 use crate::store::db::sql::{Param, Row, key_params, params};
-use crate::store::{Cursor, Range, Revision, Store, StoreError, Transaction};
+use crate::store::{Author, Cursor, DeletionId, Range, Revision, Store, StoreError, Transaction};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Terminating {
@@ -15,12 +15,15 @@ pub(crate) struct Terminating {
     /// When the deletion was asked for, in Unix seconds.
     pub since: i64,
     pub grace: i64,
+    /// The deletion that marked it, and who asked for that.
+    pub deletion: DeletionId,
+    pub asked_by: Author,
     finalizers: String,
     hook_error: String,
 }
 
 impl Terminating {
-    /// Reads a key and then `uid, revision, since, grace, finalizers, hook_error`.
+    /// Reads a key and then `uid, revision, since, grace, finalizers, hook_error, deletion, asked_by`.
     pub(crate) fn read(row: &Row) -> Result<Self, StoreError> {
         Ok(Self {
             key: row.key()?,
@@ -30,6 +33,8 @@ impl Terminating {
             grace: row.int(6)?,
             finalizers: row.text(7)?.to_owned(),
             hook_error: row.text(8)?.to_owned(),
+            deletion: DeletionId(row.int(9)?),
+            asked_by: Author::from_stored(row.text(10)?),
         })
     }
 
@@ -75,7 +80,8 @@ impl Store {
         params: &[Param<'_>],
     ) -> Result<Vec<Terminating>, StoreError> {
         let sql = format!(
-            "SELECT resource, namespace, name, uid, revision, since, grace, finalizers, hook_error FROM terminating {clauses}"
+            "SELECT resource, namespace, name, uid, revision, since, grace, finalizers, hook_error, deletion, asked_by
+             FROM terminating {clauses}"
         );
         self.rows(&sql, params)
             .await?
@@ -109,7 +115,7 @@ impl Store {
         keys: &[ObjectKey],
     ) -> Result<Vec<Terminating>, StoreError> {
         let sql = "WITH wanted (resource, namespace, name) AS ({values})
-            SELECT t.resource, t.namespace, t.name, uid, revision, since, grace, finalizers, hook_error
+            SELECT t.resource, t.namespace, t.name, uid, revision, since, grace, finalizers, hook_error, deletion, asked_by
             FROM wanted w CROSS JOIN terminating t
             WHERE t.resource = w.resource AND t.namespace = w.namespace AND t.name = w.name";
         let wanted: Vec<_> = keys.iter().flat_map(key_params).collect();

@@ -24,7 +24,9 @@ const RULES: &[(&str, &str)] = &[
     (
         "the log has a later change to an object, or an object that is not listed",
         "SELECT resource, namespace, name FROM (
-            SELECT resource, namespace, name, max(revision) AS revision FROM log GROUP BY resource, namespace, name
+            SELECT resource, namespace, name, max(l.revision) AS revision
+            FROM log l LEFT JOIN (SELECT DISTINCT revision FROM trash) kept ON kept.revision = l.revision
+            WHERE kept.revision IS NULL GROUP BY resource, namespace, name
          ) latest WHERE NOT EXISTS (
             SELECT 1 FROM objects o WHERE {o is latest} AND o.revision = latest.revision)
          AND (EXISTS (SELECT 1 FROM objects o WHERE {o is latest})
@@ -63,6 +65,28 @@ const RULES: &[(&str, &str)] = &[
         "objects have outlived their namespace",
         "SELECT resource, namespace, '' FROM counts c WHERE namespace <> '' AND NOT EXISTS (
             SELECT 1 FROM objects o WHERE o.resource = 'namespaces' AND o.namespace = '' AND o.name = c.namespace)",
+    ),
+    (
+        "the trash lacks the version or the entry of an object",
+        "SELECT resource, namespace, name FROM trash t WHERE NOT EXISTS (
+            SELECT 1 FROM log l WHERE l.revision = t.revision AND l.body IS NOT NULL
+                AND l.resource = t.resource AND l.namespace = t.namespace AND l.name = t.name)
+         UNION ALL SELECT resource, namespace, name FROM trash t
+         WHERE NOT EXISTS (SELECT 1 FROM deletions d WHERE d.id = t.deletion)",
+    ),
+    (
+        "a count of the trash is wrong",
+        "SELECT d.resource, d.namespace, d.name FROM deletions d LEFT JOIN (
+            SELECT deletion, sum(CASE WHEN stage = 2 THEN 0 ELSE 1 END) AS kept, sum(bytes) AS bytes
+            FROM trash GROUP BY deletion) t ON t.deletion = d.id
+         WHERE d.state < 3 AND (d.kept <> coalesce(t.kept, 0) OR d.bytes <> coalesce(t.bytes, 0))
+         UNION ALL SELECT 'all entries', '', '' FROM trash_size
+         WHERE bytes <> (SELECT coalesce(sum(bytes), 0) FROM trash)",
+    ),
+    (
+        "the index of protected objects names one that is gone",
+        "SELECT resource, namespace, name FROM protected latest
+         WHERE NOT EXISTS (SELECT 1 FROM objects o WHERE {o is latest})",
     ),
 ];
 const SAME_OBJECT: &str =
@@ -214,7 +238,8 @@ impl Snapshot {
                 (SELECT count(*) FROM owners w
                  WHERE w.resource = o.resource AND w.namespace = o.namespace AND w.name = o.name),
                 o.serial, o.terms,
-                (SELECT string_agg(path, ' ') FROM indexed_fields f WHERE f.resource = o.resource AND pending = 0)
+                (SELECT string_agg(path, ' ') FROM indexed_fields f WHERE f.resource = o.resource AND pending = 0),
+                (SELECT 1 FROM protected p WHERE p.resource = o.resource AND p.namespace = o.namespace AND p.name = o.name)
             FROM objects o LEFT JOIN log l ON l.revision = o.revision";
         let mut rows = self.connection.stream(sql);
         while let Some(row) = rows.try_next().await? {
@@ -266,6 +291,8 @@ fn broken_rule(row: &Row) -> Result<Option<&'static str>, StoreError> {
             Some("an object disagrees with its index entry")
         } else if owners.len() as i64 != row.int(7)? {
             Some("the index of owners disagrees with an object")
+        } else if document.is_protected() != (row.int(11)? == 1) {
+            Some("the index of protected objects disagrees with an object")
         } else if lacks_terms {
             Some("a label or a field of an object is not indexed")
         } else {

@@ -13,6 +13,7 @@ mod namespaces;
 mod page;
 mod preview;
 mod release;
+mod trash;
 mod verbs;
 mod why;
 

@@ -69,8 +69,10 @@ impl PodSecurity {
         if pod.is_null() || is_pod && review.old.is_some_and(|old| images(old).eq(images(pod))) {
             return Ok(());
         }
-        let key = GroupResource::namespaces().key("", object.meta_str("namespace"));
-        let modes = Modes::of(&self.0.value_at(&key).await?);
+        let namespace = review
+            .request
+            .namespace(&self.0, object.meta_str("namespace"));
+        let modes = Modes::of(&namespace.await?);
         if is_pod && let Some(violations) = describe(modes.enforce, pod) {
             return Err(review.forbid(object, format!("violates {violations}")));
         }

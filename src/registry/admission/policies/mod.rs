@@ -19,9 +19,7 @@ use super::{Converter, Outcome, Phase, Plugin, Reinvocation, Review};
 use crate::access::Authorizer;
 use crate::cel::{self, Environment};
 use crate::load;
-use crate::meta::{
-    ApiError, Cause, Details, GroupResource, Lookup, Object, ObjectKey, Reason, Status,
-};
+use crate::meta::{ApiError, Cause, Details, Lookup, Object, ObjectKey, Reason, Status};
 use crate::registry::{Endpoint, ResourceType};
 use crate::schema::{PolicyExpressions, PolicyFailure, PolicyInputs};
 use crate::store::Store;
@@ -308,7 +306,7 @@ impl Policies {
     async fn selects(&self, matcher: &Matcher, case: &Case<'_>) -> Result<bool, ApiError> {
         Ok(!matcher.excludes(case.review, &case.key.name)
             && matcher
-                .selects(&self.store, &case.key, case.objects.each_ref())
+                .selects(&self.store, case.review, &case.key, case.objects.each_ref())
                 .await?)
     }
 
@@ -378,8 +376,8 @@ impl<'a> Case<'a> {
     /// Null for a cluster-scoped object.
     async fn namespace(&mut self, store: &Store) -> Result<Arc<Value>, ApiError> {
         if self.namespace.is_none() && !self.key.namespace.is_empty() {
-            let key = GroupResource::namespaces().key("", &self.key.namespace);
-            self.namespace = Some(Arc::new(store.value_at(&key).await?));
+            let namespace = self.review.request.namespace(store, &self.key.namespace);
+            self.namespace = Some(Arc::new(namespace.await?));
         }
         Ok(self.namespace.clone().unwrap_or_default())
     }

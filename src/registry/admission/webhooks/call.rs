@@ -54,7 +54,7 @@ impl Webhooks {
         let [new, old] = as_requested(review, object);
         if !hook
             .matcher
-            .selects(&self.store, &key, [&new, &old])
+            .selects(&self.store, review, &key, [&new, &old])
             .await?
         {
             return Ok(None);

@@ -4,6 +4,7 @@ pub(crate) mod checkpoint;
 pub(crate) mod copy;
 mod handle;
 mod pool;
+mod scrub;
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -25,7 +26,8 @@ const USUAL_PATIENCE: &str = "PRAGMA busy_timeout = 30000";
 /// For every connection. Without `fullfsync`, a sync on macOS leaves the data in the drive's cache.
 const PRAGMAS: &str =
     "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY; PRAGMA fullfsync = ON";
-const WRITER_PRAGMAS: &str = "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 0";
+const WRITER_PRAGMAS: &str =
+    "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 0; PRAGMA secure_delete = FAST";
 /// The system's page cache serves all readers, and the object cache comes before both.
 const READER_PRAGMAS: &str = "PRAGMA query_only = ON; PRAGMA cache_size = -512";
 

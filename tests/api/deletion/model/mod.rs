@@ -1,4 +1,5 @@
-//! Random histories of creates, edits, deletes, clock steps and restarts, checked against what must always hold.
+//! Random histories of creates, edits, deletes, undeletes, purges, clock steps and restarts, checked against
+//! what must always hold.
 //!
 //! Requests come in bursts that race the controllers, and the server settles only between bursts. The model
 //! knows the rules of docs/deletion.md, and nothing of how the server carries them out.
@@ -7,13 +8,14 @@
 
 mod rules;
 mod steps;
+mod undo;
 mod world;
 
 use std::ops::Range;
 
 use crdlite::testing::{TestServer, TestServerBuilder};
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value, json};
 use sqlx::{Connection, PgConnection};
 
 use self::rules::{Burst, Verdict, ensure};
@@ -22,6 +24,7 @@ use super::{WIDGET_CRD, list_of, start_with};
 use crate::support::{Api, Postgres};
 
 const BURSTS: usize = 90;
+const UNDO_ROUNDS: usize = 6;
 const SPACES: [&str; 2] = ["north", "south"];
 
 struct Run {
@@ -38,7 +41,7 @@ struct Run {
 
 impl Run {
     async fn start(seed: u64, settings: TestServerBuilder) -> Self {
-        let api = start_with(settings).await;
+        let api = start_with(undo::with_trash(settings)).await;
         let definition = api.get(WIDGET_CRD).await.ok();
         let created: jiff::Timestamp = text(&definition, "creationTimestamp").parse().unwrap();
         let mut run = Self {
@@ -147,7 +150,33 @@ impl Run {
                 self.step().await;
             }
             self.verify().await;
+            if self.random.u8(..5) == 0 {
+                self.use_trash().await;
+            }
         }
+    }
+
+    /// Grows a world in which nothing is terminating, and undoes deletions in it.
+    async fn play_undoing(&mut self, rounds: usize) {
+        let mut changed = 0;
+        for _ in 0..rounds {
+            self.play(4).await;
+            self.drain().await;
+            self.restore_containers().await;
+            for _ in 0..10 {
+                self.create().await;
+            }
+            self.burst.steps += 2;
+            self.verify().await;
+            self.drain().await;
+            for _ in 0..3 {
+                changed += self.delete_and_undo().await;
+            }
+        }
+        self.check(
+            "the history",
+            ensure(changed > 3 * rounds, "undid too little to show anything"),
+        );
     }
 
     /// Once protection and finalizers go and time passes, no deletion is left unfinished.
@@ -162,6 +191,15 @@ impl Run {
         for _ in 0..self.world.len() + 2 {
             while self.finalize_one().await {
                 self.verify().await;
+            }
+            // As on Kubernetes, a container and an owner inside it can wait for each other until someone steps in.
+            let is_knotted = |object: &Value| {
+                is_container(object) && is_terminating(object) && !references(object).is_empty()
+            };
+            if let Some(container) = self.pick(is_knotted) {
+                self.patch(&container, json!({"ownerReferences": null}))
+                    .await;
+                self.burst.steps += 2;
             }
             // A claim waits for as long as its Pod is left alone.
             let stuck = self
@@ -203,6 +241,7 @@ impl Run {
             "the server",
             ensure(self.world.is_empty(), "is not empty in the end"),
         );
+        self.expire_trash().await;
         self.previews_compared
     }
 }
@@ -229,6 +268,15 @@ async fn random_histories_keep_the_rules() {
     }
 }
 
+#[tokio::test]
+async fn any_deletion_is_undone_exactly() {
+    for seed in seeds(0..3) {
+        let mut run = Run::start(seed, TestServer::builder()).await;
+        run.play_undoing(UNDO_ROUNDS).await;
+        run.finish().await;
+    }
+}
+
 /// Statistics change the plans of queries, and with them the order of rows.
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
@@ -247,6 +295,7 @@ async fn random_histories_keep_the_rules_on_postgres_with_statistics() {
                 .await
                 .unwrap();
         }
+        run.play_undoing(UNDO_ROUNDS / 2).await;
         assert!(
             run.finish().await > 2,
             "seed {seed} deleted too little to show anything"

@@ -122,7 +122,7 @@ impl Run {
             .await;
     }
 
-    async fn create(&mut self) {
+    pub async fn create(&mut self) {
         let kind = self.choose(&[
             &WIDGET, &WIDGET, &WIDGET, &WIDGET, &GADGET, &GLOBE, &GLOBE, &POD, &CLAIM,
         ]);
