@@ -45,6 +45,8 @@ enum Part {
     Testing,
     /// Rewriting 100,000 objects in a new storage version
     Migration,
+    /// `crdlite why` on Kubernetes, beside kubectl; needs --kubernetes, with kubectl in it
+    Why,
     /// Lists through conversion rules, against the same rules in a webhook
     Conversion,
     /// crdlite alone: 10,000 watchers, contended patches, deep chains, and paging after other writes
@@ -106,7 +108,8 @@ async fn main() -> Result<()> {
         let mut sides = vec![Side::Crdlite(options.binary.clone())];
         if !matches!(
             part,
-            Part::Crowds
+            Part::Why
+                | Part::Crowds
                 | Part::Postgres
                 | Part::Million
                 | Part::Types
@@ -159,6 +162,11 @@ async fn run(
         Part::Corpus => work::corpus::run(side, corpus()?, out).await,
         Part::Testing => work::testing::run(side, out).await,
         Part::Migration => work::migration::run(side, out).await,
+        Part::Why => {
+            let programs = options.kubernetes.as_deref();
+            let programs = programs.ok_or("this part needs --kubernetes")?;
+            work::why::run(&options.binary, programs, out).await
+        }
         Part::Conversion => work::conversion::run(side, &options.binary, out).await,
         Part::Postgres => work::replicas::run(&options.binary, postgres()?, out).await,
         Part::Million => work::million::run(side, out).await,

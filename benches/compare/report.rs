@@ -168,6 +168,17 @@ impl Column<'_> {
         self.put(label, Unit::Seconds, time.as_secs_f64());
     }
 
+    /// For work that times a tool of each side against one server.
+    pub fn both_times(&mut self, label: &str, crdlite: Duration, kubernetes: Duration) {
+        self.time(label, crdlite);
+        let mut theirs = Column {
+            rows: self.rows,
+            comparisons: self.comparisons,
+            is_kubernetes: true,
+        };
+        theirs.time(label, kubernetes);
+    }
+
     pub fn memory(&mut self, label: &str, mebibytes: f64) {
         self.put(label, Unit::Mebibytes, mebibytes);
     }

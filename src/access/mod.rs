@@ -68,6 +68,12 @@ impl Rights {
             .as_ref()
             .is_none_or(|policy| policy.grant_for(&self.user, asked).is_some())
     }
+
+    /// The namespaces, in order, where a RoleBinding may add to what the user can do everywhere.
+    pub(crate) fn bound_namespaces(&self) -> Vec<String> {
+        let policy = self.policy.as_ref();
+        policy.map_or_else(Vec::new, |policy| policy.bound_namespaces(&self.user))
+    }
 }
 
 /// Stores the default objects of a type, such as the ClusterRole `view`, unless that has been done.

@@ -184,6 +184,16 @@ impl Policy {
         })
     }
 
+    pub(super) fn bound_namespaces(&self, user: &User) -> Vec<String> {
+        let is_bound = |namespace: &&String| {
+            let mut grants = self.grants(user, namespace);
+            grants.any(|grant| !grant.binding.namespace.is_empty())
+        };
+        let mut namespaces: Vec<_> = self.bindings.keys().filter(is_bound).cloned().collect();
+        namespaces.sort_unstable();
+        namespaces
+    }
+
     pub(super) fn rules_held<'a>(
         &'a self,
         user: &'a User,

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use super::source::Source;
 use crate::lifecycle::{self, Container, Hold, MOST_OBJECTS, Propagation};
 use crate::meta::{ApiError, ObjectKey};
-use crate::registry::{Registry, StoreGraph};
-use crate::store::{Cursor, Range, Revision, Terminating};
+use crate::store::Terminating;
 
 #[derive(Default)]
 pub(super) struct Blockers {
@@ -19,19 +19,16 @@ pub(super) struct Blockers {
 
 /// The objects in a CRD or a namespace.
 pub(super) async fn contents(
-    registry: &Registry,
+    source: &mut impl Source,
     container: Container,
     key: &ObjectKey,
     limit: usize,
 ) -> Result<Blockers, ApiError> {
     let mut found = Blockers::default();
-    for (resource, count) in registry.editor.contents(container, key).await? {
-        let range = Range::within(&resource, container.namespace(key));
+    for (resource, count) in source.contents(key).await? {
         let room = limit - found.terminating.len();
-        let page = registry
-            .store
-            .terminating_page(&mut Cursor::new(range, Revision::ZERO), room)
-            .await?;
+        let namespace = container.namespace(key);
+        let page = source.terminating_in(&resource, namespace, room).await?;
         found.is_cut |= page.len() == room && count as usize > room;
         found.total += count as usize;
         found.terminating.extend(page);
@@ -41,7 +38,7 @@ pub(super) async fn contents(
 
 /// The dependents that any of some objects waits for in the foreground.
 pub(super) async fn dependents(
-    registry: &Registry,
+    source: &mut impl Source,
     objects: &[Terminating],
 ) -> Result<Blockers, ApiError> {
     let policy = Propagation::Foreground;
@@ -50,11 +47,9 @@ pub(super) async fn dependents(
         .filter(|owner| owner.holds().contains(&Hold::Dependents(policy)))
         .map(Terminating::identity)
         .collect();
-    let mut graph = StoreGraph::new(&registry.editor);
     let mut found = Blockers::default();
     let mut keys = BTreeSet::new();
-    for some in lifecycle::dependents(&mut graph, &owners, policy.waits_for(), MOST_OBJECTS).await?
-    {
+    for some in lifecycle::dependents(source, &owners, policy.waits_for(), MOST_OBJECTS).await? {
         found.is_cut |= some.may_be_more;
         for dependent in some.found {
             if keys.insert(dependent.key.clone()) && !dependent.metadata.is_terminating() {
@@ -62,10 +57,7 @@ pub(super) async fn dependents(
             }
         }
     }
-    found.terminating = registry
-        .store
-        .terminating_among(&Vec::from_iter(keys))
-        .await?;
+    found.terminating = source.terminating_among(&Vec::from_iter(keys)).await?;
     let terminating: HashSet<_> = found.terminating.iter().map(|object| &object.key).collect();
     // One may have been marked between the two reads.
     found.untouched.retain(|key| !terminating.contains(key));
@@ -74,8 +66,8 @@ pub(super) async fn dependents(
 }
 
 /// Every terminating object that one waits for, however indirectly, and whether there are more.
-pub(super) async fn all(
-    registry: &Registry,
+pub(crate) async fn all(
+    source: &mut impl Source,
     root: Terminating,
 ) -> Result<(Vec<Terminating>, bool), ApiError> {
     let mut seen = HashSet::from([root.uid.clone()]);
@@ -86,11 +78,11 @@ pub(super) async fn all(
         if found.len() >= MOST_OBJECTS {
             return Ok((found, true));
         }
-        let mut next = dependents(registry, &level).await?;
+        let mut next = dependents(source, &level).await?;
         for object in &level {
             if let Some(container) = Container::of(&object.key.resource) {
                 let room = MOST_OBJECTS.saturating_sub(next.terminating.len());
-                let inside = contents(registry, container, &object.key, room).await?;
+                let inside = contents(source, container, &object.key, room).await?;
                 next.is_cut |= inside.is_cut;
                 next.terminating.extend(inside.terminating);
             }

@@ -76,13 +76,16 @@ impl Caller {
         })
     }
 
-    /// The seconds from a Unix time until now.
-    pub(super) fn seconds_since(&self, time: i64) -> i64 {
-        self.registry
-            .clock
-            .now()
-            .as_second()
-            .saturating_sub(time)
-            .max(0)
+    /// Whatever the caller's rights, no object has a NUL in its key.
+    pub(super) fn require_readable(&self, key: &ObjectKey) -> Result<(), ApiError> {
+        self.require("get", key)?;
+        if key.namespace.contains('\0') || key.name.contains('\0') {
+            return Err(ApiError::NotFound(key.clone()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn bound_namespaces(&self) -> Vec<String> {
+        self.rights.bound_namespaces()
     }
 }

@@ -15,6 +15,7 @@ pub(crate) struct Name {
     pub resource: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub namespace: String,
+    #[serde(default)]
     pub name: String,
 }
 
@@ -54,15 +55,16 @@ fn short_resource(resource: &str) -> &str {
 }
 
 /// A type that is served, with every word that names it.
-pub(super) struct Type {
+#[derive(Clone)]
+pub(crate) struct Type {
     pub resource: GroupResource,
     pub kind: String,
     pub namespaced: bool,
     pub is_custom: bool,
-    versions: Vec<String>,
+    pub versions: Vec<String>,
     /// Beside the plural and the kind.
-    singular: String,
-    short_names: Vec<String>,
+    pub singular: String,
+    pub short_names: Vec<String>,
 }
 
 /// How well a spelling names a type. Lower is better, and the first field counts most.
@@ -137,46 +139,53 @@ impl Caller {
         types
     }
 
-    /// Where kubectl would pick one of several custom types, this asks which.
     pub(super) fn resolve_type(&self, spelling: &str) -> Result<Type, ApiError> {
-        let lower = spelling.to_ascii_lowercase();
-        let mut types = self.types();
-        let best = types.iter().filter_map(|known| known.rank(&lower)).min();
-        types.retain(|known| best.is_some() && known.rank(&lower) == best);
-        match &types[..] {
-            [] => {
-                let message = format!("the server doesn't have a resource type {spelling:?}");
-                Err(Status::failure(Reason::NotFound, message, None).into())
-            }
-            [first, _, ..] if first.is_custom => {
-                let all: Vec<_> = types.iter().map(|known| known.resource.as_str()).collect();
-                Err(ApiError::BadRequest(format!(
-                    "{spelling:?} is ambiguous: it could be {}",
-                    all.join(" or ")
-                )))
-            }
-            _ => Ok(types.swap_remove(0)),
-        }
+        find_type(self.types(), spelling)
     }
 
-    /// The key of an object that the caller may read. Without a namespace, a namespaced one is in `default`.
+    /// The key of an object that the caller may read.
     pub(crate) fn resolve(&self, name: &Name) -> Result<ObjectKey, ApiError> {
-        for (field, text) in [("resource", &name.resource), ("name", &name.name)] {
+        let key = name.key_among(self.types())?;
+        self.require_readable(&key)?;
+        Ok(key)
+    }
+}
+
+/// Where kubectl would pick one of several custom types, this asks which.
+pub(crate) fn find_type(mut types: Vec<Type>, spelling: &str) -> Result<Type, ApiError> {
+    let lower = spelling.to_ascii_lowercase();
+    let best = types.iter().filter_map(|known| known.rank(&lower)).min();
+    types.retain(|known| best.is_some() && known.rank(&lower) == best);
+    match &types[..] {
+        [] => {
+            let message = format!("the server doesn't have a resource type {spelling:?}");
+            Err(Status::failure(Reason::NotFound, message, None).into())
+        }
+        [first, _, ..] if first.is_custom => {
+            let all: Vec<_> = types.iter().map(|known| known.resource.as_str()).collect();
+            Err(ApiError::BadRequest(format!(
+                "{spelling:?} is ambiguous: it could be {}",
+                all.join(" or ")
+            )))
+        }
+        _ => Ok(types.swap_remove(0)),
+    }
+}
+
+impl Name {
+    /// Without a namespace, a namespaced object is in `default`.
+    pub(crate) fn key_among(&self, types: Vec<Type>) -> Result<ObjectKey, ApiError> {
+        for (field, text) in [("resource", &self.resource), ("name", &self.name)] {
             if text.is_empty() {
                 return Err(ApiError::BadRequest(format!("{field} is required")));
             }
         }
-        let known = self.resolve_type(&name.resource)?;
-        let namespace = match (known.namespaced, name.namespace.as_str()) {
+        let known = find_type(types, &self.resource)?;
+        let namespace = match (known.namespaced, self.namespace.as_str()) {
             (false, _) => "",
             (true, "") => "default",
             (true, namespace) => namespace,
         };
-        let key = known.resource.key(namespace, &name.name);
-        self.require("get", &key)?;
-        if namespace.contains('\0') || name.name.contains('\0') {
-            return Err(ApiError::NotFound(key));
-        }
-        Ok(key)
+        Ok(known.resource.key(namespace, &self.name))
     }
 }

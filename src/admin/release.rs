@@ -9,15 +9,17 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::names::{Type, find_type};
 use super::overview::{Page, bad_token};
 use super::{Caller, Name, blockers};
 use crate::lifecycle::{Container, remove_finalizer};
 use crate::meta::{
-    ApiError, FieldPath, GroupResource, Lookup, ObjectKey, Uid, format_time, split_api_version,
+    ApiError, FieldPath, GroupResource, LabelSelector, Lookup, ObjectKey, Uid, format_time,
+    split_api_version,
 };
 use crate::patch::{Patch, PatchType};
 use crate::registry::{Endpoint, Input, Part, Request, Retries};
-use crate::store::{Actor, Cursor, Range, Release, Stored, Terminating};
+use crate::store::{Actor, Cursor, Range, Release, Revision, Stored, Terminating};
 
 /// Objects to a commit, so that other writers get their turn.
 const BATCH: usize = 256;
@@ -35,6 +37,9 @@ pub(crate) struct ReleaseRequest {
     pub reason: String,
     #[serde(default)]
     pub from: Reach,
+    /// For `Reach::All`: a label selector.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub selector: String,
     #[serde(default)]
     pub dry_run: bool,
 }
@@ -49,6 +54,8 @@ pub(crate) enum Reach {
     Instances,
     /// All that the object waits for, however indirectly.
     Blockers,
+    /// The terminating objects of a type. `object` has no name, and without a namespace stands for all.
+    All,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -63,6 +70,9 @@ pub(crate) struct Released {
     /// Why the release stopped after it had changed some objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// Only for another cluster: what the release leaves behind there, or could not record.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -76,7 +86,21 @@ pub(crate) struct Record {
 }
 
 impl ReleaseRequest {
-    fn check(&self, key: &ObjectKey) -> Result<(), ApiError> {
+    /// The key of `object`. For `Reach::All` it has no name, and a namespace only if one was asked for.
+    pub(crate) fn key_among(&self, types: Vec<Type>) -> Result<ObjectKey, ApiError> {
+        if self.from != Reach::All {
+            return self.object.key_among(types);
+        }
+        let known = find_type(types, &self.object.resource)?;
+        let namespace = if known.namespaced {
+            &*self.object.namespace
+        } else {
+            ""
+        };
+        Ok(known.resource.key(namespace, ""))
+    }
+
+    pub(crate) fn check(&self, key: &ObjectKey) -> Result<(), ApiError> {
         let mut errors = Vec::new();
         let reason = FieldPath::from("reason");
         if self.finalizer.is_empty() {
@@ -93,6 +117,16 @@ impl ReleaseRequest {
         if self.from == Reach::Instances && !key.resource.is_definitions() {
             errors.push(FieldPath::from("from").forbidden("only a CRD has instances"));
         }
+        if self.from == Reach::All && !self.object.name.is_empty() {
+            errors
+                .push(FieldPath::from("object.name").forbidden("all takes a type, not an object"));
+        }
+        if self.from != Reach::All && !self.selector.is_empty() {
+            errors.push(FieldPath::from("selector").forbidden("only all takes a selector"));
+        }
+        if key.namespace.contains('\0') {
+            errors.push(FieldPath::from("object.namespace").forbidden("is not a name"));
+        }
         if errors.is_empty() {
             return Ok(());
         }
@@ -104,12 +138,16 @@ impl ReleaseRequest {
 struct Releasing<'a> {
     caller: &'a Caller,
     request: &'a ReleaseRequest,
+    selector: LabelSelector,
     released: usize,
     incomplete: bool,
 }
 
 impl Releasing<'_> {
     async fn run(&mut self, key: &ObjectKey) -> Result<(), ApiError> {
+        if self.request.from == Reach::All {
+            return self.release_all(key).await;
+        }
         let store = &self.caller.registry.store;
         let conflict = |why: String| ApiError::Conflict {
             key: key.clone(),
@@ -122,7 +160,7 @@ impl Releasing<'_> {
         match self.request.from {
             Reach::Instances => self.release_instances(&root).await,
             Reach::Blockers => self.release_blockers(root).await,
-            Reach::Object => {
+            Reach::Object | Reach::All => {
                 self.release_current(&[root]).await?;
                 if self.released > 0 {
                     return Ok(());
@@ -135,6 +173,28 @@ impl Releasing<'_> {
                     has.join(", ")
                 )))
             }
+        }
+    }
+
+    /// `key` has no name.
+    async fn release_all(&mut self, key: &ObjectKey) -> Result<(), ApiError> {
+        let caller = self.caller;
+        caller.require("list", key)?;
+        caller.require_write(key, Part::Whole)?;
+        let store = &caller.registry.store;
+        let namespace = Some(&*key.namespace).filter(|name| !name.is_empty());
+        let mut cursor = Cursor::new(Range::within(&key.resource, namespace), Revision::ZERO);
+        loop {
+            let mut page = store.terminating_page(&mut cursor, BATCH).await?;
+            if page.is_empty() {
+                return Ok(());
+            }
+            // The finalizers in a namespace's spec are not in the index.
+            page.retain(|object| {
+                key.resource.is_namespaces()
+                    || object.finalizers().contains(&*self.request.finalizer)
+            });
+            self.release_current(&page).await?;
         }
     }
 
@@ -164,7 +224,7 @@ impl Releasing<'_> {
     /// Releases nothing unless the caller may release them all.
     async fn release_blockers(&mut self, root: Terminating) -> Result<(), ApiError> {
         let (caller, key) = (self.caller, root.key.clone());
-        let (blockers, incomplete) = blockers::all(&caller.registry, root).await?;
+        let (blockers, incomplete) = blockers::all(&mut caller.source(), root).await?;
         self.incomplete = incomplete;
         let mut targets = Vec::new();
         for blocker in blockers {
@@ -342,8 +402,12 @@ impl Releasing<'_> {
         endpoint.ok_or(ApiError::NoRoute)
     }
 
-    /// Where the object has the finalizer.
+    /// Where the object has the finalizer. Nowhere, if the selector leaves it out.
     fn parts_to_write(&self, stored: &Stored) -> Result<Vec<Part>, ApiError> {
+        let selector = &self.selector;
+        if !selector.is_empty() && !selector.matches(&stored.document.metadata()?.labels) {
+            return Ok(Vec::new());
+        }
         let lists = finalizer_lists(stored)?.into_iter();
         let holding = lists.filter(|(_, names)| names.contains(&self.request.finalizer));
         Ok(holding.map(|(part, _)| part).collect())
@@ -364,11 +428,15 @@ impl Releasing<'_> {
 impl Caller {
     /// An error means that no finalizer was released. A failure after the first is part of the answer.
     pub(crate) async fn release(&self, request: &ReleaseRequest) -> Result<Released, ApiError> {
-        let key = self.resolve(&request.object)?;
+        let key = request.key_among(self.types())?;
+        if request.from != Reach::All {
+            self.require_readable(&key)?;
+        }
         request.check(&key)?;
         let mut releasing = Releasing {
             caller: self,
             request,
+            selector: LabelSelector::parse(&request.selector)?,
             released: 0,
             incomplete: false,
         };
@@ -387,6 +455,7 @@ impl Caller {
             dry_run: request.dry_run,
             incomplete: releasing.incomplete,
             failure,
+            warnings: Vec::new(),
         })
     }
 

@@ -2,6 +2,7 @@
 
 mod audit;
 mod client;
+mod cluster;
 mod conversion;
 mod data;
 mod deletion;
@@ -21,7 +22,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::admin::text::shell_word;
 
@@ -40,11 +41,11 @@ struct Arguments {
 enum Command {
     /// Run the server
     Serve(Box<serve::Options>),
-    /// Explain why an object is stuck in deletion, or list all that is terminating
+    /// Explain why an object is stuck in deletion, or all that is, by root cause
     Why(deletion::why::Options),
     /// Show what a delete would remove, orphan and wait on, and change nothing
     Preview(deletion::preview::Options),
-    /// Remove one finalizer from a terminating object, and record who did and why
+    /// Remove one finalizer from terminating objects, and record who did and why
     Release(deletion::release::Options),
     /// List deletions that can be undone, show one, or purge it
     Trash(deletion::trash::Options),
@@ -54,7 +55,7 @@ enum Command {
     History(deletion::history::HistoryOptions),
     /// Write a kept version of an object back, as an ordinary update
     Revert(deletion::history::RevertOptions),
-    /// Print a link that signs a browser in to the server's read-only page
+    /// Print a link to the read-only page of a crdlite server or of any cluster
     Ui(ui::Options),
     /// Move the objects of a CRD to a new version or schema
     Migrate(migrate::Options),
@@ -108,7 +109,7 @@ impl Command {
 pub fn main() -> ExitCode {
     let outcome = match envtest::Program::invoked() {
         Some(program) => block_on(program.run()),
-        None => block_on(Arguments::parse().command.run()),
+        None => block_on(parse_arguments().command.run()),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -116,6 +117,29 @@ pub fn main() -> ExitCode {
             let _ = writeln!(std::io::stderr(), "crdlite: {failure}");
             ExitCode::FAILURE
         }
+    }
+}
+
+fn parse_arguments() -> Arguments {
+    let matches = Arguments::command()
+        .bin_name(program().join(" "))
+        .get_matches();
+    Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+/// Whether kubectl has run this, under the name `kubectl-crdlite`.
+fn is_kubectl_plugin() -> bool {
+    let path = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    path.file_stem()
+        .is_some_and(|name| name == "kubectl-crdlite")
+}
+
+/// The words with which the user runs this program.
+fn program() -> &'static [&'static str] {
+    if is_kubectl_plugin() {
+        &["kubectl", "crdlite"]
+    } else {
+        &["crdlite"]
     }
 }
 

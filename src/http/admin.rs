@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::FromRequestParts;
+use axum::extract::{FromRequestParts, RawQuery};
 use axum::http::header::CACHE_CONTROL;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
@@ -14,26 +14,23 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::query::Query;
+use super::questions::{self, QUESTIONS};
+pub(super) use super::questions::{limit, name_in};
 use super::{AppState, body, respond};
+use crate::admin::Caller;
 use crate::admin::release::ReleaseRequest;
-use crate::admin::{Caller, Name};
-use crate::lifecycle::Propagation;
-use crate::meta::{ApiError, ObjectKey};
+use crate::meta::ApiError;
 use crate::registry::User;
-
-const DEFAULT_LIMIT: usize = 1000;
-const MAX_LIMIT: usize = 10_000;
 
 pub(super) fn routes() -> Router<AppState> {
     let only = |route: MethodRouter<AppState>| route.fallback(async || ApiError::MethodNotAllowed);
-    Router::new()
-        .route("/crdlite/v1/why", only(get(why)))
-        .route("/crdlite/v1/preview", only(get(preview)))
+    let routes = Router::new()
         .route("/crdlite/v1/release", only(post(release)))
-        .route("/crdlite/v1/releases", only(get(releases)))
-        .route("/crdlite/v1/types", only(get(types)))
-        .route("/crdlite/v1/objects", only(get(objects)))
-        .route("/crdlite/v1/relatives", only(get(relatives)))
+        .route("/crdlite/v1/releases", only(get(releases)));
+    QUESTIONS.into_iter().fold(routes, |routes, question| {
+        let ask = move |caller, query| ask(caller, question, query);
+        routes.route(&format!("/crdlite/v1/{question}"), only(get(ask)))
+    })
 }
 
 impl FromRequestParts<AppState> for Caller {
@@ -48,32 +45,12 @@ impl FromRequestParts<AppState> for Caller {
     }
 }
 
-async fn why(caller: Caller, query: Query<'static>) -> Result<Response, ApiError> {
-    if query.get("resource").or(query.get("name")).is_some() {
-        return Ok(answer(&caller.why(&object(&caller, &query)?).await?));
-    }
-    let namespace = query.get("namespace").filter(|name| !name.is_empty());
-    if namespace.is_some_and(|name| name.contains('\0')) {
-        return Err(ApiError::BadRequest("namespace is not a name".to_owned()));
-    }
-    let page = caller.terminating(namespace, query.get("continue"), limit(&query)?);
-    Ok(answer(&page.await?))
-}
-
-async fn preview(caller: Caller, query: Query<'static>) -> Result<Response, ApiError> {
-    let propagation = match query.text("cascade").to_ascii_lowercase().as_str() {
-        "" => None,
-        "background" => Some(Propagation::Background),
-        "foreground" => Some(Propagation::Foreground),
-        "orphan" => Some(Propagation::Orphan),
-        other => {
-            let why = format!("cascade must be background, foreground or orphan, not {other:?}");
-            return Err(ApiError::BadRequest(why));
-        }
-    };
-    let key = object(&caller, &query)?;
-    let preview = caller.preview(&key, propagation, limit(&query)?).await?;
-    Ok(answer(&preview))
+async fn ask(caller: Caller, question: &str, query: RawQuery) -> Result<Response, ApiError> {
+    let query = query.0.unwrap_or_default();
+    let mut source = caller.source();
+    Ok(answer(
+        &questions::answer(&mut source, question, &query).await?,
+    ))
 }
 
 async fn release(caller: Caller, headers: HeaderMap, request: Body) -> Result<Response, ApiError> {
@@ -89,45 +66,6 @@ async fn release(caller: Caller, headers: HeaderMap, request: Body) -> Result<Re
 async fn releases(caller: Caller, query: Query<'static>) -> Result<Response, ApiError> {
     let page = caller.releases(query.get("continue"), limit(&query)?);
     Ok(answer(&page.await?))
-}
-
-async fn types(caller: Caller) -> Result<Response, ApiError> {
-    Ok(answer(&json!({"items": caller.type_counts().await?})))
-}
-
-async fn objects(caller: Caller, query: Query<'static>) -> Result<Response, ApiError> {
-    let resource = query.text("resource");
-    let page = caller.objects(resource, query.get("continue"), limit(&query)?);
-    Ok(answer(&page.await?))
-}
-
-async fn relatives(caller: Caller, query: Query<'static>) -> Result<Response, ApiError> {
-    let key = object(&caller, &query)?;
-    Ok(answer(&caller.relatives(&key).await?))
-}
-
-fn object(caller: &Caller, query: &Query<'_>) -> Result<ObjectKey, ApiError> {
-    caller.resolve(&name_in(query))
-}
-
-pub(super) fn name_in(query: &Query<'_>) -> Name {
-    let [resource, namespace, name] =
-        ["resource", "namespace", "name"].map(|field| query.text(field).to_owned());
-    Name {
-        resource,
-        namespace,
-        name,
-    }
-}
-
-pub(super) fn limit(query: &Query<'_>) -> Result<usize, ApiError> {
-    match query.integer("limit")?.map(usize::try_from) {
-        None | Some(Ok(0)) => Ok(DEFAULT_LIMIT),
-        Some(Ok(limit)) => Ok(limit.min(MAX_LIMIT)),
-        Some(Err(_)) => Err(ApiError::BadRequest(
-            "limit must not be negative".to_owned(),
-        )),
-    }
 }
 
 pub(super) fn answer(value: &impl Serialize) -> Response {

@@ -17,6 +17,7 @@ mod openapi;
 mod options;
 mod payloads;
 mod query;
+pub(crate) mod questions;
 mod render;
 pub(crate) mod request_info;
 mod resources;
@@ -24,7 +25,7 @@ pub(crate) mod respond;
 pub(crate) mod transfer;
 mod trash;
 #[cfg(feature = "ui")]
-mod ui;
+pub(crate) mod ui;
 mod watch;
 
 use std::sync::Arc;

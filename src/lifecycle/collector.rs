@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::ownership::Owner;
 use super::{
-    Action, Change, Decision, DeleteOptions, Edit, Graph, Identity, Links, Node, OwnerState,
-    Premise, Propagation, awaited_dependents, delete, dependents, find_owners,
+    Action, Change, Decision, DeleteOptions, Edit, Graph, Identity, Links, MOST_OBJECTS, Node,
+    OwnerState, Premise, Propagation, Rules, awaited_dependents, delete, dependents, find_owners,
 };
 use crate::meta::ApiError;
 
@@ -86,6 +86,13 @@ async fn verdict(
 ) -> Result<Verdict, ApiError> {
     let target = &judgement.dependent;
     let states: Vec<_> = judgement.owners.iter().map(|owner| owner.state).collect();
+    let is_kubernetes = graph.rules() == Rules::Kubernetes;
+    let is_unknown =
+        |state: &OwnerState| matches!(state, OwnerState::UnknownKind | OwnerState::OutOfScope);
+    // Kubernetes gives up on an object at the first owner that it cannot look up.
+    if is_kubernetes && states.iter().any(is_unknown) {
+        return Ok(Verdict::Keep);
+    }
     let lost = lost_among(&states);
     let mut kept = Vec::new();
     let mut premises = Vec::new();
@@ -111,7 +118,13 @@ async fn verdict(
     let Some(cause) = cause.filter(|_| !target.metadata.is_terminating()) else {
         return Ok(Verdict::Keep);
     };
-    let change = if kept.is_empty() {
+    let change = if is_kubernetes
+        && kept.is_empty()
+        && propagation.is_some()
+        && let Some(edit) = unblock_as_kubernetes(graph, target).await?
+    {
+        Change::Edit(edit)
+    } else if kept.is_empty() {
         // No grace period is asked for: each dependent gets its own, never its owner's.
         let options = DeleteOptions {
             propagation,
@@ -130,6 +143,25 @@ async fn verdict(
         premises,
         cause,
     }))
+}
+
+/// Kubernetes' way round rings: before it deletes an object in the foreground, that object stops blocking all its
+/// owners if any of its dependents waits already. None if there is nothing to change.
+async fn unblock_as_kubernetes(
+    graph: &mut impl Graph,
+    target: &Node,
+) -> Result<Option<Edit>, ApiError> {
+    let mut references = target.metadata.owner_references.clone();
+    let below = dependents(graph, &[target.identity()], Links::All, MOST_OBJECTS).await?;
+    let mut below = below.iter().flat_map(|some| &some.found);
+    let blocks = references.iter().any(|reference| reference.blocks());
+    if !blocks || !below.any(|dependent| dependent.waits_in_foreground()) {
+        return Ok(None);
+    }
+    for reference in &mut references {
+        reference.block_owner_deletion = Some(false);
+    }
+    Ok(Some(Edit::SetOwners(references)))
 }
 
 #[derive(Default)]

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::deletion::{Marks, decide, with_policy};
 use super::{
     Action, Change, Contents, DeleteOptions, Deletion, Edit, Hold, Node, Premise, Propagation,
+    Rules,
 };
 use crate::meta::{Condition, GroupResource, Metadata, Object, ObjectKey};
 
@@ -125,6 +126,11 @@ impl Emptying {
             node: node.clone(),
             is_forced: !node.holds().contains(&Hold::Contents(container)),
         })
+    }
+
+    /// None also if the server leaves the contents alone, as Kubernetes does without cleanup's finalizer.
+    pub(crate) fn under(rules: Rules, node: &Arc<Node>) -> Option<Self> {
+        Self::of(node).filter(|emptying| rules == Rules::Crdlite || !emptying.is_forced)
     }
 
     /// The part of the contents that is deleted now. A namespace loses its Pods first, so that none runs on

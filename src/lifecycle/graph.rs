@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Policy, Protection, usage};
+use super::{Policy, Protection, Rules, usage};
 use crate::meta::{ApiError, GroupResource, Lookup, Metadata, ObjectKey, Revision, Uid};
 
 /// One question is answered from about this many objects at most.
@@ -15,6 +15,15 @@ pub(crate) const MOST_OBJECTS: usize = 100_000;
 /// A graph only finds things, and decides nothing. Each method can be answered from discovery and paged lists,
 /// so a graph need not be this server's store.
 pub(crate) trait Graph: Send {
+    fn rules(&self) -> Rules {
+        Rules::Crdlite
+    }
+
+    /// Whether an owner reference may name this version of a type. Kubernetes needs one that is served.
+    fn knows_version(&self, _resource: &GroupResource, _version: &str) -> bool {
+        true
+    }
+
     /// The kind of an API group that [`find_kind`] chooses, among those that are served or else once were.
     fn kind(
         &mut self,
@@ -56,6 +65,54 @@ pub(crate) trait Graph: Send {
         namespace: Option<&str>,
         after: Option<&ObjectKey>,
     ) -> impl Future<Output = Result<Vec<Arc<Node>>, ApiError>> + Send;
+}
+
+/// So that an overlay can borrow its base.
+impl<G: Graph> Graph for &mut G {
+    fn rules(&self) -> Rules {
+        G::rules(self)
+    }
+
+    fn knows_version(&self, resource: &GroupResource, version: &str) -> bool {
+        G::knows_version(self, resource, version)
+    }
+
+    async fn kind(&mut self, group: &str, spelling: &str) -> Result<Option<KnownKind>, ApiError> {
+        G::kind(self, group, spelling).await
+    }
+
+    async fn objects(&mut self, keys: &[ObjectKey]) -> Result<Vec<Arc<Node>>, ApiError> {
+        G::objects(self, keys).await
+    }
+
+    async fn candidates(
+        &mut self,
+        owners: &[Identity],
+        links: Links,
+        limit: usize,
+    ) -> Result<Vec<Vec<ObjectKey>>, ApiError> {
+        G::candidates(self, owners, links, limit).await
+    }
+
+    async fn contents(&mut self, key: &ObjectKey) -> Result<Contents, ApiError> {
+        G::contents(self, key).await
+    }
+
+    async fn protected_within(
+        &mut self,
+        container: &ObjectKey,
+    ) -> Result<Option<ObjectKey>, ApiError> {
+        G::protected_within(self, container).await
+    }
+
+    async fn page(
+        &mut self,
+        resource: &GroupResource,
+        namespace: Option<&str>,
+        after: Option<&ObjectKey>,
+    ) -> Result<Vec<Arc<Node>>, ApiError> {
+        G::page(self, resource, namespace, after).await
+    }
 }
 
 /// The number of objects of each type that has any.

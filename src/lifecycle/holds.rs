@@ -44,6 +44,11 @@ impl<'a> Hold<'a> {
         }
     }
 
+    /// Whether it is a root cause: the object is not waiting for its dependents or its contents to go.
+    pub(crate) fn is_own(self) -> bool {
+        !matches!(self, Self::Dependents(_) | Self::Contents(_))
+    }
+
     /// The finalizer that stands for the hold. A grace period has none.
     pub(crate) fn finalizer(self) -> Option<&'a str> {
         match self {

@@ -25,6 +25,7 @@ mod ownership;
 mod policy;
 mod progress;
 mod rings;
+mod rules;
 mod usage;
 
 pub(crate) use action::{Action, Change, Edit, Premise};
@@ -44,4 +45,7 @@ pub(crate) use ownership::{OwnerState, dependents, find_owners, locate};
 pub(crate) use policy::{Hook, PROTECT, Policy, Protection};
 pub(crate) use progress::{Progress, Tally};
 pub(crate) use rings::break_rings;
+#[cfg(feature = "cli")]
+pub(crate) use rings::is_in_ring;
+pub(crate) use rules::Rules;
 pub(crate) use usage::{USAGE_FINALIZERS, release_unused, users};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Action, Container, Contents, Graph, Identity, KnownKind, Links, Node};
+use super::{Action, Container, Contents, Graph, Identity, KnownKind, Links, Node, Rules};
 use crate::meta::{ApiError, GroupResource, ObjectKey, Revision, Uid};
 
 /// Above any real revision, so that what the overlay changes counts as written last.
@@ -60,7 +60,9 @@ impl<G: Graph> Overlay<G> {
     /// Stores a new version, or removes the object if it is terminating and nothing keeps it.
     pub(crate) async fn write(&mut self, mut node: Node) -> Result<(), ApiError> {
         let is_released = node.metadata.is_terminating() && node.holds().is_empty();
-        if is_released && self.contents(&node.key).await?.is_empty() {
+        // Kubernetes lets a container go with its last finalizer, and strands what is in it.
+        let strands = self.rules() == Rules::Kubernetes;
+        if is_released && (strands || self.contents(&node.key).await?.is_empty()) {
             self.remove(&node.key);
         } else {
             self.revision = self.revision + 1;
@@ -80,6 +82,14 @@ impl<G: Graph> Overlay<G> {
 }
 
 impl<G: Graph> Graph for Overlay<G> {
+    fn rules(&self) -> Rules {
+        self.base.rules()
+    }
+
+    fn knows_version(&self, resource: &GroupResource, version: &str) -> bool {
+        self.base.knows_version(resource, version)
+    }
+
     async fn kind(&mut self, group: &str, spelling: &str) -> Result<Option<KnownKind>, ApiError> {
         self.base.kind(group, spelling).await
     }

@@ -2,10 +2,11 @@
 //!
 //! Invariant: `locate` alone says which object a reference names. An object is collected for an owner, blocks
 //! it and is orphaned from it by that one answer, so no owner waits for an object that will not be collected.
+//! Under Kubernetes' rules a uid is enough to block, and an owner can wait for ever.
 
 use std::sync::Arc;
 
-use super::{Graph, Identity, Links, MOST_OBJECTS, Node, Propagation, awaited_dependents};
+use super::{Graph, Identity, Links, MOST_OBJECTS, Node, Propagation, Rules, awaited_dependents};
 use crate::meta::{ApiError, ObjectKey, OwnerReference, split_api_version};
 
 /// When candidates turn out not to be dependents, the next search asks for this many times more.
@@ -32,14 +33,15 @@ pub(crate) struct Owner {
     pub node: Option<Arc<Node>>,
 }
 
-/// Where a reference leads, whatever version it names. This reads no object, so the owner is given as gone.
+/// Where a reference leads. This reads no object, so the owner is given as gone.
 pub(crate) async fn locate(
     graph: &mut impl Graph,
     dependent: &ObjectKey,
     reference: &OwnerReference,
 ) -> Result<Owner, ApiError> {
-    let (group, _) = split_api_version(&reference.api_version);
-    let (state, key) = match graph.kind(group, &reference.kind).await? {
+    let (group, version) = split_api_version(&reference.api_version);
+    let kind = graph.kind(group, &reference.kind).await?;
+    let (state, key) = match kind.filter(|kind| graph.knows_version(&kind.resource, version)) {
         None => (OwnerState::UnknownKind, None),
         Some(kind) if kind.namespaced && dependent.namespace.is_empty() => {
             (OwnerState::OutOfScope, None)
@@ -126,7 +128,8 @@ impl Node {
         for reference in &self.metadata.owner_references {
             if reference.uid == owner.uid
                 && links.include(reference)
-                && locate(graph, &self.key, reference).await?.key.as_ref() == Some(&owner.key)
+                && (graph.rules() == Rules::Kubernetes
+                    || locate(graph, &self.key, reference).await?.key.as_ref() == Some(&owner.key))
             {
                 return Ok(true);
             }

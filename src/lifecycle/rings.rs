@@ -26,6 +26,13 @@ pub(crate) async fn break_rings(
     Ok(cuts.values().filter_map(|cuts| unblock(cuts)).collect())
 }
 
+/// Whether an object waits in the foreground for itself, by way of its dependents.
+#[cfg(feature = "cli")]
+pub(crate) async fn is_in_ring(graph: &mut impl Graph, key: &ObjectKey) -> Result<bool, ApiError> {
+    let links = waiting_links(graph, std::slice::from_ref(key)).await?;
+    Ok(links.iter().any(|link| link.owner.key == *key))
+}
+
 /// Two objects that both wait in the foreground, the owner for the dependent.
 struct WaitingLink {
     owner: Arc<Node>,

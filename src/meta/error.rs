@@ -162,6 +162,12 @@ impl From<Status> for ApiError {
     }
 }
 
+impl From<Box<Status>> for ApiError {
+    fn from(status: Box<Status>) -> Self {
+        Self::Verbatim(status)
+    }
+}
+
 fn subject(key: &ObjectKey) -> String {
     match &*key.name {
         "" => key.resource.to_string(),

@@ -190,6 +190,10 @@ impl Connections {
             let user = user.as_deref().ok();
             *record = Box::pin(auditor.begin(&mut head, &mut body, &info, user, source)).await;
         }
+        #[cfg(feature = "ui")]
+        if matches!(user, Err(ApiError::Unauthorized)) && crate::http::ui::is_visit(&head) {
+            return Ok((crate::http::ui::signed_out(), None));
+        }
         let user = user?;
         let authorization = self.gate.authorize(&user, &info, &head).await;
         if let Some(record) = record {

@@ -7,10 +7,14 @@ import re
 import shutil
 import subprocess
 import time
+import urllib.parse
 import urllib.request
 from contextlib import contextmanager
 
 PATIENCE_SECONDS = 120
+# As WebDriver spells a key, and marks an element among arguments.
+TAB = "\ue004"
+ELEMENT = "element-6066-11e4-a52e-4f735466cecf"
 FLAGS = [
     "--headless",
     "--disable-gpu",
@@ -55,12 +59,34 @@ class Browser:
             time.sleep(0.05)
         return texts
 
+    def go_to(self, **selection):
+        self.evaluate("location.hash = arguments[0]", urllib.parse.urlencode(selection))
+
+    def find(self, query, using="css selector"):
+        """The path of an element. It is good only for as long as the page keeps that very element."""
+        [identity] = self.call("/element", {"using": using, "value": query}).values()
+        return f"/element/{identity}"
+
+    def click(self, element):
+        # The middle of the window is clear of the header.
+        self.evaluate("arguments[0].scrollIntoView({block: 'center'})", {ELEMENT: element.split("/")[-1]})
+        self.call(f"{element}/click", {})
+
     def follow(self, text):
-        """Clicks the link with this text. It is one step, because the page may redraw at any time."""
         self.until("a", lambda texts: text in texts)
-        self.evaluate(
-            "[...document.links].find((a) => a.textContent === arguments[0]).click()", text
-        )
+        self.click(self.find(text, "link text"))
+
+    def type(self, selector, keys):
+        self.call(f"{self.find(selector)}/value", {"text": keys})
+
+    def clipboard(self):
+        self.call("/permissions", {"descriptor": {"name": "clipboard-read"}, "state": "granted"})
+        return self.evaluate("navigator.clipboard.readText()")
+
+    def resize(self, width, height):
+        """A real window cannot be as narrow as a phone."""
+        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.call("/goog/cdp/execute", {"cmd": "Emulation.setDeviceMetricsOverride", "params": metrics})
 
     def errors(self):
         entries = self.call("/se/log", {"type": "browser"})

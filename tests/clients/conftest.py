@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from reference import running_reference
 
 PATIENCE_SECONDS = 120
 
@@ -74,7 +75,9 @@ def running_server(folder, flags):
                 assert server.poll() is None, "the server ended before it was ready"
                 assert time.monotonic() < deadline, "the server did not become ready"
                 time.sleep(0.01)
-            yield Kubectl(kubeconfig)
+            kubectl = Kubectl(kubeconfig)
+            kubectl.server = server
+            yield kubectl
         finally:
             server.terminate()
     assert server.returncode == 0, "the server did not end in good order"
@@ -91,3 +94,10 @@ def kubectl(serve):
     """A kubectl for a fresh server. Other clients take its `kubeconfig` and `environment`."""
     with serve() as kubectl:
         yield kubectl
+
+
+@pytest.fixture(scope="session")
+def reference(tmp_path_factory):
+    """One Kubernetes control plane for all tests. Each keeps to names of its own."""
+    with running_reference(tmp_path_factory.mktemp("reference")) as reference:
+        yield reference

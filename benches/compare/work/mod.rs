@@ -18,3 +18,4 @@ pub mod testing;
 pub mod trash;
 pub mod types;
 pub mod watches;
+pub mod why;

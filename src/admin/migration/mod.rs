@@ -19,6 +19,8 @@ mod trips;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::check::Candidate;
 use self::instructions::Instructions;
 use self::patch::PatchOptions;
 pub(crate) use self::requester::RequesterPlugin;

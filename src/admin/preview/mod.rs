@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use self::rehearsal::{Forecast, Rehearsal};
-use super::{Caller, Name};
+use super::Name;
+use super::source::Source;
 use crate::lifecycle::{DeleteOptions, Propagation};
 use crate::meta::{ApiError, ObjectKey};
-use crate::registry::StoreGraph;
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Preview {
@@ -57,51 +57,49 @@ pub(crate) enum Outcome {
     Protected,
 }
 
-impl Caller {
-    /// It refuses what the DELETE would refuse. Each effect names at most `named` objects.
-    pub(crate) async fn preview(
-        &self,
-        key: &ObjectKey,
-        propagation: Option<Propagation>,
-        named: usize,
-    ) -> Result<Preview, ApiError> {
-        let options = DeleteOptions {
-            propagation,
-            by_client: true,
-            ..DeleteOptions::default()
-        };
-        let registry = &self.registry;
-        let graph = StoreGraph::new(&registry.editor);
-        let rehearsal = Rehearsal::new(graph, registry.clock.now(), registry.garbage_collector);
-        let Forecast {
-            mut fates,
-            incomplete,
-        } = rehearsal.run(key, &options).await?;
-        let all = fates.len();
-        fates.retain(|key, _| self.may_read(key));
-        let hidden = all - fates.len();
-        let mut alike: BTreeMap<_, Vec<ObjectKey>> = BTreeMap::new();
-        for (key, fate) in fates {
-            alike
-                .entry((fate, key.resource.clone()))
-                .or_default()
-                .push(key);
-        }
-        let effects = alike.into_iter().map(|((fate, resource), mut keys)| {
-            keys.sort_unstable();
-            let objects = keys.iter().take(named).map(Name::from).collect();
-            Effect {
-                fate,
-                resource: resource.to_string(),
-                count: keys.len(),
-                objects,
-            }
-        });
-        Ok(Preview {
-            object: key.into(),
-            effects: effects.collect(),
-            hidden,
-            incomplete,
-        })
+/// It refuses what the DELETE would refuse. Each effect names at most `named` objects.
+pub(crate) async fn preview(
+    source: &mut impl Source,
+    key: &ObjectKey,
+    propagation: Option<Propagation>,
+    named: usize,
+) -> Result<Preview, ApiError> {
+    let options = DeleteOptions {
+        propagation,
+        by_client: true,
+        ..DeleteOptions::default()
+    };
+    let now = source.now();
+    let has_collector = source.has_collector();
+    let rehearsal = Rehearsal::new(&mut *source, now, has_collector);
+    let Forecast {
+        mut fates,
+        incomplete,
+    } = rehearsal.run(key, &options).await?;
+    let all = fates.len();
+    fates.retain(|key, _| source.may_read(key));
+    let hidden = all - fates.len();
+    let mut alike: BTreeMap<_, Vec<ObjectKey>> = BTreeMap::new();
+    for (key, fate) in fates {
+        alike
+            .entry((fate, key.resource.clone()))
+            .or_default()
+            .push(key);
     }
+    let effects = alike.into_iter().map(|((fate, resource), mut keys)| {
+        keys.sort_unstable();
+        let objects = keys.iter().take(named).map(Name::from).collect();
+        Effect {
+            fate,
+            resource: resource.to_string(),
+            count: keys.len(),
+            objects,
+        }
+    });
+    Ok(Preview {
+        object: key.into(),
+        effects: effects.collect(),
+        hidden,
+        incomplete,
+    })
 }

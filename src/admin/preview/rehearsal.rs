@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::{Fate, Outcome};
 use crate::lifecycle::{
     self, Action, Change, Container, DeleteOptions, Edit, Emptying, Graph, Hold, Identity, Links,
-    MOST_OBJECTS, Node, Overlay, Propagation, Verdict,
+    MOST_OBJECTS, Node, Overlay, Propagation, Rules, Verdict,
 };
 use crate::meta::{ApiError, GroupResource, ObjectKey};
 
@@ -111,7 +111,7 @@ impl<G: Graph> Rehearsal<G> {
                 self.judge(objects).await?;
             } else if !queues.due_owners.is_empty() {
                 self.free_owners().await?;
-            } else if !queues.blocked_owners.is_empty() {
+            } else if !queues.blocked_owners.is_empty() && self.graph.rules() == Rules::Crdlite {
                 let blocked = drain(&mut queues.blocked_owners);
                 for action in lifecycle::break_rings(&mut self.graph, &blocked).await? {
                     self.apply(action).await?;
@@ -195,7 +195,8 @@ impl<G: Graph> Rehearsal<G> {
 
     async fn empty(&mut self, key: ObjectKey) -> Result<(), ApiError> {
         let node = self.graph.objects(std::slice::from_ref(&key)).await?.pop();
-        let Some(emptying) = node.as_ref().and_then(Emptying::of) else {
+        let rules = self.graph.rules();
+        let Some(emptying) = node.and_then(|node| Emptying::under(rules, &node)) else {
             return Ok(());
         };
         let contents = emptying.first_of(self.graph.contents(&key).await?);

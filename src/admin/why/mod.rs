@@ -2,24 +2,29 @@
 //!
 //! Like objects are explained together, so the tree stays small however many there are.
 
+mod causes;
 mod holds;
+pub(crate) mod remedies;
 mod tree;
+mod untouched;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-pub(crate) use self::tree::Explanation;
-use self::tree::{Fact, Line};
+#[cfg(feature = "cli")]
+pub(crate) use self::causes::Causes;
+pub(crate) use self::causes::causes;
+use self::tree::Line;
+pub(crate) use self::tree::{Explanation, Fact};
 use super::blockers::{self, Blockers};
+use super::source::Source;
 use super::text::{counted, duration};
 use super::{Caller, Name};
-use crate::lifecycle::{
-    self, Container, Decision, DeleteOptions, Emptying, Graph, Hold, MOST_OBJECTS, Propagation,
-};
-use crate::meta::{ApiError, GroupResource, ObjectKey, Uid};
-use crate::registry::{Registry, StoreGraph};
+use crate::lifecycle::{Container, Emptying, Hold, MOST_OBJECTS, Propagation};
+use crate::meta::{ApiError, ObjectKey, Uid};
+use crate::registry::Registry;
 use crate::store::Terminating;
 
 /// More like objects than this share one line.
@@ -36,87 +41,112 @@ pub(crate) async fn why_text(
     registry: &Arc<Registry>,
     key: &ObjectKey,
 ) -> Result<String, ApiError> {
-    Ok(Caller::internal(registry)
-        .await?
-        .why(key)
-        .await?
-        .to_text(None))
+    let caller = Caller::internal(registry).await?;
+    Ok(why(&mut caller.source(), key).await?.to_text(&[]))
 }
 
-impl Caller {
-    pub(crate) async fn why(&self, key: &ObjectKey) -> Result<Explanation, ApiError> {
-        let mut inquiry = Inquiry {
-            caller: self,
-            graph: StoreGraph::new(&self.registry.editor),
-            explained: HashSet::new(),
-            groups: 0,
-            conversion_faults: HashMap::new(),
-            remedies: Vec::new(),
-        };
-        let tree = match self.registry.store.terminating(key).await? {
-            Some(root) => {
-                inquiry.explained.insert(root.uid.clone());
-                let scope = Scope {
-                    holder: key.into(),
-                    flag: "--blockers",
-                    depth: 0,
-                };
-                inquiry.terminating(vec![root], &scope).await?
+pub(crate) async fn why(
+    source: &mut impl Source,
+    key: &ObjectKey,
+) -> Result<Explanation, ApiError> {
+    let keys = std::slice::from_ref(key);
+    let root = source.terminating_among(keys).await?.pop();
+    let mut inquiry = Inquiry::new(source);
+    let tree = match root {
+        Some(root) => {
+            inquiry.explained.insert(root.uid.clone());
+            inquiry.terminating(vec![root], &Scope::EVERYWHERE).await?
+        }
+        None => {
+            let within = inquiry.stuck_within(key).await?;
+            let mut line = inquiry.untouched(keys, false).await?;
+            if let (Some(line), Some(within)) = (&mut line, within) {
+                line.causes.insert(0, within);
             }
-            None => inquiry.untouched(std::slice::from_ref(key)).await?,
-        };
-        let tree = tree.ok_or_else(|| ApiError::NotFound(key.clone()))?;
-        Ok(Explanation {
-            tree,
-            remedies: inquiry.remedies,
-        })
-    }
+            line
+        }
+    };
+    let tree = tree.ok_or_else(|| ApiError::NotFound(key.clone()))?;
+    Ok(Explanation {
+        tree,
+        remedies: inquiry.remedies,
+    })
 }
 
-struct Inquiry<'a> {
-    caller: &'a Caller,
-    graph: StoreGraph<'a>,
+/// A root cause that only the source can know of.
+pub(crate) struct Obstacle {
+    pub fact: Fact,
+    pub message: String,
+    pub remedy: Option<Vec<String>>,
+}
+
+struct Inquiry<'a, S> {
+    source: &'a mut S,
     /// By uid. It keeps diamonds from being explained twice, and rings for ever.
     explained: HashSet<Uid>,
     groups: usize,
-    conversion_faults: HashMap<GroupResource, Option<String>>,
     remedies: Vec<Vec<String>>,
 }
 
 /// Where in the tree a group is.
 struct Scope {
     /// The nearest single object above it, and the flag with which `release` gets from there to the group.
-    holder: Name,
+    holder: Option<Name>,
     flag: &'static str,
     depth: usize,
 }
 
-impl Inquiry<'_> {
+impl Scope {
+    /// The top of a tree.
+    const EVERYWHERE: Self = Self {
+        holder: None,
+        flag: "--blockers",
+        depth: 0,
+    };
+}
+
+impl<'a, S: Source> Inquiry<'a, S> {
+    fn new(source: &'a mut S) -> Self {
+        Self {
+            source,
+            explained: HashSet::new(),
+            groups: 0,
+            remedies: Vec::new(),
+        }
+    }
+
+    fn obstacle(&mut self, obstacle: Obstacle) -> Line {
+        if let Some(remedy) = obstacle.remedy {
+            self.propose(remedy);
+        }
+        Line::new(obstacle.fact, obstacle.message)
+    }
+
     /// The line of some like objects, oldest first; none if that one has gone meanwhile.
     async fn terminating(
         &mut self,
         group: Vec<Terminating>,
         scope: &Scope,
     ) -> Result<Option<Line>, ApiError> {
-        let registry = &self.caller.registry;
         let Some(first) = group.first() else {
             return Ok(None);
         };
-        let Some(example) = registry.store.get(&first.key).await? else {
+        let Some((node, example)) = self.source.describe(&first.key).await? else {
             return Ok(None);
         };
-        let node = self.graph.node(&example)?;
         let mut causes = self.own_holds(&group, &example, &node, scope).await?;
         let below = |flag| Scope {
             holder: if group.len() == 1 {
-                Name::from(&first.key)
+                Some(Name::from(&first.key))
             } else {
                 scope.holder.clone()
             },
             flag,
             depth: scope.depth + 1,
         };
-        if let Some(emptying) = Emptying::of(&node) {
+        if let Some(emptying) = Emptying::under(self.source.rules(), &node)
+            && group.len() == 1
+        {
             let flag = match emptying.container {
                 Container::Definition => "--instances",
                 Container::Namespace => "--blockers",
@@ -126,13 +156,13 @@ impl Inquiry<'_> {
         let is_orphaning = node
             .holds()
             .contains(&Hold::Dependents(Propagation::Orphan));
-        if is_orphaning && registry.garbage_collector {
+        if is_orphaning && self.source.has_collector() {
             causes.push(Line::new(
                 Fact::Orphaning,
                 "waits while its dependents are orphaned",
             ));
         }
-        let dependents = blockers::dependents(registry, &group).await?;
+        let dependents = blockers::dependents(self.source, &group).await?;
         if let count @ 1.. = dependents.total {
             let bound = if dependents.is_cut { "at least " } else { "" };
             let message = format!("waits for {bound}{}", counted(count, "blocking dependent"));
@@ -144,7 +174,7 @@ impl Inquiry<'_> {
             };
             causes.push(Line::new(Fact::Dependents { count }, message).because(lines));
         }
-        let seconds = self.caller.seconds_since(first.since);
+        let seconds = self.source.seconds_since(first.since);
         let count = group.len();
         let bound = if count > 1 { "up to " } else { "" };
         let subject = subject(&first.key, group.iter().map(|object| &object.key));
@@ -171,13 +201,12 @@ impl Inquiry<'_> {
         scope: &Scope,
     ) -> Result<Option<Line>, ApiError> {
         let room = MOST_OBJECTS.saturating_sub(self.explained.len());
-        let registry = &self.caller.registry;
-        let mut found = blockers::contents(registry, emptying.container, key, room).await?;
+        let mut found = blockers::contents(self.source, emptying.container, key, room).await?;
         let count = found.total;
         if count == 0 {
             return Ok(None);
         }
-        let first = emptying.first_of(self.graph.contents(key).await?);
+        let first = emptying.first_of(self.source.contents(key).await?);
         let is_first = |object: &Terminating| {
             first
                 .iter()
@@ -212,29 +241,6 @@ impl Inquiry<'_> {
         ))
     }
 
-    /// The line of some objects of one type whose deletion has not begun.
-    async fn untouched(&mut self, keys: &[ObjectKey]) -> Result<Option<Line>, ApiError> {
-        let Some(node) = self.graph.objects(&keys[..keys.len().min(1)]).await?.pop() else {
-            return Ok(None);
-        };
-        let object = Name::from(&node.key);
-        let message = format!("{}: not being deleted", subject(&node.key, keys.iter()));
-        let mut line = Line::new(
-            Fact::NotDeleted {
-                object,
-                count: keys.len(),
-            },
-            message,
-        );
-        let now = self.caller.registry.clock.now();
-        let decision =
-            lifecycle::delete(&mut self.graph, &node, &DeleteOptions::default(), now).await?;
-        if let Decision::Protected(why) = decision {
-            line.causes.push(Line::new(Fact::Protected, why));
-        }
-        Ok(Some(line))
-    }
-
     fn blockers<'s>(
         &'s mut self,
         mut found: Blockers,
@@ -244,8 +250,8 @@ impl Inquiry<'_> {
             let read = found.terminating.len() + found.untouched.len();
             found
                 .terminating
-                .retain(|object| self.caller.may_read(&object.key));
-            found.untouched.retain(|key| self.caller.may_read(key));
+                .retain(|object| self.source.may_read(&object.key));
+            found.untouched.retain(|key| self.source.may_read(key));
             let hidden = read - found.terminating.len() - found.untouched.len();
             let visible = found.terminating.len();
             found
@@ -260,7 +266,7 @@ impl Inquiry<'_> {
             };
 
             let mut lines = Vec::new();
-            for group in self.group(found.terminating) {
+            for group in group(found.terminating) {
                 self.groups += 1;
                 if lines.len() >= MOST_SIBLINGS
                     || self.groups > MOST_GROUPS
@@ -273,7 +279,7 @@ impl Inquiry<'_> {
             }
             found.untouched.sort();
             for keys in found.untouched.chunk_by(|a, b| a.resource == b.resource) {
-                lines.extend(self.untouched(keys).await?);
+                lines.extend(self.untouched(keys, true).await?);
             }
             let mut rest = |count, fact, what: &str| {
                 if count > 0 {
@@ -316,7 +322,7 @@ impl Inquiry<'_> {
                 level.terminating.into_iter().partition(|object| {
                     object.holds() == [Hold::Dependents(Propagation::Foreground)]
                         && Container::of(&object.key.resource).is_none()
-                        && self.caller.may_read(&object.key)
+                        && self.source.may_read(&object.key)
                         && self.explained.len() < MOST_OBJECTS
                         && self.explained.insert(object.uid.clone())
                 });
@@ -324,7 +330,7 @@ impl Inquiry<'_> {
             ends.total += level.total - links.len();
             ends.terminating.extend(other);
             ends.untouched.extend(level.untouched);
-            level = blockers::dependents(&self.caller.registry, &links).await?;
+            level = blockers::dependents(self.source, &links).await?;
         }
         let lines = self.blockers(ends, scope).await?;
         let message = format!(
@@ -336,33 +342,40 @@ impl Inquiry<'_> {
             _ => vec![Line::new(Fact::Chain { count }, message).because(lines)],
         })
     }
+}
 
-    /// Objects of one type that the same things hold. The groups and their members are oldest first.
-    fn group(&self, mut objects: Vec<Terminating>) -> Vec<Vec<Terminating>> {
-        objects.sort_by(|a, b| (a.since, &a.key).cmp(&(b.since, &b.key)));
-        let mut alike: BTreeMap<_, Vec<Terminating>> = BTreeMap::new();
-        for object in objects {
-            let resource = object.key.resource.clone();
-            let finalizers = Vec::from_iter(object.finalizers()).join(" ");
-            let hook_fails = object.hook_failure().is_some();
-            // Each container has contents of its own.
-            let own = Container::of(&resource).map(|_| object.key.name.clone());
-            alike
-                .entry((resource, finalizers, object.grace > 0, hook_fails, own))
-                .or_default()
-                .push(object);
-        }
-        let mut groups = Vec::new();
-        for group in alike.into_values() {
-            if group.len() > LISTED_SINGLY {
-                groups.push(group);
-            } else {
-                groups.extend(group.into_iter().map(|object| vec![object]));
-            }
-        }
-        groups.sort_by_key(|group| group.first().map(|oldest| oldest.since));
-        groups
+/// Objects of one type that the same things hold. The groups and their members are oldest first.
+fn alike(mut objects: Vec<Terminating>, containers_apart: bool) -> Vec<Vec<Terminating>> {
+    objects.sort_by(|a, b| (a.since, &a.key).cmp(&(b.since, &b.key)));
+    let mut alike: BTreeMap<_, Vec<Terminating>> = BTreeMap::new();
+    for object in objects {
+        let resource = object.key.resource.clone();
+        let finalizers = Vec::from_iter(object.finalizers()).join(" ");
+        let hook_fails = object.hook_failure().is_some();
+        let is_apart = containers_apart && Container::of(&resource).is_some();
+        let own = is_apart.then(|| object.key.name.clone());
+        alike
+            .entry((resource, finalizers, object.grace > 0, hook_fails, own))
+            .or_default()
+            .push(object);
     }
+    let mut groups = Vec::from_iter(alike.into_values());
+    groups.sort_by_key(|group| group.first().map(|oldest| oldest.since));
+    groups
+}
+
+/// The objects that share a line below another. Each container has contents of its own, and so has its own line.
+fn group(objects: Vec<Terminating>) -> Vec<Vec<Terminating>> {
+    let mut groups = Vec::new();
+    for group in alike(objects, true) {
+        if group.len() > LISTED_SINGLY {
+            groups.push(group);
+        } else {
+            groups.extend(group.into_iter().map(|object| vec![object]));
+        }
+    }
+    groups.sort_by_key(|group| group.first().map(|oldest| oldest.since));
+    groups
 }
 
 /// One object by name, or several of one type by their number and the `first`.

@@ -13,10 +13,13 @@ pub(crate) struct Explanation {
 }
 
 #[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Line {
     #[serde(flatten)]
     pub fact: Fact,
     pub message: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub root_cause: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub causes: Vec<Line>,
 }
@@ -39,6 +42,9 @@ pub(crate) enum Fact {
         finalizer: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         manager: Option<String>,
+        /// Only where the manager has no name.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        user: Option<String>,
     },
     /// A finalizer that the server removes once nothing uses the object.
     InUse {
@@ -51,6 +57,13 @@ pub(crate) enum Fact {
     ConversionHookFailed,
     CleanupFailed,
     CollectorOff,
+    /// An owner that the collector cannot look up.
+    UnknownOwner,
+    /// The next four block only on Kubernetes.
+    ApiUnavailable,
+    WriteRefused,
+    KubeletSilent,
+    Ring,
     Contents {
         count: usize,
     },
@@ -78,8 +91,22 @@ pub(crate) enum Fact {
 
 impl Line {
     pub(super) fn new(fact: Fact, message: impl Into<String>) -> Self {
+        use Fact::*;
+        let is_summary = matches!(
+            fact,
+            Terminating { .. }
+                | NotDeleted { .. }
+                | Contents { .. }
+                | Dependents { .. }
+                | Orphaning
+                | Chain { .. }
+                | Pending { .. }
+                | Hidden { .. }
+                | Omitted { .. }
+        );
         Self {
             fact,
+            root_cause: !is_summary,
             message: message.into(),
             causes: Vec::new(),
         }
@@ -87,6 +114,10 @@ impl Line {
 
     pub(super) fn because(self, causes: Vec<Line>) -> Self {
         Self { causes, ..self }
+    }
+
+    pub(super) fn has_root_cause(&self) -> bool {
+        self.root_cause || self.causes.iter().any(Self::has_root_cause)
     }
 
     fn write(&self, indent: &str, text: &mut String) {
@@ -104,23 +135,19 @@ impl Line {
 }
 
 impl Explanation {
-    /// With a kubeconfig, the commands name it, so that a pasted one cannot reach another server.
-    pub(crate) fn to_text(&self, kubeconfig: Option<&str>) -> String {
+    /// Each command gets the `flags` that name its server, so that a pasted one cannot reach another.
+    pub(crate) fn to_text(&self, flags: &[String]) -> String {
         let mut text = String::new();
         self.tree.write("", &mut text);
         if !self.remedies.is_empty() {
-            text += "\n\nTo free it without waiting:";
+            text += match self.tree.fact {
+                Fact::Terminating { count: 2.., .. } => "\n\nTo free them without waiting:",
+                _ => "\n\nTo free it without waiting:",
+            };
         }
         for remedy in &self.remedies {
-            let flag = kubeconfig
-                .into_iter()
-                .flat_map(|path| ["--kubeconfig", path]);
-            let words: Vec<_> = remedy
-                .iter()
-                .map(String::as_str)
-                .chain(flag)
-                .map(shell_word)
-                .collect();
+            let words = remedy.iter().chain(flags);
+            let words: Vec<_> = words.map(|word| shell_word(word)).collect();
             text.extend(["\n  ", &printable(&words.join(" "))]);
         }
         text

@@ -15,8 +15,10 @@ use tempfile::NamedTempFile;
 use super::ServerOrDatabase;
 use crate::admin::export::{Selection, has_labels, unknown_without_server};
 use crate::admin::history::past::{self, Reach};
+use crate::admin::source::Source;
 use crate::cli::Failure;
 use crate::cli::client::Client;
+use crate::cli::cluster::{Cluster, unread_text};
 use crate::cli::report::Bar;
 use crate::codec::to_yaml;
 use crate::meta::{LabelSelector, ObjectKey};
@@ -117,18 +119,22 @@ impl Options {
         Ok(out.flush()?)
     }
 
+    fn selection(&self) -> Selection {
+        Selection {
+            at: self.at.clone(),
+            namespace: self.namespace.clone(),
+            resources: self.resource.clone(),
+            labels: self.selector.clone().unwrap_or_default(),
+        }
+    }
+
     async fn read_database(
         &self,
         snapshot: &mut Snapshot,
         bar: Option<&Bar>,
         write: &mut impl FnMut(&[u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let selection = Selection {
-            at: self.at.clone(),
-            namespace: self.namespace.clone(),
-            resources: self.resource.clone(),
-            labels: self.selector.clone().unwrap_or_default(),
-        };
+        let selection = self.selection();
         let labels = LabelSelector::parse(&selection.labels)?;
         snapshot.require_current()?;
         let mut revision = snapshot.contents().await?.revision;
@@ -163,7 +169,15 @@ impl Options {
         bar: Option<&Bar>,
         write: &mut impl FnMut(&[u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let client = Client::new(&self.source.server)?;
+        let client = Client::for_reading(&self.source.server)?;
+        if self.at.is_none() && !client.is_crdlite().await? {
+            let mut cluster = Cluster::open(client.into()).await?;
+            cluster.export(&self.selection(), bar, write).await?;
+            if let unread @ [_, ..] = &cluster.take_unread()[..] {
+                eprintln!("{}", unread_text(unread).trim_start());
+            }
+            return Ok(());
+        }
         let given = [
             ("at", &self.at),
             ("namespace", &self.namespace),

@@ -43,7 +43,7 @@ impl ServerOrDatabase {
     fn database(&self) -> Option<Database> {
         let named = self.database.as_deref();
         named
-            .filter(|_| self.server.kubeconfig.is_none())
+            .filter(|_| !self.server.is_named())
             .map(Database::parse)
     }
 }

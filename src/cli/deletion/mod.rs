@@ -3,6 +3,7 @@
 pub(super) mod history;
 pub(super) mod preview;
 pub(super) mod release;
+mod server;
 pub(super) mod trash;
 pub(super) mod undelete;
 pub(super) mod why;
@@ -11,10 +12,12 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::server::{Answer, Server};
 use super::client::{Client, Target};
+use super::cluster::unread_text;
 use super::{Failure, say};
+use crate::admin::Name;
 use crate::admin::text::printable;
-use crate::admin::{Name, Page};
 
 #[derive(Args)]
 struct Common {
@@ -71,6 +74,17 @@ impl Common {
         }
         Ok(())
     }
+
+    /// As `print`, with what could not be read.
+    fn print_answer<T: Serialize>(
+        &self,
+        answer: &Answer<T>,
+        as_text: impl FnOnce(&T) -> String,
+    ) -> Result<(), Failure> {
+        self.print(answer, |answer| {
+            as_text(&answer.content) + &unread_text(&answer.unread)
+        })
+    }
 }
 
 fn about(name: &Name) -> Vec<(&str, &str)> {
@@ -81,6 +95,7 @@ fn about(name: &Name) -> Vec<(&str, &str)> {
     ]
 }
 
+/// Asks a route that only crdlite has.
 async fn fetch<T: DeserializeOwned>(
     client: &Client,
     route: &str,
@@ -92,27 +107,6 @@ async fn fetch<T: DeserializeOwned>(
     Ok(serde_json::from_value(
         client.get(&format!("/crdlite/v1/{route}?{query}")).await?,
     )?)
-}
-
-async fn fetch_all<T: DeserializeOwned>(
-    client: &Client,
-    route: &str,
-    query: &[(&str, &str)],
-) -> Result<Page<T>, Failure> {
-    let mut all = Page {
-        items: Vec::new(),
-        next: None,
-    };
-    loop {
-        let mut query = [query, &[("limit", "10000")]].concat();
-        query.extend(all.next.as_deref().map(|token| ("continue", token)));
-        let page: Page<T> = fetch(client, route, &query).await?;
-        all.items.extend(page.items);
-        all.next = page.next;
-        if all.next.is_none() {
-            return Ok(all);
-        }
-    }
 }
 
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {

@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::{Client, Common, Failure, Output, about, fetch};
+use super::{Client, Common, Failure, Output, Server, about};
 use crate::admin::preview::{Effect, Outcome, Preview};
 use crate::admin::text::{counted, duration, printable};
 
@@ -19,8 +19,9 @@ pub(in crate::cli) struct Options {
 }
 
 pub(in crate::cli) async fn run(Options { common, cascade }: Options) -> Result<(), Failure> {
-    let client = Client::new(&common.target)?;
+    let client = Client::for_reading(&common.target)?;
     let name = common.name(&client)?;
+    let mut server = Server::open(client).await?;
     let limit = if common.output == Output::Json {
         10_000
     } else {
@@ -28,7 +29,7 @@ pub(in crate::cli) async fn run(Options { common, cascade }: Options) -> Result<
     }
     .to_string();
     let query = [about(&name), vec![("cascade", &cascade), ("limit", &limit)]].concat();
-    common.print(&fetch(&client, "preview", &query).await?, |preview| {
+    common.print_answer(&server.ask("preview", &query).await?, |preview| {
         text(preview, &cascade)
     })
 }

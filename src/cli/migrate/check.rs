@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use clap::Args;
 use serde_json::{Value, json};
@@ -10,6 +11,7 @@ use super::lines;
 use crate::admin::text::printable;
 use crate::cli::Failure;
 use crate::cli::client::Client;
+use crate::cli::cluster::Cluster;
 use crate::cli::report::{Report, objects};
 use crate::codec::manifests::{self, Manifest};
 use crate::meta::Lookup;
@@ -24,7 +26,11 @@ pub(super) struct Options {
     files: Vec<PathBuf>,
 }
 
-pub(super) async fn run(client: &Client, options: Options, report: &Report) -> Result<(), Failure> {
+pub(super) async fn run(
+    client: Arc<Client>,
+    options: Options,
+    report: &Report,
+) -> Result<(), Failure> {
     let mut found = Vec::new();
     for path in &options.files {
         found.extend(read(path)?);
@@ -33,15 +39,24 @@ pub(super) async fn run(client: &Client, options: Options, report: &Report) -> R
     if found.is_empty() {
         return Err("the input holds no CustomResourceDefinition".into());
     }
+    let mut cluster = None;
+    if !client.is_crdlite().await? {
+        cluster = Some(Cluster::open(client.clone()).await?);
+    }
     let mut verdicts = Vec::new();
     for Manifest { origin, object } in found {
-        let verdict = lines::ask(
-            client,
-            "checking",
-            "/crdlite/v1/migrate/check",
-            Some(&object),
-        )
-        .await;
+        let verdict = match &cluster {
+            Some(cluster) => cluster.check_definition(object).await,
+            None => {
+                lines::ask(
+                    &client,
+                    "checking",
+                    "/crdlite/v1/migrate/check",
+                    Some(&object),
+                )
+                .await
+            }
+        };
         verdicts.push(verdict.map_err(|cause| format!("{origin}: {cause}"))?);
     }
     let text: Vec<_> = verdicts.iter().map(describe).collect();

@@ -32,11 +32,18 @@ enum Command {
 }
 
 pub(super) async fn run(options: Options) -> Result<(), Failure> {
-    let (client, report) = (Client::new(&options.target)?, &options.report);
+    let report = &options.report;
+    let crdlite = async || -> Result<Client, Failure> {
+        let client = Client::new(&options.target)?;
+        client.require_crdlite().await?;
+        Ok(client)
+    };
     match options.command {
-        Command::Status(options) => status::run(&client, options, report).await,
-        Command::Check(options) => check::run(&client, options, report).await,
-        Command::Run(options) => run::run(&client, options, report).await,
+        Command::Status(options) => status::run(&crdlite().await?, options, report).await,
+        Command::Check(check) => {
+            check::run(Client::for_reading(&options.target)?.into(), check, report).await
+        }
+        Command::Run(options) => run::run(&crdlite().await?, options, report).await,
     }
 }
 

@@ -1,79 +1,67 @@
-// An object's owners and dependents, a column for each generation.
+// An object's owners and dependents, as a tree of boxes. The server says what colour each has.
 
-import { address, note, shortResource, spelled, svg } from "./elements.js";
+import { address, html, keyOf, note, shortResource, spelled } from "./elements.js";
 
-const BOX = { width: 210, height: 58 };
-const STEP = { x: BOX.width + 50, y: BOX.height + 10 };
-const MARGIN = 3;
-const OWN_FINALIZERS = ["foregroundDeletion", "orphan", "customresourcecleanup.apiextensions.k8s.io"];
-
-function shorten(text, length) {
-  return text.length > length ? `${text.slice(0, length - 1)}…` : text;
-}
-
-/** What holds an object by itself, as against what it waits for. */
-function holds({ terminating, finalizers, inGracePeriod }) {
-  if (!terminating) return [];
-  const foreign = finalizers.filter((name) => !OWN_FINALIZERS.includes(name));
-  return inGracePeriod ? [...foreign, "grace period"] : foreign;
-}
-
-/** Each object goes beside the first of its relatives in the column before, or below what is there. */
-function place(objects, links) {
-  const first = Math.min(...objects.map((each) => each.generation));
-  const rows = new Map([[0, 0]]);
-  const beside = (at) => {
-    const ends = links.flatMap((link) => (link.owner === at ? [link.dependent] : link.dependent === at ? [link.owner] : []));
-    const placed = ends.filter((end) => rows.has(end)).map((end) => rows.get(end));
-    return placed.length ? Math.min(...placed) : 0;
-  };
-  for (const generation of new Set(objects.slice(1).map((each) => each.generation))) {
-    const column = [...objects.keys()].filter((at) => objects[at].generation === generation);
-    let free = 0;
-    for (const [at, wanted] of column.map((at) => [at, beside(at)]).sort((a, b) => a[1] - b[1])) {
-      rows.set(at, Math.max(free, wanted));
-      free = rows.get(at) + 1;
-    }
+/** Each object hangs under one owner, one that waits for it if there is any. A ring is cut where it closes. */
+function branches(objects, links) {
+  const parents = new Map();
+  const isAbove = (upper, at) => at === upper || (parents.has(at) && isAbove(upper, parents.get(at).owner));
+  const rank = (link) => (link.blocks ? 0 : 2) + (link.contains ? 1 : 0);
+  for (const link of links.toSorted((a, b) => rank(a) - rank(b))) {
+    if (!parents.has(link.dependent) && !isAbove(link.dependent, link.owner)) parents.set(link.dependent, link);
   }
-  return objects.map((each, at) => ({
-    x: MARGIN + (each.generation - first) * STEP.x,
-    y: MARGIN + rows.get(at) * STEP.y,
-  }));
+  const branch = (at) => {
+    const others = links.filter((link) => link.dependent === at && link !== parents.get(at) && !link.contains);
+    const below = [...parents.values()].filter((link) => link.owner === at);
+    return {
+      relative: objects[at],
+      isChosen: at === 0,
+      link: parents.get(at),
+      otherOwners: others.map((link) => objects[link.owner].object),
+      below: below.map((link) => branch(link.dependent)),
+    };
+  };
+  return [...objects.keys()].filter((at) => !parents.has(at)).map(branch);
 }
 
-function line(link, from, to) {
-  const [x1, y1, x2, y2] = [from.x + BOX.width, from.y + BOX.height / 2, to.x, to.y + BOX.height / 2];
-  const kinds = ["blocks", "contains"].filter((kind) => link[kind]);
-  return svg("path", { class: kinds.join(" "), d: `M${x1} ${y1} C${x1 + 30} ${y1} ${x2 - 30} ${y2} ${x2} ${y2}` });
+function state({ terminating, heldBy, role }) {
+  const held = heldBy.length ? `held by ${heldBy.join(", ")}` : "terminating";
+  if (role === "waits") return "waits for others";
+  if (role === "blocks") return terminating ? held : "waited for, but not being deleted";
+  return terminating && `${held}; does not block`;
 }
 
-function box(relative, { x, y }, isChosen) {
-  const { object, terminating } = relative;
-  const held = holds(relative);
-  const state = held.length ? `held by ${held.join(", ")}` : terminating ? "terminating" : object.namespace ?? "";
-  const kinds = [isChosen && "chosen", terminating && "terminating", held.length && "blocker"].filter(Boolean);
-  const text = (kind, below, content, length) => svg("text", { class: kind, x: x + 9, y: y + below }, shorten(content, length));
-  return svg(
+function box({ relative, isChosen, otherOwners }) {
+  const { object, role, generation } = relative;
+  const text = (kind, content) => content && html("span", { class: kind }, content);
+  const place = object.namespace ? ` in ${object.namespace}` : "";
+  const isAbove = generation < 0 && role === "aside";
+  return html(
     "a",
-    { href: address(object), class: kinds.join(" ") },
-    svg("title", {}, `${spelled(object)}\n${state}`),
-    svg("rect", { x, y, rx: 5, ...BOX }),
-    text("type", 16, shortResource(object.resource), 31),
-    text("name", 33, object.name, 23),
-    text("state", 49, state, 31),
+    { href: address(object), class: `box ${role}`, "aria-current": isChosen && "true" },
+    text("name", object.name),
+    text("type", shortResource(object.resource) + place),
+    text("state", isAbove ? relative.terminating && "terminating" : state(relative)),
+    otherOwners.length > 0 && text("type", `also owned by ${otherOwners.map(spelled).join(", ")}`),
   );
+}
+
+function list(all) {
+  const item = (branch) => {
+    const kinds = ["blocks", "contains"].filter((kind) => branch.link?.[kind]).map((kind) => `link-${kind}`);
+    const attributes = { "data-key": keyOf(branch.relative.object), class: kinds.join(" ") };
+    return html("li", attributes, box(branch), branch.below.length > 0 && list(branch.below));
+  };
+  return html("ul", {}, all.map(item));
 }
 
 export function draw({ objects, links, incomplete }) {
-  const places = place(objects, links);
-  const width = Math.max(...places.map((each) => each.x)) + BOX.width + MARGIN;
-  const height = Math.max(...places.map((each) => each.y)) + BOX.height + MARGIN;
-  const picture = svg(
-    "svg",
-    { width, height, viewBox: `0 0 ${width} ${height}`, "aria-label": "Owners and dependents" },
-    ...links.map((link) => line(link, places[link.owner], places[link.dependent])),
-    ...objects.map((each, at) => box(each, places[at], at === 0)),
-  );
-  const legend = "Owners are on the left. Red marks what is waited for; a dashed line leads into a CRD or a namespace.";
-  return [picture, note(incomplete ? `${legend} Some objects are left out.` : legend)];
+  if (objects.length === 1) return note("It has no owners and no dependents.");
+  const legend =
+    objects[0].terminating &&
+    "Red boxes hold this deletion up, and amber ones only wait for others. A dashed line leads into a CRD or a namespace. ";
+  return [
+    (legend || incomplete) && note(legend, incomplete && "The drawing has no room for all of them."),
+    html("div", { class: "drawing" }, list(branches(objects, links))),
+  ];
 }

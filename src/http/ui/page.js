@@ -1,133 +1,116 @@
-// Asks the server once a second, and redraws the parts whose data has changed.
+// Shows the view that the address names, keeps it up to date, and says when it is not.
 
-import { draw } from "./drawing.js";
-import { address, html, note, spelled, table } from "./elements.js";
+import { address, html, note, update } from "./elements.js";
+import { stuckView } from "./explanation.js";
+import { objectsView, typesView } from "./lists.js";
+import { objectView } from "./object.js";
+import { SignedOut, meetServer, server } from "./server.js";
+import { trashView } from "./trash.js";
 
-const REFRESH_MILLISECONDS = 1000;
-const ROOT_CAUSES = ["Finalizer", "GracePeriod", "PreStopHookFailed", "ConversionHookFailed", "CleanupFailed", "CollectorOff", "Protected"];
+const VIEWS = { stuck: stuckView, types: typesView, objects: objectsView, object: objectView, trash: trashView };
+/** An answer that takes longer than this leaves what is shown marked as old. */
+const PATIENCE_MILLISECONDS = 4000;
+/** The pause after an answer is at least this many times as long as it took, so that the page is little load. */
+const REST = 4;
+const LONGEST_REST_MILLISECONDS = 30_000;
+const SLOW = "The server has not answered yet. If this lasts, check that it is running, and look at its log.";
+const TYPING_MILLISECONDS = 200;
 
+const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
-const shown = new Map();
+/** Counts the refreshes. The answer to any but the last is dropped. */
 let round = 0;
 let timer;
+let shownAt;
 
-class SignedOut extends Error {}
-
-/** The answer, or `{refused}` with the server's message. */
-async function ask(route, query = {}) {
-  const response = await fetch(`../v1/${route}?${new URLSearchParams(query)}`);
-  if (response.status === 401) throw new SignedOut();
-  const body = await response.json();
-  return response.ok ? body : { refused: body.message };
+function currentSelection() {
+  return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 }
 
-/** Unchanged parts are left alone, so that focus and selected text survive. */
-function show(id, data, render) {
-  const text = JSON.stringify(data);
-  if (shown.get(id) === text) return;
-  shown.set(id, text);
-  byId(id).replaceChildren(...(data.refused ? [note(data.refused)] : render(data)));
+function viewOf({ view, resource, name }) {
+  if (Object.hasOwn(VIEWS, view)) return view;
+  if (name) return "object";
+  return resource ? "objects" : "stuck";
 }
 
-function duration(seconds) {
-  const units = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"]];
-  const [size, unit] = units.find(([size]) => seconds >= size) ?? units.at(-1);
-  return `${Math.floor(seconds / size)}${unit}`;
+/** With no `trouble`, what is shown is current. */
+function showStatus(trouble = "") {
+  const since = shownAt?.toLocaleTimeString();
+  const current = server.cluster ? `${server.cluster}, read at ${since}` : "Live, read-only";
+  const age = since ? ` What you see is from ${since}.` : "";
+  update(byId("status"), [new Text(trouble ? "Not live" : current)]);
+  update(byId("trouble"), [new Text(trouble + age)]);
+  byId("trouble").hidden = !trouble;
+  document.body.classList.toggle("stale", Boolean(trouble));
 }
 
-function link(object, text = spelled(object)) {
-  return html("a", { href: address(object) }, text);
-}
-
-function types({ items }) {
-  const used = items.filter((type) => type.custom || type.objects > 0);
-  const row = ({ resource, kind, objects, terminating }) => [
-    html("a", { href: address({ resource }), title: resource }, kind, " ", html("span", { class: "quiet" }, resource.split(".").slice(1).join("."))),
-    objects.toLocaleString(),
-    terminating ? terminating.toLocaleString() : "",
-  ];
-  return [table(["Type", "Objects", "Terminating"], used.map(row))];
-}
-
-function terminating(list) {
-  if (!list.items.length && !list.continue) return [note("Nothing is terminating.")];
-  const row = ({ object, seconds, finalizers, graceSecondsLeft }) => {
-    const grace = graceSecondsLeft === undefined ? [] : [`grace period (${duration(graceSecondsLeft)} left)`];
-    return [duration(seconds), link(object), object.namespace ?? "", [...finalizers, ...grace].join(", ")];
-  };
-  const more = list.continue ? [note("There are more: crdlite why lists them all.")] : [];
-  return [table(["For", "Object", "Namespace", "Held by"], list.items.map(row)), ...more];
-}
-
-function objects(list) {
-  if (!list.items.length) return [note("There are none.")];
-  const more = list.continue ? [note("There are more: look one up by its name.")] : [];
-  return [table(["Name", "Namespace"], list.items.map((object) => [link(object, object.name), object.namespace ?? ""])), ...more];
-}
-
-function tree(nodes) {
-  const item = ({ reason, message, object, causes }) => {
-    const line = object ? link(object, message) : html("span", { class: ROOT_CAUSES.includes(reason) ? "cause" : "" }, message);
-    return html("li", {}, line, ...(causes ? [tree(causes)] : []));
-  };
-  return html("ul", {}, ...nodes.map(item));
-}
-
-function remedies(commands) {
-  const quoted = (word) => (/^[\w/.:=@,+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-  const lines = commands.map((words) => words.map(quoted).join(" "));
-  return lines.length ? [note("To free it without waiting, with this server's kubeconfig:"), html("pre", {}, lines.join("\n"))] : [];
-}
-
-async function update(isCurrent) {
-  const selection = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-  const [allTypes, stuck, why, relatives, instances] = await Promise.all([
-    ask("types"),
-    ask("why", { limit: 100 }),
-    selection.name && ask("why", selection),
-    selection.name && ask("relatives", selection),
-    selection.resource && !selection.name && ask("objects", { resource: selection.resource, limit: 100 }),
-  ]);
-  if (!isCurrent()) return;
-  show("types", allTypes, types);
-  show("resources", allTypes.items?.map((type) => type.resource) ?? [], (all) => all.map((value) => html("option", { value })));
-  show("terminating", stuck, terminating);
-  byId("selected").hidden = !why;
-  byId("browsed").hidden = !instances;
-  if (why) {
-    show("title", spelled(selection), (title) => [title]);
-    show("drawing", relatives, draw);
-    show("why", why.tree ? [why.tree] : [], (nodes) => [tree(nodes)]);
-    show("remedies", why.remedies ?? [], remedies);
-  }
-  if (instances) {
-    show("type", selection.resource, (title) => [title]);
-    show("objects", instances, objects);
-  }
+function troubleOf(error) {
+  if (error instanceof SignedOut) return "Signed out. Run crdlite ui for a new link.";
+  if (error.cause) return `The server fails: ${error.message}.`;
+  const advice = server.cluster ? "If crdlite ui has ended, run it again" : "If it has moved to another port, run crdlite ui";
+  return `Nothing answers at ${location.host}. ${advice} for a new link.`;
 }
 
 async function refresh() {
   clearTimeout(timer);
   const mine = ++round;
-  let failure = "";
+  const started = performance.now();
+  const selection = currentSelection();
+  const isStale = document.body.classList.contains("stale");
+  const slow = () => mine === round && !isStale && showStatus(SLOW);
+  const watchdog = setTimeout(slow, PATIENCE_MILLISECONDS);
   try {
-    if (!document.hidden || mine === 1) await update(() => mine === round);
+    await meetServer();
+    const content = html("div", {}, await VIEWS[viewOf(selection)](selection));
+    if (mine !== round) return;
+    update(main, [...content.childNodes]);
+    byId("trash-link").hidden = Boolean(server.cluster);
+    shownAt = new Date();
+    showStatus();
   } catch (error) {
-    failure = error instanceof SignedOut ? "Signed out. Run crdlite ui for a new link." : "The server does not answer. Trying again…";
+    if (mine !== round) return;
+    showStatus(troubleOf(error));
+  } finally {
+    clearTimeout(watchdog);
   }
-  if (mine !== round) return;
-  show("status", failure || "Live, read-only", (text) => [text]);
-  byId("status").classList.toggle("failed", Boolean(failure));
-  timer = setTimeout(refresh, REFRESH_MILLISECONDS);
+  const rest = Math.min(REST * (performance.now() - started), LONGEST_REST_MILLISECONDS);
+  timer = setTimeout(() => document.hidden || refresh(), Math.max(1000 * server.refreshSeconds, rest));
+}
+
+/** Another page of the same list keeps its place. Anything else starts afresh. */
+function navigate(event) {
+  const withoutPages = (url) => url.replace(/&?pages=[^&]*/, "").replace(/#$/, "");
+  if (!event || withoutPages(event.oldURL) !== withoutPages(event.newURL)) {
+    main.replaceChildren(note("Loading…"));
+    shownAt = undefined;
+    scrollTo(0, 0);
+  }
+  const view = viewOf(currentSelection());
+  for (const tab of document.querySelectorAll("header nav a")) {
+    tab.ariaCurrent = tab.dataset.view === view ? "page" : null;
+  }
+  refresh();
+}
+
+async function copy(button) {
+  const text = button.previousElementSibling;
+  // The selection shows what was copied, and is the way to copy it where the clipboard is out of reach.
+  getSelection().selectAllChildren(text);
+  const isCopied = await navigator.clipboard?.writeText(text.textContent).then(() => true, () => false);
+  button.textContent = isCopied ? "Copied" : "Press Ctrl-C";
 }
 
 byId("find").addEventListener("submit", (event) => {
   event.preventDefault();
-  location.hash = address(new FormData(event.target));
+  location.hash = address({ view: "objects", contains: event.target.elements.contains.value.trim() });
 });
-addEventListener("hashchange", () => {
-  scrollTo(0, 0);
-  refresh();
+main.addEventListener("input", ({ target }) => {
+  history.replaceState(null, "", address({ ...currentSelection(), pages: "", [target.name]: target.value.trim() }));
+  clearTimeout(timer);
+  round += 1;
+  timer = setTimeout(refresh, TYPING_MILLISECONDS);
 });
-document.addEventListener("visibilitychange", refresh);
-refresh();
+main.addEventListener("click", ({ target }) => target.matches("[data-copy]") && copy(target));
+addEventListener("hashchange", navigate);
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+navigate();

@@ -5,9 +5,9 @@
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, Nonce, RandomizedNonceKey};
 use aws_lc_rs::hmac::{self, HMAC_SHA256, Key};
-use axum::http::Method;
 use axum::http::header::COOKIE;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, Method};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::Timestamp;
@@ -17,15 +17,11 @@ use serde_json::json;
 use super::HOME;
 use crate::http::gate::Login;
 use crate::http::query::Query;
+use crate::http::questions::QUESTIONS;
 use crate::meta::ApiError;
 
-/// Beside its own files, a cookie opens only the routes that the page reads.
-const READ_BY_THE_PAGE: [&str; 4] = [
-    "/crdlite/v1/types",
-    "/crdlite/v1/objects",
-    "/crdlite/v1/why",
-    "/crdlite/v1/relatives",
-];
+/// Beside its own files and the tools' questions, a cookie opens only these routes under `/crdlite/v1/`.
+const READ_BY_THE_PAGE: [&str; 3] = ["about", "history", "trash"];
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq)]
 pub(super) enum Purpose {
@@ -42,10 +38,21 @@ impl Purpose {
     }
 }
 
+/// How whoever asked for the link runs a command against this server. The page puts it into the remedies.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(super) struct Commands {
+    /// In place of `crdlite`.
+    program: Vec<String>,
+    flags: Vec<String>,
+}
+
 #[derive(Deserialize, Serialize)]
-struct Claims {
+pub(super) struct Claims {
     purpose: Purpose,
     login: Login,
+    #[serde(default)]
+    pub commands: Commands,
     until: i64,
 }
 
@@ -60,11 +67,13 @@ impl Passes {
         &self,
         purpose: Purpose,
         login: Login,
+        commands: Commands,
         now: Timestamp,
     ) -> Result<String, ApiError> {
         let claims = Claims {
             purpose,
             login,
+            commands,
             until: now.as_second() + purpose.seconds(),
         };
         let mut sealed = json!(claims).to_string().into_bytes();
@@ -90,16 +99,23 @@ impl Passes {
     /// The login in the pass that a request shows, if a pass is good for that request.
     pub(in crate::http) fn login_in(&self, head: &Parts) -> Option<Login> {
         let path = head.uri.path();
-        let now = Timestamp::now();
-        if head.method != Method::GET
-            || !(path.starts_with(HOME) || READ_BY_THE_PAGE.contains(&path))
-        {
+        let route = path.strip_prefix("/crdlite/v1/").unwrap_or_default();
+        let route = route.split_once('/').map_or(route, |(first, _)| first);
+        let is_open = path.starts_with(HOME)
+            || QUESTIONS.contains(&route)
+            || READ_BY_THE_PAGE.contains(&route);
+        if head.method != Method::GET || !is_open {
             return None;
         }
-        if let (HOME, Some(ticket)) = (path, Query::parse(head.uri.query()).get("ticket")) {
-            return self.open(Purpose::Ticket, ticket, now);
-        }
-        let headers = head.headers.get_all(COOKIE);
+        let claims = match (path, Query::parse(head.uri.query()).get("ticket")) {
+            (HOME, Some(ticket)) => self.open(Purpose::Ticket, ticket, Timestamp::now()),
+            _ => self.session_in(&head.headers),
+        };
+        Some(claims?.login)
+    }
+
+    pub(super) fn session_in(&self, headers: &HeaderMap) -> Option<Claims> {
+        let headers = headers.get_all(COOKIE);
         let name = self.cookie_name();
         let mut cookies = headers
             .iter()
@@ -107,16 +123,16 @@ impl Passes {
             .flat_map(|list| list.split(';'));
         let session =
             cookies.find_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='))?;
-        self.open(Purpose::Session, session, now)
+        self.open(Purpose::Session, session, Timestamp::now())
     }
 
-    fn open(&self, purpose: Purpose, pass: &str, now: Timestamp) -> Option<Login> {
+    pub(super) fn open(&self, purpose: Purpose, pass: &str, now: Timestamp) -> Option<Claims> {
         let mut bytes = URL_SAFE_NO_PAD.decode(pass).ok()?;
         let (nonce, sealed) = bytes.split_first_chunk_mut()?;
         let nonce = Nonce::assume_unique_for_key(*nonce);
         let claims = self.cipher()?.open_in_place(nonce, Aad::empty(), sealed);
         let claims: Claims = serde_json::from_slice(claims.ok()?).ok()?;
-        (claims.purpose == purpose && now.as_second() < claims.until).then_some(claims.login)
+        (claims.purpose == purpose && now.as_second() < claims.until).then_some(claims)
     }
 }
 
@@ -130,7 +146,12 @@ mod tests {
             credential,
             impersonating: None,
         };
-        let ticket = Passes::new(b"one").issue(Purpose::Ticket, login, Timestamp::UNIX_EPOCH);
+        let ticket = Passes::new(b"one").issue(
+            Purpose::Ticket,
+            login,
+            Commands::default(),
+            Timestamp::UNIX_EPOCH,
+        );
         ticket.unwrap()
     }
 
@@ -159,7 +180,7 @@ mod tests {
             let user = Default::default();
             let ticket = ticket(Credential::Certificate { user, until });
             let login = Passes::new(b"one").open(Purpose::Ticket, &ticket, Timestamp::UNIX_EPOCH);
-            let user = authenticator.user_of(&login.unwrap().credential);
+            let user = authenticator.user_of(&login.unwrap().login.credential);
             assert_eq!(user.is_some(), want, "{until}");
         }
     }

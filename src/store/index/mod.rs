@@ -6,6 +6,7 @@
 
 pub(super) mod fields;
 pub(super) mod links;
+mod names;
 pub(super) mod owners;
 pub(super) mod protected;
 pub(super) mod selection;

@@ -38,6 +38,27 @@ impl Terminating {
         })
     }
 
+    /// The row that an object of another cluster would have. None if it is not terminating.
+    #[cfg(feature = "cli")]
+    pub(crate) fn of(node: &crate::lifecycle::Node) -> Option<Self> {
+        let metadata = &node.metadata;
+        let grace = metadata.deletion_grace_period_seconds.unwrap_or(0);
+        Some(Self {
+            since: metadata
+                .deletion_timestamp?
+                .as_second()
+                .saturating_sub(grace),
+            key: node.key.clone(),
+            uid: metadata.uid.clone(),
+            revision: node.revision,
+            grace,
+            finalizers: metadata.finalizers.join(" "),
+            hook_error: String::new(),
+            deletion: DeletionId::default(),
+            asked_by: Author::default(),
+        })
+    }
+
     /// When the grace period ends, in Unix seconds.
     pub(crate) fn deadline(&self) -> i64 {
         self.since.saturating_add(self.grace)

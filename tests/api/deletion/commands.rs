@@ -58,7 +58,7 @@ To free it without waiting:
   crdlite release widgets.example.com/owner -n default --blockers --finalizer example.com/hold --reason TEXT --kubeconfig crdlite.kubeconfig
 ";
     assert_eq!(tree, want);
-    assert_eq!(run(&api, "why").await.unwrap().lines().count(), 14);
+    assert_eq!(run(&api, "why --list").await.unwrap().lines().count(), 14);
 
     let remedy = tree
         .lines()
@@ -140,4 +140,118 @@ async fn commands_take_a_namespace_a_kubeconfig_and_json() {
         .status
         .success()
     );
+}
+
+#[tokio::test]
+async fn what_an_operator_left_behind_is_one_cause_with_one_remedy() {
+    let api = start().await;
+    let in_team = "/apis/example.com/v1/namespaces/team/widgets";
+    api.make(NAMESPACES, "team", json!({})).await;
+    let owner = api.make(GLOBES, "owner", json!({})).await;
+    api.make_many(WIDGETS, "w", 300, held_and_owned_by(&[&owner]))
+        .await;
+    api.make_many(in_team, "t", 200, held()).await;
+    api.make(
+        GLOBES,
+        "other",
+        json!({"finalizers": ["example.com/other"]}),
+    )
+    .await;
+    api.remove(&at(GLOBES, "owner?propagationPolicy=Foreground"))
+        .await;
+    api.remove(&at(GLOBES, "other")).await;
+    api.remove(in_team).await;
+    api.make(WIDGETS, "live", held()).await;
+    let remedy = "release widgets.example.com --all -A --finalizer example.com/hold --reason TEXT --kubeconfig crdlite.kubeconfig";
+    let want = format!("\
+502 objects are terminating; --list names them all.
+
+500 widgets.example.com in 2 namespaces, such as w-0: terminating for up to 0s
+└─ finalizer example.com/hold, added by maker
+
+To free them without waiting:
+  crdlite {remedy}
+
+globes.example.com/other: terminating for 0s
+└─ finalizer example.com/other, added by maker
+
+To free it without waiting:
+  crdlite release globes.example.com/other --finalizer example.com/other --reason TEXT --kubeconfig crdlite.kubeconfig
+
+Only waiting for others: 1 object, such as globes.example.com/owner.
+");
+    assert_eq!(run(&api, "why").await.unwrap(), want);
+    let want = format!(
+        "\
+crd/widgets.example.com: not being deleted
+└─ has 500 terminating instances
+   └─ 500 widgets.example.com in 2 namespaces, such as w-0: terminating for up to 0s
+      └─ finalizer example.com/hold, added by maker
+
+To free it without waiting:
+  crdlite {remedy}
+"
+    );
+    assert_eq!(
+        run(&api, "why crd/widgets.example.com").await.unwrap(),
+        want
+    );
+    let said = run(&api, remedy).await.unwrap();
+    assert_eq!(
+        said,
+        "Released example.com/hold from 500 widgets.example.com.\n"
+    );
+    assert_eq!(api.survey(GLOBES).await, ["other*"]);
+    let live = api.get(&at(WIDGETS, "live")).await.ok();
+    assert_eq!(live["metadata"]["finalizers"], json!([HOLD]));
+}
+
+#[tokio::test]
+async fn a_bulk_release_keeps_to_its_namespace_and_selector() {
+    let api = start().await;
+    let in_team = "/apis/example.com/v1/namespaces/team/widgets";
+    api.make(NAMESPACES, "team", json!({})).await;
+    for collection in [WIDGETS, in_team] {
+        for tier in ["web", "db"] {
+            let metadata = json!({"finalizers": [HOLD], "labels": {"tier": tier}});
+            api.make(collection, tier, metadata).await;
+        }
+        api.remove(collection).await;
+    }
+    let release = async |choice: &str| {
+        run(
+            &api,
+            &format!("release {choice} --finalizer {HOLD} --reason gone"),
+        )
+        .await
+    };
+    for (choice, want) in [
+        ("widgets/web --all", "one type"),
+        ("widgets/web -A", "-A goes with"),
+        ("widgets --selector=", "selector is empty"),
+        ("widgets -l a=b=c", "expected"),
+        ("things --all", "resource type"),
+    ] {
+        let error = release(choice).await.unwrap_err();
+        assert!(error.contains(want), "{choice}: {error}");
+    }
+    release("widgets --all -A --dry-run").await.unwrap();
+    release("widgets -l tier=web -n team").await.unwrap();
+    assert_eq!(api.survey(in_team).await, ["db*"]);
+    assert_eq!(api.survey(WIDGETS).await, ["db*", "web*"]);
+    release("widgets --all").await.unwrap();
+    assert_eq!(api.survey(in_team).await, ["db*"]);
+    assert_eq!(api.survey(WIDGETS).await, NOTHING);
+
+    let all = json!({"object": {"resource": "widgets"}, "from": "all", "finalizer": HOLD, "reason": "gone"});
+    for (name, verbs, code) in [
+        ("ann", ["get", "list"], 403),
+        ("bob", ["get", "patch"], 403),
+        ("cat", ["list", "patch"], 200),
+    ] {
+        let user = api.user_with(name, vec![may(&verbs, "widgets")]).await;
+        let answer = user.post("/crdlite/v1/release", all.clone()).await;
+        assert_eq!(answer.code, code, "{name}: {answer:?}");
+    }
+    assert_eq!(api.survey(in_team).await, NOTHING);
 }

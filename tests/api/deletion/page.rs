@@ -178,3 +178,104 @@ async fn a_cookie_ends_with_the_right_to_impersonate() {
         .ok();
     assert_eq!(browser.get("/crdlite/v1/types").await.code, 403);
 }
+
+/// The names on every page of a list.
+async fn names_in(client: &Client, request: &str) -> Vec<String> {
+    let mut names = Vec::new();
+    let mut token = String::new();
+    loop {
+        let page = client
+            .get(&format!("/crdlite/v1/{request}&limit=2{token}"))
+            .await
+            .ok();
+        for item in list_of(&page["items"]) {
+            let name = item.get("object").unwrap_or(item)["name"].as_str();
+            names.push(name.unwrap().to_owned());
+        }
+        let Some(next) = page["continue"].as_str() else {
+            return names;
+        };
+        token = format!(
+            "&continue={}",
+            form_urlencoded::byte_serialize(next.as_bytes()).collect::<String>()
+        );
+    }
+}
+
+#[tokio::test]
+async fn lists_filter_and_page_within_the_namespaces_that_a_user_may_read() {
+    let api = start().await;
+    api.make_many(WIDGETS, "covert-a", 30, held()).await;
+    api.remove(WIDGETS).await;
+    api.pass(1).await;
+    let group = "rbac.authorization.k8s.io";
+    for team in ["blue", "red"] {
+        api.make(NAMESPACES, team, json!({})).await;
+        let at_home = |plural| format!("/apis/example.com/v1/namespaces/{team}/{plural}");
+        api.make_many(&at_home("widgets"), &format!("{team}-a"), 3, held())
+            .await;
+        api.make(&at_home("gadgets"), &format!("{team}-ab"), json!({}))
+            .await;
+        api.remove(&at_home("widgets")).await;
+        let binding = json!({
+            "apiVersion": format!("{group}/v1"), "kind": "RoleBinding", "metadata": {"name": "ann", "namespace": team},
+            "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": "reader"},
+            "subjects": [{"apiGroup": group, "kind": "User", "name": "ann"}],
+        });
+        api.server.apply_object(&[binding]).await.unwrap();
+    }
+    let reading = ["widgets", "gadgets"].map(|plural| may(&["get", "list"], plural));
+    api.user_with("reader", reading.to_vec()).await;
+    let ann = api.user_with("ann", Vec::new()).await;
+
+    let first = ann.get("/crdlite/v1/why?limit=5").await.ok();
+    assert_eq!(list_of(&first["items"]).len(), 5);
+    let cases: [(&str, &[&str]); 6] = [
+        ("why?contains=RED-", &["red-a-0", "red-a-1", "red-a-2"]),
+        ("objects?contains=A-2", &["blue-a-2", "red-a-2"]),
+        (
+            "objects?namespace=red",
+            &["red-a-0", "red-a-1", "red-a-2", "red-ab"],
+        ),
+        ("objects?resource=gd", &["blue-ab", "red-ab"]),
+        ("objects?contains=%25", &[]),
+        ("objects?contains=red_a", &[]),
+    ];
+    for (request, want) in cases {
+        let mut names = names_in(&ann, request).await;
+        names.sort();
+        assert_eq!(names, want, "{request}");
+    }
+    assert_eq!(names_in(&ann, "objects?contains=a").await.len(), 8);
+    assert_eq!(names_in(&api, "objects?contains=-a-").await.len(), 36);
+    let types = ann.get("/crdlite/v1/types").await.ok();
+    let counts = list_of(&types["items"]).iter();
+    let counts: Vec<_> = counts
+        .map(|known| [&known["kind"], &known["objects"], &known["terminating"]])
+        .collect();
+    assert_eq!(json!(counts), json!([["Gadget", 2, 0], ["Widget", 6, 6]]));
+    assert_eq!(ann.get("/crdlite/v1/causes").await.ok()["terminating"], 6);
+}
+
+#[tokio::test]
+async fn no_route_of_the_page_shows_a_secrets_value() {
+    let api = start().await;
+    let secret = json!({
+        "metadata": {"name": "key", "annotations": {"copy": "c2VzYW1l"}},
+        "data": {"password": "c2VzYW1l"},
+    });
+    api.post("/api/v1/namespaces/default/secrets", secret)
+        .await
+        .ok();
+    let browser = sign_in(&api, &api).await;
+    for route in ["object", "history"] {
+        let answer = browser
+            .get(&format!("/crdlite/v1/{route}?resource=secret&name=key"))
+            .await;
+        let shown = answer.ok().to_string();
+        assert!(
+            shown.contains("(hidden)") && !shown.contains("c2VzYW1l"),
+            "{shown}"
+        );
+    }
+}

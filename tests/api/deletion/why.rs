@@ -356,3 +356,25 @@ async fn a_claims_user_is_named_and_so_is_the_wait_for_pods() {
         "{lines:?}"
     );
 }
+
+#[tokio::test]
+async fn a_finalizer_whose_manager_has_no_name_is_traced_to_its_user() {
+    let api = start().await;
+    api.make(WIDGETS, "a", json!({})).await;
+    let ann = api.user_with("ann", vec![may(&["patch"], "widgets")]).await;
+    let path = at(WIDGETS, "a");
+    let nameless = ann.with_header("user-agent", "");
+    nameless
+        .patch(&path, json!({"metadata": held()}))
+        .await
+        .ok();
+    api.patch(&path, json!({"metadata": {"labels": {"a": "b"}}}))
+        .await
+        .ok();
+    api.remove(&path).await;
+    let (lines, _) = why(&api, "resource=widgets&name=a").await;
+    assert_eq!(
+        lines[1],
+        " finalizer example.com/hold, added by the user ann"
+    );
+}
