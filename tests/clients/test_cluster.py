@@ -75,7 +75,11 @@ def test_a_stuck_definition(reference):
     reference.define(definition("Gadget"))
     for number in range(4):
         reference.make("Gadget", "default", f"g-{number}", finalizers=[HOLD])
+    preview = reference.output("crdlite preview crd/gadgets.example.com")
+    assert "wait on 5 objects" in preview
     reference("DELETE", f"{CRDS}/gadgets.example.com")
+    cleanup = "--finalizer customresourcecleanup.apiextensions.k8s.io --reason test"
+    assert "strands 4 objects" in reference.error(f"crdlite release crd/gadgets.example.com {cleanup}")
     text = reference.why("crd/gadgets.example.com", "4 gadgets.example.com in default")
     assert "--instances" in text
     reference.apply_remedies(text)
@@ -131,6 +135,44 @@ def test_a_dead_conversion_webhook(reference):
         assert dead["url"] in text and "waits for 1 object" in text
         reference.apply_remedies(text)
         reference.until_gone(f"{NAMESPACES}/{space}")
+
+
+def test_a_dead_conversion_webhook_holds_its_definition(reference):
+    path = f"{CRDS}/rovers.example.com"
+    reference.define(definition("Rover", ("v1", "v2")))
+    reference.make("Rover", "default", "r")
+    with dead_webhook() as dead:
+        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": dead}
+        spec = definition("Rover", ("v2", "v1"))["spec"] | {"conversion": {"strategy": "Webhook", "webhook": webhook}}
+        reference("PATCH", path, {"spec": spec})
+        until(lambda: reference.send("GET", "/apis/example.com/v2/rovers?limit=1")[0] == 500)
+        reference("DELETE", path)
+        reference.apply_remedies(reference.why("crd/rovers.example.com", "controllers cannot read rovers.example.com"))
+        reference.until_gone(path)
+
+
+def test_a_schema_that_refuses_every_update(reference):
+    crd = definition("Frozen")
+    rule = {"rule": "self != oldSelf", "message": "must change"}
+    size = {"type": "integer", "x-kubernetes-validations": [rule]}
+    crd["spec"]["versions"][0]["schema"] = {"openAPIV3Schema": {"type": "object", "properties": {"size": size}}}
+    reference.define(crd)
+    stuck(reference, "default", kind="Frozen", size=1)
+    assert "must change" in reference.why("frozen/a", f"the server refuses the removal of {HOLD}")
+
+
+def test_an_aggregated_api_gets_no_dry_run(reference):
+    stuck(reference, "default", "served-elsewhere", "Widget")
+
+    def as_if_aggregated(handler):
+        if is_asked := handler.path.endswith("/apiservices/v1.example.com"):
+            handler.answer(200, b'{"spec": {"service": {"name": "other"}}}')
+        return is_asked
+
+    with relay(reference) as log:
+        log.intercept = as_if_aggregated
+        assert HOLD in reference.output(f"crdlite why widget/served-elsewhere --server {log.url}")
+    assert {method for method, *_ in log.requests} == {"GET"}
 
 
 @pytest.mark.parametrize("is_dead", [False, True])
@@ -239,6 +281,18 @@ def test_a_release_warns_before_it_strands_objects(reference):
     assert reference.exists(path)
     reference.namespace(space)
     reference.apply_remedies(reference.output(f"crdlite why cm/a -n {space}"))
+
+
+def test_a_release_warns_before_orphans_would_be_deleted(reference):
+    space = reference.namespace("orphans")
+    reference.make("ConfigMap", space, "child", [reference.make("Secret", space, "owner")])
+    reference.wait_for_collector("ConfigMap", "Secret")
+    with admission_webhook(reference, DENIAL) as config, guarding(reference, space, "UPDATE", config):
+        probe = path_of("ConfigMap", space, "child?dryRun=All")
+        until(lambda: reference.send("PATCH", probe, {"data": {"a": "b"}})[0] != 200)
+        reference("DELETE", path_of("Secret", space, "owner?propagationPolicy=Orphan"))
+        error = reference.error(f"crdlite release secret/owner -n {space} --finalizer orphan --reason test")
+    assert "lets the collector delete 1 dependent" in error
 
 
 def test_a_release_keeps_a_concurrent_edit_and_records_an_event(reference):

@@ -1,10 +1,12 @@
-"""The commands read a kubeconfig as kubectl does. Every server that one names is the reference."""
+"""The commands read a kubeconfig as kubectl does."""
 
 import base64
 import json
+import subprocess
 import sys
 
 import pytest
+import yaml
 from reference import HOLD, changed_kubeconfig, path_of
 from stand_ins import tunnel
 
@@ -64,6 +66,32 @@ def test_a_credential_plugin(reference, kubeconfig, tmp_path, is_first_refused):
     calls = [json.loads(line)["spec"] for line in (tmp_path / "calls").read_text().splitlines()]
     assert len(calls) == 1 + is_first_refused
     assert (calls[0]["cluster"]["server"], calls[0]["interactive"]) == (reference.server, False)
+
+
+def test_tokens_from_a_file_and_from_an_auth_provider(reference, kubeconfig, tmp_path):
+    (tmp_path / "token").write_text(f"{reference.token}\n")
+    provider = {"name": "oidc", "config": {"id-token": reference.token}}
+    for user in {"tokenFile": "token"}, {"auth-provider": provider}:
+        assert ANSWER in reference.output(QUESTION, KUBECONFIG=kubeconfig(user={"token": None} | user))
+
+
+def test_a_plugins_certificate_is_asked_for_again_when_it_has_expired(reference, serve, tmp_path):
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
+    signed = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:false"
+    for flags in "-subj /CN=ca -keyout ca.key -out ca.crt", f"-subj /O=system:masters/CN=ann -keyout key -out crt {signed}":
+        subprocess.run(f"{request} {flags}".split(), cwd=tmp_path, check=True, capture_output=True)
+    status = {
+        "clientCertificateData": (tmp_path / "crt").read_text(),
+        "clientKeyData": (tmp_path / "key").read_text(),
+        "expirationTimestamp": "2000-01-01T00:00:00Z",
+    }
+    credential = json.dumps({"apiVersion": f"{EXEC}beta1", "kind": "ExecCredential", "status": status})
+    script = 'echo called >&2; printf %s "$0"'
+    user = {"token": None, "exec": {"apiVersion": f"{EXEC}beta1", "command": "sh", "args": ["-c", script, credential]}}
+    with serve("--client-ca-file", tmp_path / "ca.crt") as kubectl:
+        config = yaml.safe_load(kubectl.kubeconfig.read_text())
+        result = reference.run(QUESTION, KUBECONFIG=changed_kubeconfig(config, tmp_path / "config", user=user))
+    assert ANSWER in result.stdout and result.stderr.count("called") > 1, result
 
 
 @pytest.mark.parametrize(
