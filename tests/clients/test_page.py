@@ -1,6 +1,6 @@
 """The read-only page in a real browser.
 
-CRDLITE_PICTURES=FOLDER also saves a picture of each screen. docs/page.png is its `object.png`.
+CRDLITE_PICTURES=FOLDER also saves a picture of each screen.
 """
 
 import base64
