@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::names::Type;
+use super::trash::Asked;
 use super::why::Obstacle;
 use crate::lifecycle::{Graph, Node};
 use crate::meta::{ApiError, GroupResource, ObjectKey};
@@ -101,6 +102,23 @@ pub(crate) trait Source: Graph + Sync {
     /// Without its query, which may hold a secret.
     fn pre_stop_url(&self, _resource: &GroupResource) -> Option<String> {
         None
+    }
+
+    /// Who asked for the deletion of a terminating object. Only crdlite knows.
+    fn who_asked(
+        &self,
+        _key: &ObjectKey,
+    ) -> impl Future<Output = Result<Option<Asked>, ApiError>> + Send {
+        async { Ok(None) }
+    }
+
+    /// Whether there is a trash, and it is too small for a deletion of `target` that takes these objects.
+    fn exceeds_trash(
+        &self,
+        _target: &ObjectKey,
+        _taken: Vec<&ObjectKey>,
+    ) -> impl Future<Output = Result<bool, ApiError>> + Send {
+        async { Ok(false) }
     }
 
     /// What could not be read since the last call. An answer that rests on it may be incomplete.

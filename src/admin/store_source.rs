@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::Caller;
 use super::names::Type;
 use super::source::{Count, Search, Source};
+use super::trash::Asked;
 use super::why::{Fact, Obstacle};
 use crate::lifecycle::{Contents, Graph, Hold, Identity, KnownKind, Links, MOST_OBJECTS, Node};
 use crate::meta::{ApiError, GroupResource, ObjectKey};
@@ -302,6 +303,18 @@ impl Source for StoreSource<'_> {
             revision = previous;
         }
         Ok(None)
+    }
+
+    async fn who_asked(&self, key: &ObjectKey) -> Result<Option<Asked>, ApiError> {
+        self.caller.who_asked(key).await
+    }
+
+    async fn exceeds_trash(
+        &self,
+        target: &ObjectKey,
+        taken: Vec<&ObjectKey>,
+    ) -> Result<bool, ApiError> {
+        self.caller.exceeds_trash(target, taken).await
     }
 
     fn pre_stop_url(&self, resource: &GroupResource) -> Option<String> {

@@ -65,6 +65,19 @@ impl From<&TrashEntry> for Entry {
     }
 }
 
+impl Entry {
+    /// What was asked, such as `delete widgets.example.com/a in default`.
+    pub(crate) fn words(&self) -> String {
+        let target = &self.target;
+        let what = match (target.name.as_str(), target.namespace.as_str()) {
+            ("", "") => target.resource.clone(),
+            ("", namespace) => format!("{} in {namespace}", target.resource),
+            _ => target.to_string(),
+        };
+        format!("{} {what}", self.request)
+    }
+}
+
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Contents {
     pub entry: Entry,
@@ -120,6 +133,20 @@ pub(crate) struct Asked {
     /// Present if the trash has the deletion, and the caller may see it there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deletion: Option<Entry>,
+}
+
+impl Asked {
+    pub(super) fn sentence(&self) -> String {
+        let user = &self.user;
+        match &self.deletion {
+            None => format!("Asked for by {user}."),
+            Some(entry) => format!(
+                "Asked for by {user}: {}. It is in the trash as deletion {}.",
+                entry.words(),
+                entry.id
+            ),
+        }
+    }
 }
 
 impl Caller {
@@ -251,7 +278,7 @@ impl Caller {
             return Ok(None);
         };
         let entry = store.trash_entry(object.deletion).await?;
-        let entry = entry.filter(|entry| self.may_read(&entry.target));
+        let entry = entry.filter(|entry| self.may_find(&entry.target));
         Ok(object.asked_by.name().map(|user| Asked {
             user,
             deletion: entry.as_ref().map(Entry::from),

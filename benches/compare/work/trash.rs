@@ -17,12 +17,9 @@ use crate::servers::{crdlite_with, folder};
 const OBJECTS: usize = 20_000;
 /// The two settings take turns, so that a busy moment of the machine does not decide between them.
 const ROUNDS: usize = 3;
-const SETTINGS: [(&str, &str); 2] = [
-    ("without trash or audit log", "--trash-age 0"),
-    (
-        "with both",
-        "--audit-log-path audit.log --audit-policy-file policy.yaml",
-    ),
+const SETTINGS: [&str; 2] = [
+    "--trash-age 0",
+    "--audit-log-path audit.log --audit-policy-file policy.yaml",
 ];
 const POLICY: &str = "{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [RequestReceived], rules: [{level: Metadata}]}";
 /// A million of the benchmark's objects are more than the default holds.
@@ -37,17 +34,18 @@ pub async fn costs(binary: &Path, out: &mut Column<'_>) -> Result<()> {
     ];
     let mut timings: [[Timings; 4]; 2] = Default::default();
     for _ in 0..ROUNDS {
-        for ((_, flags), timings) in SETTINGS.iter().zip(&mut timings) {
+        for (flags, timings) in SETTINGS.iter().zip(&mut timings) {
             for (time, timings) in round(binary, flags).await?.into_iter().zip(timings) {
                 timings.0.push(time);
             }
         }
     }
     for (at, work) in works.iter().enumerate() {
-        for ((setting, _), timings) in SETTINGS.iter().zip(&timings) {
-            let rate = OBJECTS as f64 / timings[at].median().as_secs_f64();
-            out.put(&format!("{work}, {setting}"), Unit::PerSecond, rate);
-        }
+        let [without, with] = timings
+            .each_ref()
+            .map(|of| OBJECTS as f64 / of[at].median().as_secs_f64());
+        let label = format!("{work} with trash and audit log, against neither");
+        out.compare(&label, Unit::PerSecond, with, without);
     }
     Ok(())
 }
@@ -84,13 +82,20 @@ pub async fn undeletes(binary: &Path, counts: &[usize], out: &mut Column<'_>) ->
         }
         widgets.fill(&[access], 0..count).await?;
         let removal = time_removal(access, CRDS, &widgets.name()).await?;
-        out.time(&label("delete the CRD"), removal);
-        out.memory(&label("peak memory so far"), server.peak_memory()?);
-        out.time(
-            &label("undelete it"),
-            undelete(access, &widgets, count).await?,
+        out.memory(
+            &label("peak memory after the deletion"),
+            server.peak_memory()?,
         );
-        out.memory(&label("peak memory after that"), server.peak_memory()?);
+        let undone = undelete(access, &widgets, count).await?;
+        out.against(
+            &label("the undelete, against the deletion"),
+            undone,
+            removal,
+        );
+        out.memory(
+            &label("peak memory after the undelete"),
+            server.peak_memory()?,
+        );
 
         time_removal(access, CRDS, &widgets.name()).await?;
         let again = undelete(access, &widgets, count);

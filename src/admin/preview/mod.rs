@@ -20,6 +20,13 @@ pub(crate) struct Preview {
     pub hidden: usize,
     /// The deletion reaches more objects than were looked at.
     pub incomplete: bool,
+    /// It is too large for the trash, so it could not be undone whole.
+    #[serde(
+        rename = "exceedsTrash",
+        default,
+        skip_serializing_if = "std::ops::Not::not"
+    )]
+    pub exceeds_trash: bool,
 }
 
 /// Objects of one type that fare alike.
@@ -76,6 +83,12 @@ pub(crate) async fn preview(
         mut fates,
         incomplete,
     } = rehearsal.run(key, &options).await?;
+    let kept = fates
+        .iter()
+        .filter(|(_, fate)| fate.outcome != Outcome::Protected);
+    let exceeds_trash = source
+        .exceeds_trash(key, kept.map(|(key, _)| key).collect())
+        .await?;
     let all = fates.len();
     fates.retain(|key, _| source.may_read(key));
     let hidden = all - fates.len();
@@ -101,5 +114,6 @@ pub(crate) async fn preview(
         effects: effects.collect(),
         hidden,
         incomplete,
+        exceeds_trash,
     })
 }

@@ -3,14 +3,14 @@
 //! Invariant: an object is stored in the commit that takes it out of the trash. What is kept here only saves
 //! work, so a restoration that is made anew goes on where the last one stopped.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::places::{Places, Tenancy, claim_addresses, is_service};
 use super::survey::Survey;
 use super::survivors::Survivors;
 use super::walk::{BATCH, Walk};
-use crate::meta::{ApiError, GroupResource, Lookup, Metadata, split_api_version};
+use crate::meta::{ApiError, GroupResource, Lookup, Metadata, Revision, Uid, split_api_version};
 use crate::registry::admission::Provision;
 use crate::registry::{Definition, Registry};
 use crate::store::{
@@ -32,6 +32,10 @@ pub(crate) struct Restoration {
     survivors: Survivors,
     /// The objects that stay in the trash.
     skipped: HashSet<UidDigest>,
+    /// The CRDs that have come back. Their instances come back in the versions that they had.
+    definitions: HashSet<Uid>,
+    /// `status.storedVersions`, by the revision of the CRD.
+    stored_versions: HashMap<Revision, Vec<String>>,
     /// The types whose conversion has failed. It is not tried again for each object.
     unconvertible: HashSet<GroupResource>,
     /// It shrinks while commits are refused, so that one busy object cannot hold the others up.
@@ -67,6 +71,8 @@ impl Restoration {
             survivors: Survivors::new(&ids),
             ids,
             skipped,
+            definitions: HashSet::new(),
+            stored_versions: HashMap::new(),
             unconvertible: HashSet::new(),
             batch: BATCH,
         })
@@ -146,6 +152,9 @@ impl Restoration {
                 plan.removals.push(current);
             }
             places.admit(stored)?;
+            if item.key.resource.is_definitions() {
+                self.definitions.insert(item.uid.clone());
+            }
             let create = Write::Create(item.key.clone(), draft);
             plan.transaction = plan.transaction.write(create).take_from_trash(item);
         }
@@ -186,20 +195,38 @@ impl Restoration {
             }
         } else if let Some(definition) = definition
             && definition.storage_version() != version
-            && !self.may_stay_in(version, definition).await?
         {
-            return Ok(self.convert(stored).await);
+            let is_listed = self.lists_as_stored(definition, version).await?;
+            // A webhook may have gone with the deletion. Otherwise the object is converted if it can be, since a
+            // migration under way may have passed its place.
+            let is_left = is_listed
+                && (definition.conversion["strategy"] == "Webhook"
+                    || self.definitions.contains(&definition.uid));
+            if !is_left {
+                let converted = self.convert(stored).await;
+                if converted.is_some() || !is_listed {
+                    return Ok(converted);
+                }
+            }
         }
         Ok(Some(Draft::of_live(stored, metadata)?))
     }
 
-    /// A webhook may have gone with the deletion, so none is asked while the CRD admits to objects in the version.
-    async fn may_stay_in(&self, version: &str, definition: &Definition) -> Result<bool, ApiError> {
-        if definition.conversion["strategy"] != "Webhook" {
-            return Ok(false);
+    async fn lists_as_stored(
+        &mut self,
+        definition: &Definition,
+        version: &str,
+    ) -> Result<bool, ApiError> {
+        if !self.stored_versions.contains_key(&definition.revision) {
+            let crd = self.registry.store.value_at(&definition.key).await?;
+            let versions = crd
+                .texts("status.storedVersions")
+                .map(str::to_owned)
+                .collect();
+            self.stored_versions.insert(definition.revision, versions);
         }
-        let crd = self.registry.store.value_at(&definition.key).await?;
-        Ok(crd.texts("status.storedVersions").any(|own| own == version))
+        let versions = &self.stored_versions[&definition.revision];
+        Ok(versions.iter().any(|own| own == version))
     }
 
     async fn convert(&mut self, stored: &Stored) -> Option<Draft> {
@@ -217,7 +244,7 @@ impl Restoration {
         match Box::pin(converted).await {
             Ok(draft) => Some(draft),
             Err(error) => {
-                tracing::warn!(%resource, %error, "objects that cannot be converted stay in the trash");
+                tracing::warn!(%resource, %error, "an undelete could not convert objects to the storage version");
                 self.unconvertible.insert(resource.clone());
                 None
             }

@@ -98,7 +98,11 @@ impl<S: Source> Inquiry<'_, S> {
                 let tree = self.terminating(group, &Scope::EVERYWHERE).await?;
                 let remedies = std::mem::take(&mut self.remedies);
                 if let Some(tree) = tree {
-                    causes.add(Explanation { tree, remedies });
+                    causes.add(Explanation {
+                        tree,
+                        remedies,
+                        asked: None,
+                    });
                 }
             }
         }

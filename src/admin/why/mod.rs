@@ -51,6 +51,7 @@ pub(crate) async fn why(
 ) -> Result<Explanation, ApiError> {
     let keys = std::slice::from_ref(key);
     let root = source.terminating_among(keys).await?.pop();
+    let asked = source.who_asked(key).await?;
     let mut inquiry = Inquiry::new(source);
     let tree = match root {
         Some(root) => {
@@ -70,6 +71,7 @@ pub(crate) async fn why(
     Ok(Explanation {
         tree,
         remedies: inquiry.remedies,
+        asked,
     })
 }
 

@@ -4,12 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::admin::Name;
 use crate::admin::text::{printable, shell_word};
+use crate::admin::trash::Asked;
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Explanation {
     pub tree: Line,
     /// Commands, as words, that together remove the root causes.
     pub remedies: Vec<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<Asked>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -139,6 +142,9 @@ impl Explanation {
     pub(crate) fn to_text(&self, flags: &[String]) -> String {
         let mut text = String::new();
         self.tree.write("", &mut text);
+        if let Some(asked) = &self.asked {
+            text.extend(["\n\n", &printable(&asked.sentence())]);
+        }
         if !self.remedies.is_empty() {
             text += match self.tree.fact {
                 Fact::Terminating { count: 2.., .. } => "\n\nTo free them without waiting:",

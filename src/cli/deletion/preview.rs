@@ -66,6 +66,9 @@ fn text(preview: &Preview, cascade: &str) -> String {
             counted(preview.hidden, "object")
         ));
     }
+    if preview.exceeds_trash {
+        lines.push("It is too large for the trash, so only a part of it could be undone. --trash-size sets the limit.".to_owned());
+    }
     if preview.incomplete {
         lines.push(
             "It reaches more objects than a preview looks at, so this is not all.".to_owned(),

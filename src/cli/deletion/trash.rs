@@ -126,7 +126,7 @@ fn list_text(entries: &Entries) -> String {
             entry.id.to_string(),
             entry.time.clone(),
             entry.user.clone(),
-            asked(entry),
+            entry.words(),
             entry.objects.to_string(),
             state(entry),
         ]
@@ -138,17 +138,6 @@ fn list_text(entries: &Entries) -> String {
     };
     let rows = table(header, entries.items.iter().map(row));
     format!("{rows}\n\n{reach}{more}")
-}
-
-/// What was asked, such as `delete widgets.example.com/a in default`.
-pub(super) fn asked(entry: &Entry) -> String {
-    let target = &entry.target;
-    let what = match (target.name.as_str(), target.namespace.as_str()) {
-        ("", "") => target.resource.clone(),
-        ("", namespace) => format!("{} in {namespace}", target.resource),
-        _ => target.to_string(),
-    };
-    format!("{} {what}", entry.request)
 }
 
 fn state(entry: &Entry) -> String {
@@ -176,7 +165,7 @@ fn contents_text(contents: &Contents) -> String {
     let heading = format!(
         "{noun} {}: {}, by {} at {} ({})",
         entry.id,
-        asked(entry),
+        entry.words(),
         entry.user,
         entry.time,
         state(entry)

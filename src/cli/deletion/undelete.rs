@@ -5,7 +5,6 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 
-use super::trash::asked;
 use super::{Client, Common, Failure, fetch};
 use crate::admin::text::{counted, printable};
 use crate::admin::trash::{Contents, Entry};
@@ -111,7 +110,7 @@ fn summary(done: &Undeleted) -> String {
         let Entry { id, user, time, .. } = entry;
         lines.push(format!(
             "{undid} deletion {id}: {}, by {user} at {time}.",
-            asked(entry)
+            entry.words()
         ));
         if entry.incomplete {
             lines.push("The trash had only a part of it.".to_owned());

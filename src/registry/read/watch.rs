@@ -15,6 +15,9 @@ use crate::registry::{Endpoint, ListOptions, Listing, Reader, Selectors, Snapsho
 use crate::store::{Document, Event, Revision, Stored, Subscription};
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(30);
+/// As in Kubernetes, a watch stays open this long after its CRD has gone. A client such as kopf learns of that
+/// from another watch meanwhile, and would fail if it came back first and got 404.
+const LINGER: Duration = Duration::from_secs(1);
 
 pub(crate) struct WatchOptions {
     pub selectors: Selectors,
@@ -172,7 +175,15 @@ impl Watch {
             }
             load::hold(0);
         }
+        if self.last_revision.take().is_some() && self.is_undefined() {
+            tokio::time::sleep_until(self.deadline.min(Instant::now() + LINGER)).await;
+        }
         Ok(None)
+    }
+
+    fn is_undefined(&self) -> bool {
+        let catalog = &self.reader.converter.catalog;
+        catalog.definition(&self.endpoint.resource).is_none()
     }
 
     /// The next changes. Those that are large, or not in memory, wait for room in the buffer first.

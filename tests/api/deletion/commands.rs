@@ -54,6 +54,8 @@ widgets.example.com/owner in default: terminating for 3m12s
    └─ 12 widgets.example.com in default, such as part-0: terminating for up to 3m12s
       └─ finalizer example.com/hold, added by maker
 
+Asked for by admin.
+
 To free it without waiting:
   crdlite release widgets.example.com/owner -n default --blockers --finalizer example.com/hold --reason TEXT --kubeconfig crdlite.kubeconfig
 ";

@@ -184,3 +184,38 @@ async fn a_backup_carries_the_trash(database: &str) {
         assert_says(&format!("{output:?}"), &[finding]);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_replica_that_does_not_lead_takes_an_undelete_too() {
+    let postgres = crate::support::Postgres::start().await;
+    let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let leader = serve(folders[0].path(), &postgres.url).await;
+    populate(&leader, 600).await;
+    let follower = serve(folders[1].path(), &postgres.url).await;
+    let before = follower.everything().await;
+    let id = delete_everything(&follower).await;
+    succeed(folders[1].path(), &["undelete", "--id", &id]).await;
+    for server in [&follower, &leader] {
+        assert_eq!(server.everything().await, before);
+    }
+}
+
+/// The first format accepted the annotation and ignored it.
+#[tokio::test]
+async fn an_upgrade_protects_what_was_annotated_before() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("crdlite.db");
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1.db");
+    std::fs::copy(fixture, &file).unwrap();
+    let annotate = r#"UPDATE log SET body = replace(body, '"creationTimestamp":',
+        '"annotations":{"lifecycle.crdlite/protect":"always"},"creationTimestamp":') WHERE name = 'owner'"#;
+    run_sql(&file, annotate);
+    let server = Binary::serve(folder.path(), &[]).await;
+    assert_refused(
+        &server.delete(WIDGET_CRD).await,
+        403,
+        &["/owner in default"],
+    );
+    succeed(folder.path(), &["db", "check"]).await;
+}

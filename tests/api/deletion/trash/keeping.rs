@@ -29,6 +29,19 @@ async fn a_cascade_is_recorded_under_the_request_that_began_it(database: &str) {
     // Each step follows another's write, a timer or a restart.
     api.let_go(&at(WIDGETS, "owner")).await;
     assert_eq!(api.trashed(id).await, ["owner Removed", "slow Terminating"]);
+    let why = "/crdlite/v1/why?resource=gadgets&name=slow";
+    let asked = api.get(why).await.ok()["asked"].take();
+    assert_eq!(
+        (&asked["user"], &asked["deletion"]["id"]),
+        (&json!("alice"), &json!(id))
+    );
+    let reader = api
+        .user_with("reader", vec![may(&["get", "list"], "gadgets")])
+        .await;
+    assert_eq!(
+        reader.get(why).await.ok()["asked"],
+        json!({"user": "alice"})
+    );
     api.restart().await;
     api.server.settle().await.unwrap();
     api.pass(30).await;
@@ -180,6 +193,13 @@ async fn a_deletion_that_is_too_large_is_incomplete(database: &str) {
     let api = start_within(database, limited_to(100_000)).await;
     make_family(&api, "small", 2).await;
     make_family(&api, "large", 20).await;
+    for (name, is_too_large) in [("small", false), ("large", true)] {
+        let preview = api
+            .get(&format!("/crdlite/v1/preview?resource=widgets&name={name}"))
+            .await
+            .ok();
+        assert_eq!(preview["exceedsTrash"] == true, is_too_large, "{preview}");
+    }
     let id = api.trash(&at(WIDGETS, "large")).await;
     let entry = &api.deletions().await[0];
     assert_eq!(
