@@ -10,7 +10,7 @@ use super::runner::{Backoff, Controller, Next};
 use crate::admin::migration::{BATCH_OBJECTS, Migration, Migrator, Progress, Step, WAITING_REASON};
 use crate::meta::{ApiError, Condition, GroupResource, Lookup, Moment, Object, Uid};
 use crate::registry::Registry;
-use crate::store::{Cursor, Range, Stored, Subscription};
+use crate::store::{Cursor, Range, Stored, Subscription, Transaction};
 
 pub(super) struct Migrations {
     registry: Arc<Registry>,
@@ -109,16 +109,15 @@ impl Pace {
         let (progress, now) = (&migration.progress, registry.clock.now());
         let running =
             |reason: &str, message: String| vec![Condition::new("Running", true, reason, message)];
-        let (conditions, writes, guard) = match step {
-            Step::Advance(writes, guard) => {
+        let (conditions, mut transaction) = match step {
+            Step::Advance(transaction) => {
                 let message = format!("{} of {} objects", progress.seen, progress.total);
                 (
                     running("StorageVersionMigrationInProgress", message),
-                    writes,
-                    Some(guard),
+                    transaction,
                 )
             }
-            Step::Wait(why) => (running(WAITING_REASON, why), Vec::new(), None),
+            Step::Wait(why) => (running(WAITING_REASON, why), Transaction::default()),
             Step::End(ending, write) => {
                 let kind = if ending.succeeded {
                     "Succeeded"
@@ -129,7 +128,7 @@ impl Pace {
                     Condition::new("Running", false, ending.reason, ""),
                     Condition::new(kind, true, ending.reason, ending.message),
                 ];
-                (conditions, Vec::from_iter(write), None)
+                (conditions, write.map(Transaction::from).unwrap_or_default())
             }
         };
         let record = registry
@@ -138,9 +137,8 @@ impl Pace {
                 set_status(object, progress, &conditions, now)
             })
             .await?;
-        let transaction = writes
-            .into_iter()
-            .fold(record.guard(guard), |all, write| all.write(write));
+        transaction.guards.extend(record.guards);
+        transaction.writes.splice(..0, record.writes);
         let is_committed = registry
             .store
             .commit(Migrations::ACTOR, transaction)

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    NAMESPACE_ANNOTATION, PATCH_ANNOTATION, SELECTOR_ANNOTATION, SET_ANNOTATION, WHERE_ANNOTATION,
+    NAMESPACE_ANNOTATION, PATCH_ANNOTATION, SELECTOR_ANNOTATION, SET_ANNOTATION, UNDO_ANNOTATION,
+    WHERE_ANNOTATION,
 };
 use crate::meta::{GroupResource, LabelSelector};
 use crate::registry::Endpoint;
@@ -18,6 +19,7 @@ pub(super) struct Instructions {
     condition: Option<String>,
     selector: Option<String>,
     pub namespace: Option<String>,
+    pub undo: Option<String>,
 }
 
 /// Which objects of its range a migration rewrites. It leaves the others exactly as they are.
@@ -36,6 +38,7 @@ impl Instructions {
             condition: read(WHERE_ANNOTATION),
             selector: read(SELECTOR_ANNOTATION),
             namespace: read(NAMESPACE_ANNOTATION),
+            undo: read(UNDO_ANNOTATION),
         }
     }
 
@@ -50,6 +53,12 @@ impl Instructions {
     /// Whether objects may be left out.
     pub(super) fn is_partial(&self) -> bool {
         self.condition.is_some() || self.selector.is_some() || self.namespace.is_some()
+    }
+
+    /// For an undo, whose objects the trash names, whether or not they still match.
+    pub(super) fn forget_scope(&mut self) {
+        self.condition = None;
+        self.selector = None;
     }
 
     pub(super) fn range(&self, resource: &GroupResource) -> Range {

@@ -11,10 +11,12 @@ mod instructions;
 mod owners;
 mod patch;
 mod requester;
+mod reversal;
 mod rewrite;
 mod selection;
 mod step;
 mod trips;
+mod undo;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -42,6 +44,8 @@ pub(crate) const SET_ANNOTATION: &str = "lifecycle.crdlite/set";
 pub(crate) const WHERE_ANNOTATION: &str = "lifecycle.crdlite/where";
 pub(crate) const SELECTOR_ANNOTATION: &str = "lifecycle.crdlite/selector";
 pub(crate) const NAMESPACE_ANNOTATION: &str = "lifecycle.crdlite/namespace";
+/// The name of a migration, which this one takes back.
+pub(crate) const UNDO_ANNOTATION: &str = "lifecycle.crdlite/undo";
 /// The user on whose behalf the patch is applied, as a `UserInfo`. Only the server sets it.
 const REQUESTER_ANNOTATION: &str = "lifecycle.crdlite/requested-by";
 /// Any change of it sets a migration going again.
@@ -84,6 +88,7 @@ impl<'a> Migrator<'a> {
 /// A StorageVersionMigration, of any version.
 #[derive(Clone, Debug)]
 pub(crate) struct Migration {
+    uid: Uid,
     pub resource: GroupResource,
     pub attempt: String,
     pub progress: Progress,
@@ -103,6 +108,7 @@ impl Migration {
         let named = object.at("spec.resource");
         let attempt = annotation(ATTEMPT_ANNOTATION).filter(|attempt| !attempt.is_empty());
         Self {
+            uid: object.text("metadata.uid").into(),
             resource: GroupResource::new(named.text("group"), named.text("resource")),
             attempt: attempt.unwrap_or("1").to_owned(),
             progress: Progress::deserialize(object.at("status.progress")).unwrap_or_default(),
@@ -114,6 +120,12 @@ impl Migration {
             requester: annotation(REQUESTER_ANNOTATION).and_then(requester::parse),
             has_ended: object.list("status.conditions").iter().any(is_ending),
         }
+    }
+
+    /// Whether it does more than convert, and is no undo.
+    #[cfg(feature = "cli")]
+    pub(crate) fn edits_objects(&self) -> bool {
+        self.instructions.has_patch() && self.instructions.undo.is_none()
     }
 
     /// Whether the status is about the latest attempt.
@@ -148,12 +160,25 @@ pub(crate) struct Progress {
     pub failures: Vec<Failure>,
     /// What to try before the walk goes on: the last attempt's failures, and objects created behind the walk.
     pub retries: Vec<Failure>,
-    /// Objects created behind the walk have been looked for up to this revision.
+    /// Objects created behind the walk have been looked for up to this revision. An undo has come this far
+    /// through the rewrites.
     pub checked_revision: Revision,
     /// No object that has had its turn was created after this second of Unix time.
     pub checked_at: i64,
     /// The walks that had to be begun again, latest last.
     pub earlier_walks: Vec<EarlierWalk>,
+    /// How many versions the patch has replaced in all runs.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub replaced: i64,
+    /// In an undo: how many objects it has left alone, and the first of them.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub skipped: i64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_alone: Vec<Failure>,
+}
+
+fn is_zero(count: &i64) -> bool {
+    *count == 0
 }
 
 /// How far a walk had come when history no longer said which objects were created behind it.

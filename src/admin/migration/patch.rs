@@ -9,7 +9,8 @@ use crate::codec;
 use crate::meta::Lookup;
 use crate::patch::managed::Move;
 use crate::patch::{Patch, PatchType};
-use crate::schema::conversion::{Assignments, Part};
+use crate::schema::conversion::Assignments;
+use crate::schema::conversion::path::Part;
 use crate::schema::{Additional, Schema};
 
 /// The tokens of a JSON pointer.

@@ -11,6 +11,7 @@ use super::batch::{Outcome, off_runtime};
 use super::instructions::Scope;
 use super::owners;
 use super::patch::MigrationPatch;
+use super::reversal::Reversal;
 use super::selection::Selected;
 use crate::meta::{self, ApiError, FieldPath, Lookup, Object, same_except};
 use crate::patch::managed::{self, Manager};
@@ -59,6 +60,7 @@ struct Edit {
     unpatched: Option<Value>,
     /// The migration is not for this object, which stays as it is.
     is_left_out: bool,
+    reversal: Option<Arc<Reversal>>,
 }
 
 type Edits = Vec<Result<Edit, String>>;
@@ -234,7 +236,7 @@ impl Migrator<'_> {
     }
 
     /// Conversion may move fields, so it is also asked what each entry of another version owns in this one.
-    async fn to_storage(
+    pub(super) async fn to_storage(
         &self,
         storage: &Endpoint,
         originals: Vec<Outcome>,
@@ -375,15 +377,22 @@ impl Plan {
                 object,
                 unpatched: None,
                 is_left_out,
+                reversal: None,
             });
         };
-        let mut patched = patch.apply(object.clone(), &storage.schema)?;
         let is_stored = |path: &str| {
             document
                 .to_value()
                 .is_ok_and(|stored| stored.pointer(path).is_some())
         };
-        patch.check_nothing_overwritten(&object, &patched, &storage.schema, is_stored)?;
+        let mut patched = match &selected.reversal {
+            Some(reversal) => reversal.apply(object.clone()),
+            None => {
+                let patched = patch.apply(object.clone(), &storage.schema)?;
+                patch.check_nothing_overwritten(&object, &patched, &storage.schema, is_stored)?;
+                patched
+            }
+        };
         if let Some(unknown) = storage.shape(&mut patched)?.first() {
             return Err(format!("the storage schema would prune {unknown}"));
         }
@@ -392,7 +401,13 @@ impl Plan {
             unpatched: (patched != object).then_some(object),
             object: patched,
             is_left_out,
+            reversal: selected.reversal.clone(),
         })
+    }
+
+    /// What `edit` makes of an object, before admission has seen it.
+    pub(super) fn edited(&self, selected: &Selected, object: Value) -> Result<Value, String> {
+        self.edit(selected, object).map(|edit| edit.object)
     }
 
     /// Drops what conversions have kept for versions that the CRD no longer has.
@@ -430,6 +445,7 @@ impl Plan {
             part: Part::Whole,
             now,
         };
+        errors.extend(storage.check_kept(object, change));
         errors.extend(storage.strategy.validate(object, change));
         if !errors.is_empty() {
             return Err(errors
@@ -456,7 +472,12 @@ impl Plan {
             now,
             ignored: &[],
         };
-        managed::record_patch(&storage.schema, before, object, patch.moves(), &manager);
+        match &edit.reversal {
+            Some(reversal) => {
+                managed::record_reversal(&storage.schema, before, object, &reversal.former_owners)
+            }
+            None => managed::record_patch(&storage.schema, before, object, patch.moves(), &manager),
+        }
         Ok(edit)
     }
 }

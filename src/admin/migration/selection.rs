@@ -6,8 +6,10 @@
 //! seconds only, and in doubt an object is left alone, because no object may get the patch twice.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::Migrator;
+use super::reversal::Reversal;
 use super::{BATCH_OBJECTS, EarlierWalk, Failure, Progress};
 use crate::meta::{ApiError, ObjectKey};
 use crate::store::{Cursor, Range, Revision, Stored};
@@ -19,6 +21,18 @@ const MAX_RETRIED_BYTES: usize = 2 << 20;
 pub(super) struct Selected {
     pub stored: Stored,
     pub needs_patch: bool,
+    /// In an undo, it takes the place of the patch.
+    pub reversal: Option<Arc<Reversal>>,
+}
+
+impl Selected {
+    pub(super) fn new(stored: Stored, needs_patch: bool) -> Self {
+        Self {
+            stored,
+            needs_patch,
+            reversal: None,
+        }
+    }
 }
 
 impl Migrator<'_> {
@@ -80,10 +94,8 @@ impl Migrator<'_> {
             .collect();
         page.retain(|stored| !queued.contains(&(&*stored.key.namespace, &*stored.key.name)));
         let select = |stored| {
-            Ok(Selected {
-                needs_patch: !progress.has_patched(&stored)?,
-                stored,
-            })
+            let needs_patch = !progress.has_patched(&stored)?;
+            Ok(Selected::new(stored, needs_patch))
         };
         page.into_iter().map(select).collect()
     }
@@ -151,10 +163,7 @@ impl Migrator<'_> {
                 && batch.iter().all(|other| other.stored.key != key)
             {
                 bytes += stored.document.bytes().len();
-                batch.push(Selected {
-                    stored,
-                    needs_patch: !retry.is_patched,
-                });
+                batch.push(Selected::new(stored, !retry.is_patched));
             }
         }
         progress.retries.drain(..taken);

@@ -7,16 +7,17 @@ use serde::Serialize;
 
 use super::Migrator;
 use super::patch::MigrationPatch;
+use super::requester::authorize_patch;
 use super::rewrite::{BatchError, Patching, Plan};
 use super::selection::Selected;
 use super::{BATCH_OBJECTS, Failure, Migration, Observer, Progress, label};
 use crate::meta::{ApiError, Lookup};
 use crate::patch::difference::{self, Difference};
 use crate::registry::{Definition, Endpoint, Request, User};
-use crate::store::{Guard, Stored, Write};
+use crate::store::{Guard, Rewrite, Stored, Transaction, Write};
 
 /// A migration stops after the batch that reaches this many failures, because its status has to list them all.
-const MAX_FAILURES: usize = 1000;
+pub(super) const MAX_FAILURES: usize = 1000;
 const MAX_CAUSE_BYTES: usize = 400;
 
 const MAX_SAMPLES: usize = 5;
@@ -48,7 +49,7 @@ impl Sample {
 
 pub(crate) enum Step {
     /// To commit together with the new progress.
-    Advance(Vec<Write>, Guard),
+    Advance(Transaction),
     /// Why the conversion hook cannot be reached.
     Wait(String),
     /// The write, if any, trims `storedVersions`.
@@ -63,7 +64,7 @@ pub(crate) struct Ending {
 }
 
 impl Step {
-    fn failure(reason: &'static str, message: String) -> Self {
+    pub(super) fn failure(reason: &'static str, message: String) -> Self {
         Self::End(
             Ending {
                 succeeded: false,
@@ -74,7 +75,7 @@ impl Step {
         )
     }
 
-    fn success(message: String, write: Option<Write>) -> Self {
+    pub(super) fn success(message: String, write: Option<Write>) -> Self {
         let reason = "StorageVersionMigrationSucceeded";
         Self::End(
             Ending {
@@ -108,9 +109,9 @@ impl Migrator<'_> {
         let mut samples = Vec::new();
         loop {
             match self.decide_step(migration, BATCH_OBJECTS, true).await? {
-                Step::Advance(writes, _) => {
+                Step::Advance(transaction) => {
                     let room = MAX_SAMPLES - samples.len();
-                    samples.extend(writes.iter().filter_map(Sample::of).take(room));
+                    samples.extend(transaction.writes.iter().filter_map(Sample::of).take(room));
                     observer(migration.progress.seen, migration.progress.total);
                 }
                 Step::Wait(why) => return Err(ApiError::Unavailable(why)),
@@ -155,6 +156,13 @@ impl Migrator<'_> {
             return Ok(Step::failure("ResourceReplaced", why));
         }
         progress.storage_version.clone_from(&endpoint.version);
+        if let Some(name) = migration.instructions.undo.clone() {
+            if is_new_attempt {
+                progress.begin_undo();
+            }
+            let step = self.undo_step(migration, &name, endpoint, &definition, limit, is_rehearsal);
+            return Box::pin(step).await;
+        }
         if is_new_attempt {
             progress.begin_attempt();
             progress.total = self.count_range(&range).await?;
@@ -208,7 +216,7 @@ impl Migrator<'_> {
                 None => {}
             }
             let unchanged = Guard::Unchanged(definition.key.clone(), definition.revision);
-            return Ok(Step::Advance(Vec::new(), unchanged));
+            return Ok(Step::Advance(Transaction::default().guard([unchanged])));
         }
         self.next_batch(migration, endpoint, &definition, limit, is_rehearsal)
             .await
@@ -240,23 +248,14 @@ impl Migrator<'_> {
             Err(why) => return Ok(Step::failure("PatchRefused", why)),
         };
         batch.retain(|selected| plan.scope.may_include(&selected.stored));
-        if let Some(patching) = &plan.patching {
-            for part in plan.patched_parts() {
-                match super::requester::authorize_patch(
-                    self.authorizer,
-                    &patching.request.user,
-                    migration,
-                    part,
-                )
-                .await
-                {
-                    Err(refusal @ ApiError::Forbidden { .. }) => {
-                        return Ok(Step::failure("PatchRefused", refusal.to_string()));
-                    }
-                    authorized => authorized?,
-                }
-            }
+        if let Some(refusal) = self.refusal_of_rights(migration, &plan).await? {
+            return Ok(refusal);
         }
+        let kept = plan.patching.as_ref().map(|patching| Rewrite {
+            token: migration.uid.to_string(),
+            resource: definition.resource.clone(),
+            user: patching.request.user.name.clone(),
+        });
         let rewrites = match self.rewrite(&Arc::new(plan), &batch).await {
             Ok(rewrites) => rewrites,
             Err(BatchError::HookOutage(outage)) => return Ok(Step::Wait(outage.to_string())),
@@ -272,9 +271,35 @@ impl Migrator<'_> {
             }
         }
         progress.rewritten = progress.rewritten.saturating_add(writes.len() as i64);
-        migration.progress = progress;
         let unchanged = Guard::Unchanged(definition.key.clone(), definition.revision);
-        Ok(Step::Advance(writes, unchanged))
+        let mut transaction = Transaction::default().guard([unchanged]);
+        if let Some(kept) = kept {
+            progress.replaced = progress.replaced.saturating_add(writes.len() as i64);
+            transaction = transaction.keep_replaced(&kept);
+        }
+        transaction.writes = writes;
+        migration.progress = progress;
+        Ok(Step::Advance(transaction))
+    }
+
+    /// The end of a migration whose requester may no longer do what its patch does.
+    pub(super) async fn refusal_of_rights(
+        &self,
+        migration: &Migration,
+        plan: &Plan,
+    ) -> Result<Option<Step>, ApiError> {
+        let Some(patching) = &plan.patching else {
+            return Ok(None);
+        };
+        for part in plan.patched_parts() {
+            match authorize_patch(self.authorizer, &patching.request.user, migration, part).await {
+                Err(refusal @ ApiError::Forbidden { .. }) => {
+                    return Ok(Some(Step::failure("PatchRefused", refusal.to_string())));
+                }
+                authorized => authorized?,
+            }
+        }
+        Ok(None)
     }
 
     fn trim(&self, crd: &Stored, version: &str) -> Result<Option<Write>, ApiError> {
@@ -289,7 +314,7 @@ impl Migrator<'_> {
 
 impl Progress {
     /// An object is listed once, with its first cause.
-    fn record_failure(
+    pub(super) fn record_failure(
         &mut self,
         selected: &Selected,
         mut cause: String,

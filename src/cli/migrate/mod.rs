@@ -1,9 +1,11 @@
 //! `crdlite migrate`: moving the objects of a CRD to a new version or schema.
 
 mod check;
+mod course;
 mod lines;
 mod run;
 mod status;
+mod undo;
 
 use clap::{Args, Subcommand};
 
@@ -29,6 +31,8 @@ enum Command {
     Check(check::Options),
     /// Rewrite every object in the storage version, and then trim status.storedVersions
     Run(run::Options),
+    /// Take back the last migration that edited objects, while the trash keeps what it replaced
+    Undo(undo::Options),
 }
 
 pub(super) async fn run(options: Options) -> Result<(), Failure> {
@@ -44,6 +48,7 @@ pub(super) async fn run(options: Options) -> Result<(), Failure> {
             check::run(Client::for_reading(&options.target)?.into(), check, report).await
         }
         Command::Run(options) => run::run(&crdlite().await?, options, report).await,
+        Command::Undo(options) => undo::run(&crdlite().await?, options, report).await,
     }
 }
 

@@ -3,31 +3,22 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use axum::http::Method;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::escaped;
-use super::lines::{self, Lines};
+use super::course;
 use crate::admin::migration::{
-    ATTEMPT_ANNOTATION, Migration, NAMESPACE_ANNOTATION, OVERWRITE_ANNOTATION, PATCH_ANNOTATION,
-    SELECTOR_ANNOTATION, SET_ANNOTATION, SKIP_MISSING_ANNOTATION, WAITING_REASON, WHERE_ANNOTATION,
+    ATTEMPT_ANNOTATION, NAMESPACE_ANNOTATION, OVERWRITE_ANNOTATION, PATCH_ANNOTATION,
+    SELECTOR_ANNOTATION, SET_ANNOTATION, SKIP_MISSING_ANNOTATION, WHERE_ANNOTATION,
 };
 use crate::admin::text::printable;
 use crate::cli::Failure;
-use crate::cli::client::{Client, Refusal, read_json};
-use crate::cli::report::{Bar, Report, objects};
+use crate::cli::client::Client;
+use crate::cli::report::{Report, objects};
 use crate::codec;
 use crate::codec::manifests;
-use crate::meta::{Lookup, Object, digest};
-use crate::patch::difference::Difference;
-
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-const MIGRATIONS: &str = "/apis/storagemigration.k8s.io/v1alpha1/storageversionmigrations";
-/// Leaves room in a name for the digest.
-const MAX_PREFIX_BYTES: usize = 230;
+use crate::meta::{Lookup, Object};
 
 #[derive(Args)]
 pub(super) struct Options {
@@ -102,59 +93,16 @@ impl Options {
 
 pub(super) async fn run(client: &Client, options: Options, report: &Report) -> Result<(), Failure> {
     let patch = options.patch.as_deref().map(read_patch).transpose()?;
-    let name = options.crd.strip_prefix("crd/").unwrap_or(&options.crd);
-    if name.is_empty() {
-        return Err("the name of a CRD is required".into());
-    }
-    let crd = client
-        .get(&format!("{DEFINITIONS}/{}", escaped(name)))
-        .await?;
-    let new = manifest(&crd, patch, &options.instructions()?, &options);
+    let crd = course::definition(client, &options.crd).await?;
+    let new = manifest(&crd, patch, &options)?;
     let name = new.meta_str("name");
-    let path = format!("{MIGRATIONS}/{name}");
-    let earlier = match client.get(&path).await {
-        Err(failure)
-            if failure
-                .downcast_ref()
-                .is_some_and(|Refusal(status)| status.code == 404) =>
-        {
-            None
-        }
-        found => Some(found?),
-    };
+    let on_rerun = json!({
+        SKIP_MISSING_ANNOTATION: options.skip_missing.then_some("true"),
+        OVERWRITE_ANNOTATION: options.overwrite.then_some("true"),
+    });
+    let (earlier, outcome) = course::pursue(client, &new, on_rerun, options.dry_run).await?;
     let was_patched = (options.patch.is_some() || !options.set.is_empty())
-        && earlier
-            .as_ref()
-            .is_some_and(|earlier| earlier.flag("status.progress.patched"));
-    let change = earlier
-        .as_ref()
-        .map(|earlier| next_attempt(earlier, &options));
-    let dry_run = if options.dry_run { "?dryRun=All" } else { "" };
-    let started = match change {
-        None => client.post(&format!("{MIGRATIONS}{dry_run}"), &new).await?,
-        Some(change) => {
-            let body = Some(("application/merge-patch+json", &change));
-            read_json(
-                client
-                    .send(Method::PATCH, &format!("{path}{dry_run}"), body)
-                    .await?,
-            )
-            .await?
-        }
-    };
-    let outcome = if options.dry_run {
-        lines::ask(
-            client,
-            "rehearsing",
-            "/crdlite/v1/migrate/rehearse",
-            Some(&started),
-        )
-        .await?
-    } else {
-        follow(client, name).await.map_err(|cause| {
-            format!("{cause}; the migration is kept, and the same command follows it again")
-        })?
-    };
+        && earlier.is_some_and(|earlier| earlier.flag("status.progress.patched"));
     let mut summary = json!({
         "crd": crd.meta_str("name"),
         "migration": name,
@@ -206,112 +154,23 @@ fn read_patch(path: &Path) -> Result<String, String> {
     patch.map_err(|why| format!("{}: {why}", path.display()))
 }
 
-/// The name follows from the CRD, the patch and the other instructions, so a second run finds the first and
-/// repeats none of it.
-fn manifest(
-    crd: &Value,
-    patch: Option<String>,
-    instructions: &[(&str, String)],
-    options: &Options,
-) -> Value {
-    let (name, uid) = (crd.meta_str("name"), crd.meta_str("uid"));
-    let prefix = name
-        .get(..MAX_PREFIX_BYTES)
-        .unwrap_or(name)
-        .trim_end_matches(['.', '-']);
-    let mut identity = [uid, patch.as_deref().unwrap_or_default()].concat();
+/// The same patch and instructions name the same migration, so a second run finds the first and repeats none of it.
+fn manifest(crd: &Value, patch: Option<String>, options: &Options) -> Result<Value, String> {
+    let instructions = options.instructions()?;
+    let mut identity = patch.clone().unwrap_or_default();
     if !instructions.is_empty() {
         identity += &json!(instructions).to_string();
     }
-    let digest = digest(identity.as_bytes());
-    let storage = crd
-        .list("spec.versions")
-        .iter()
-        .find(|version| version.flag("storage"));
     let mut annotations = json!({ATTEMPT_ANNOTATION: "1"});
     for (name, text) in instructions {
-        annotations[name] = text.as_str().into();
+        annotations[name] = text.into();
     }
     if let Some(patch) = patch {
         annotations[PATCH_ANNOTATION] = patch.into();
         annotations[SKIP_MISSING_ANNOTATION] = options.skip_missing.to_string().into();
         annotations[OVERWRITE_ANNOTATION] = options.overwrite.to_string().into();
     }
-    json!({
-        "apiVersion": "storagemigration.k8s.io/v1alpha1",
-        "kind": "StorageVersionMigration",
-        "metadata": {
-            "name": format!("{prefix}-{digest:016x}"),
-            "annotations": annotations,
-            "ownerReferences": [{"apiVersion": crd["apiVersion"], "kind": crd["kind"], "name": name, "uid": uid}],
-        },
-        "spec": {"resource": {
-            "group": crd.text("spec.group"),
-            "version": storage.map(|version| &version["name"]),
-            "resource": crd.text("spec.names.plural"),
-        }},
-    })
-}
-
-fn next_attempt(earlier: &Value, options: &Options) -> Value {
-    let attempt: u64 = Migration::read(earlier).attempt.parse().unwrap_or(0);
-    json!({"metadata": {"annotations": {
-        ATTEMPT_ANNOTATION: attempt.wrapping_add(1).to_string(),
-        SKIP_MISSING_ANNOTATION: options.skip_missing.then_some("true"),
-        OVERWRITE_ANNOTATION: options.overwrite.then_some("true"),
-    }}})
-}
-
-/// Waits until the latest attempt has ended, or cannot go on. The result has the form of a rehearsal's.
-async fn follow(client: &Client, name: &str) -> Result<Value, Failure> {
-    let bar = Bar::new("migrating");
-    // A watch ends now and then. The next one begins with the present state.
-    loop {
-        client.get(&format!("{MIGRATIONS}/{name}")).await?;
-        let path = format!(
-            "{MIGRATIONS}?watch=true&fieldSelector=metadata.name%3D{name}&timeoutSeconds=60"
-        );
-        let mut events = Lines::open(client, &path, None).await?;
-        while let Some(event) = events
-            .next()
-            .await?
-            .filter(|event| matches!(event.text("type"), "ADDED" | "MODIFIED"))
-        {
-            let migration = Migration::read(&event["object"]);
-            if event.has("object.metadata.deletionTimestamp") {
-                return Err(format!("{name} is being deleted").into());
-            }
-            if !migration.has_begun() {
-                continue;
-            }
-            let progress = migration.progress;
-            bar.show(
-                "migrating",
-                progress.seen.unsigned_abs(),
-                progress.total.unsigned_abs(),
-            );
-            for condition in event
-                .list("object.status.conditions")
-                .iter()
-                .filter(|condition| condition["status"] == "True")
-            {
-                let message = match (
-                    condition.text("type"),
-                    condition.text("reason"),
-                    condition.text("message"),
-                ) {
-                    ("Succeeded" | "Failed", _, message) => message.to_owned(),
-                    (_, WAITING_REASON, message) => {
-                        format!("{message}; the migration goes on when the hook is back")
-                    }
-                    _ => continue,
-                };
-                return Ok(
-                    json!({"succeeded": condition["type"] == "Succeeded", "message": message, "progress": progress}),
-                );
-            }
-        }
-    }
+    Ok(course::manifest(crd, &identity, annotations))
 }
 
 fn describe(summary: &Value) -> String {
@@ -332,27 +191,8 @@ fn describe(summary: &Value) -> String {
             summary.text("migration")
         ));
     }
-    for failure in summary.list("failures") {
-        let name = [failure.text("namespace"), failure.text("name")].join("/");
-        lines.push(printable(&format!(
-            "  {}: {}",
-            name.trim_start_matches('/'),
-            failure.text("cause")
-        )));
-    }
-    for sample in summary.list("samples") {
-        lines.push(format!("  {}", sample.text("object")));
-        let differences =
-            Vec::<Difference>::deserialize(&sample["differences"]).unwrap_or_default();
-        lines.extend(
-            differences
-                .iter()
-                .map(|one| printable(&format!("    {one}"))),
-        );
-        if let omitted @ 1.. = sample.int("omitted") {
-            lines.push(format!("    and {omitted} more"));
-        }
-    }
+    lines.extend(course::describe_objects(summary.list("failures")));
+    lines.extend(course::describe_samples(summary.list("samples")));
     if summary.flag("succeeded") && summary.flag("partial") {
         if !summary.flag("dryRun") {
             lines.push(summary.text("message").to_owned());

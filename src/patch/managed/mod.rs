@@ -26,7 +26,9 @@ pub(crate) use mutation::merge_configuration;
 use refusal::Conflicts;
 pub(crate) use scale::{SCALE_VERSION, lend_to_scale, return_from_scale};
 use shape::Shape;
-pub(crate) use transfer::{Move, grant_difference, record_patch, restate, without_each_owner};
+pub(crate) use transfer::{
+    Move, grant_difference, record_patch, record_reversal, restate, without_each_owner,
+};
 pub(crate) use versions::Versions;
 use versions::{Context, VersionedChanges};
 

@@ -121,6 +121,30 @@ pub(crate) fn record_patch<'a>(
     entries.store(after);
 }
 
+/// Sets the entries of what taking a patch back made of `before`. Each field that returns goes to those who
+/// owned it in `former`, the entries from before that patch.
+pub(crate) fn record_reversal(schema: &Schema, before: &Value, after: &mut Value, former: &Value) {
+    let mut entries = Entries::stored(take_entries(after));
+    if entries.0.is_empty() {
+        return;
+    }
+    let changes = Changes::between(before, after, Shape::root(schema), &[]);
+    for entry in entries.0.values_mut() {
+        changes.withdraw_from(&mut entry.fields);
+    }
+    for (owner, mut former) in Entries::stored(former.clone()).0 {
+        let returning =
+            fieldset::intersection(&std::mem::take(&mut former.fields), &changes.written);
+        fieldset::add(
+            &mut entries.0.entry(owner).or_insert(former).fields,
+            returning,
+        );
+    }
+    entries.drop_empty();
+    entries.cap_updaters();
+    entries.store(after);
+}
+
 /// The part of a set below `from`, placed at `to`.
 fn moved(set: &FieldSet, from: &[String], to: &[String]) -> Option<FieldSet> {
     let (first, rest) = from.split_first()?;

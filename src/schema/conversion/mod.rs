@@ -9,7 +9,7 @@ mod digest;
 mod edits;
 mod items;
 mod kept;
-mod path;
+pub(crate) mod path;
 mod place;
 #[cfg(feature = "cli")]
 mod review;
@@ -26,7 +26,6 @@ use serde_json::Value;
 pub(crate) use self::annotation::Kept;
 use self::build::Built;
 pub(crate) use self::edits::{Assignments, Predicate};
-pub(crate) use self::path::Part;
 #[cfg(feature = "cli")]
 pub(crate) use self::review::Converters;
 pub(crate) use self::source::{validate, warnings};
@@ -123,8 +122,14 @@ impl Rules {
         let (Some(mut at), Some(goal)) = (self.position(from), self.position(to)) else {
             return Err(self.no_way(&object, to));
         };
-        if !object["metadata"].is_object() {
-            return Err(format!("a {} has no metadata", object.text("kind")));
+        // The partial objects by which a cluster tracks ownership may lack it.
+        if object["metadata"].is_null() {
+            object.child_mut("metadata");
+        } else if !object["metadata"].is_object() {
+            return Err(format!(
+                "the metadata of a {} is no object",
+                object.text("kind")
+            ));
         }
         if object.has("metadata.deletionTimestamp") {
             on_failure = OnFailure::Skip;
@@ -169,7 +174,12 @@ impl Rules {
             return Err(refusal(&object, format!(" at {path}: {}", failure.cause)));
         }
         let mut converted = built.content;
-        codec::check_depth(&converted).map_err(|why| refusal(&object, format!(": {why}")))?;
+        match (codec::check_depth(&converted), on_failure) {
+            (Ok(()), _) => {}
+            (Err(why), OnFailure::Refuse) => return Err(refusal(&object, format!(": {why}"))),
+            // All of the content is kept instead.
+            (Err(_), OnFailure::Skip) => converted = Value::Object(Default::default()),
+        }
         converted["apiVersion"] = target.api_version.as_str().into();
         for field in ["kind", "metadata"] {
             converted[field] = object[field].take();

@@ -277,6 +277,21 @@ async fn a_run_through_rules_carries_owners_and_a_check_says_what_would_be_lost(
 }
 
 #[tokio::test]
+async fn a_migration_that_writes_the_kept_annotation_is_held_to_the_other_schema() {
+    let site = Site::start(&reshaped(&["v1", "v2"])).await;
+    create(&site.api, "v2", "a", json!({"tier": "gold"})).await;
+    let kept = format!("metadata.annotations['{KEPT}']");
+    let long = "x".repeat(21);
+    let run = site
+        .migrate(&format!(
+            "run {CRD} --set {kept}=self.{kept}.replace('gold','{long}')"
+        ))
+        .await;
+    assert_says(&run.text, "in v2, spec.tier: Too long");
+    assert_eq!(site.get("a").await["spec"]["tier"], "gold");
+}
+
+#[tokio::test]
 async fn a_check_lists_what_a_trip_without_rules_would_change() {
     let crd = definition(&[
         ("v2", json!({"a": integer(), "b": integer()})),

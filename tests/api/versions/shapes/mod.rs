@@ -9,6 +9,8 @@ mod journey;
 mod migrations;
 mod requests;
 mod round_trips;
+#[cfg(feature = "cli")]
+mod undo;
 
 use serde_json::{Value, json};
 
