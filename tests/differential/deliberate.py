@@ -34,6 +34,9 @@ def excuse(request: Request, ours: Json, theirs: Json, had_other_versions: bool)
     causes = ours["body"].get("causes")
     if codes[1] in (200, 201) and causes and all(cause.endswith(LIST_FOR_TEXT) for cause in causes):
         return "a list is no string with a format"
+    is_emptied = causes and all(cause.endswith(': "null"') for cause in causes)
+    if codes == (422, 200) and is_emptied and "/shapes/" in request.path and request.media_type == APPLY and had_other_versions:
+        return "an apply that empties a map is refused as within one version, although another version lacks the map"
     if codes == (200, 200):
         if ours["body"]["metadata"]["resourceVersion"] == "same":
             ours, theirs = timeless(ours), timeless(theirs)

@@ -180,6 +180,7 @@ impl Context<'_> {
             object
         };
         let mut rest = without_former(&FieldSet::new());
+        let mut restored = FieldSet::new();
         // A field can come back only after the item that holds it, which may be owned in a later version.
         let earlier = owned.iter().take(owned.len().saturating_sub(1));
         for (version, owned) in owned.iter().chain(earlier) {
@@ -195,12 +196,13 @@ impl Context<'_> {
             let all = fields_of(&whole, shape);
             merge::prune(&mut whole, &all, &kept, shape);
             rest = whole;
+            // Noted at once, because the next version may have no form for a part of a value, and drop it again.
+            let (seen, _) = versions.convert(&rest, &former.api_version)?;
+            fieldset::add(&mut restored, fields_of(&seen, Shape::root(&former_schema)));
         }
-        let (rest, _) = versions.convert(&rest, &former.api_version)?;
-        let kept = fields_of(&rest, Shape::root(&former_schema));
         Some(
             versions
-                .convert(&without_former(&kept), &self.manager.api_version)?
+                .convert(&without_former(&restored), &self.manager.api_version)?
                 .0,
         )
     }

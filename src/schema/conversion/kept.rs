@@ -83,7 +83,10 @@ impl Recorder<'_> {
             if own == returned || self.path.is_empty() && is_meta_field(name) {
                 continue;
             }
-            if let Some(place) = place.field(name) {
+            // A null that the schema does not allow would be pruned anyway.
+            if let Some(place) = place.field(name)
+                && (place.schema.nullable || own != Some(&Value::Null))
+            {
                 self.path.push(Segment::Field(name.clone()));
                 attach(
                     &mut tree,

@@ -156,6 +156,31 @@ async fn appliers_of_two_versions_conflict_and_prune_as_within_one() {
 }
 
 #[tokio::test]
+async fn a_part_of_a_value_stays_with_its_owner_although_one_version_cannot_show_it_alone() {
+    let mut crd = reshaped(&["v1", "v2", "v3"]);
+    crd = with_rules(
+        crd,
+        super::STEPS.to_owned() + "- {from: v2, to: v3}\n- {from: v3, to: v2}",
+    );
+    let api = start(&crd).await;
+    let address = path("v2", "a") + "?fieldManager=applier";
+    api.apply(
+        &address,
+        widget("v2", "a", json!({"image": {"repo": "web"}})),
+    )
+    .await
+    .ok();
+    api.patch(&path("v1", "a"), json!({"spec": {"size": 1}}))
+        .await
+        .ok();
+    api.patch(&path("v3", "a"), json!({"spec": {"image": {"tag": "1"}}}))
+        .await
+        .ok();
+    let applied = api.apply(&address, widget("v2", "a", json!({}))).await.ok();
+    assert_eq!(applied["spec"], json!({"image": {"tag": "1"}, "size": 1}));
+}
+
+#[tokio::test]
 async fn an_applier_that_drops_its_last_annotation_leaves_the_kept_values() {
     let api = start(&reshaped(&["v1", "v2"])).await;
     let address = path("v1", "a") + "?fieldManager=old";
