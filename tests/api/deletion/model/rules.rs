@@ -187,6 +187,8 @@ pub fn check_preview(preview: &Value, old: &Value, after: &World) -> Verdict {
             .iter()
             .any(|effect| effect["outcome"] == outcome && effect["later"] == false)
     };
+    // An object that loses an owner now, and goes later, is listed with what comes later.
+    let is_later = effects.iter().any(|effect| effect["later"] == true);
     let matches = match same(after, old) {
         None => at_once("Removed"),
         Some(_) if at_once("Removed") => false,
@@ -195,12 +197,8 @@ pub fn check_preview(preview: &Value, old: &Value, after: &World) -> Verdict {
         Some(new) if references(new).len() == references(old).len() => {
             !at_once("Orphaned") && !at_once("Kept")
         }
-        Some(new) if references(new).is_empty() => at_once("Orphaned"),
-        Some(_) => {
-            at_once("Kept")
-                || at_once("Protected")
-                || effects.iter().any(|effect| effect["later"] == true)
-        }
+        Some(new) if references(new).is_empty() => at_once("Orphaned") || is_later,
+        Some(_) => at_once("Kept") || at_once("Protected") || is_later,
     };
     ensure(
         matches,
