@@ -119,6 +119,15 @@ def test_the_ini_option_applies_manifests(pytester):
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
 
+def test_the_ini_option_sets_the_kubernetes_version(pytester):
+    pytester.makeini("[pytest]\ncrdlite_kubernetes_version = 1.36")
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "1st"}, "spec": {"clusterIP": "None"}}
+    pytester.makepyfile(f"def test_it(crdlite): crdlite.apply({service})")
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+    pytester.makeini("[pytest]")
+    pytester.runpytest_subprocess().stdout.fnmatch_lines(["*--kubernetes-version=1.36 or later*"])
+
+
 @pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="waiting for a grandchild needs Linux")
 def test_the_server_ends_when_its_parent_is_killed(tmp_path):
     script = "import crdlite; s = crdlite.Server(); print(s._process.pid, flush=True); input()"

@@ -9,6 +9,7 @@ use super::check::{Checker, Typed};
 use super::declared::unescape;
 use super::meter::{Meter, Result, failure};
 use super::tree::{Element, Literal, Op};
+use super::value::Map;
 use super::{Type, Val};
 use crate::codec::MAX_OBJECT_BYTES;
 
@@ -16,6 +17,8 @@ pub(crate) const OBJECT: &str = "Object";
 pub(crate) const JSON_PATCH: &str = "JSONPatch";
 /// Stands for all types such as `Object.spec.containers`.
 const OBJECT_PART: &str = "Object.*";
+/// The entry in which such an object keeps the name of its type. No field has this name.
+const TYPE_NAME: &str = "\0type";
 
 impl<'s> Checker<'s> {
     /// Both types are maps at run time. None if the name is of neither.
@@ -25,7 +28,17 @@ impl<'s> Checker<'s> {
             JSON_PATCH => JSON_PATCH,
             part => part.starts_with("Object.").then_some(OBJECT_PART)?,
         };
-        let mut entries = Vec::with_capacity(literal.entries.len());
+        let text = |text: &str| {
+            Typed::new(Op::Literal(Literal::String(text.into())), Type::String, 0).node
+        };
+        let mut entries = Vec::with_capacity(literal.entries.len() + 1);
+        if name != JSON_PATCH {
+            let own_name = Element {
+                value: text(&literal.type_name),
+                optional: false,
+            };
+            entries.push((text(TYPE_NAME), own_name));
+        }
         let mut nesting = 0;
         for entry in &literal.entries {
             let EntryExpr::StructField(field) = &entry.expr else {
@@ -45,12 +58,11 @@ impl<'s> Checker<'s> {
             };
             let value = self.expect(&field.value, &wanted);
             nesting = nesting.max(value.nesting);
-            let key = Op::Literal(Literal::String(unescape(&field.field).into()));
             let element = Element {
                 value: value.node,
                 optional: field.optional,
             };
-            entries.push((Typed::new(key, Type::String, 0).node, element));
+            entries.push((text(&unescape(&field.field)), element));
         }
         Some(Typed::new(
             Op::Map(entries),
@@ -64,10 +76,11 @@ impl<'s> Checker<'s> {
 pub(crate) fn patch_to_json(value: &Val) -> Result<Value> {
     let mut meter = Meter::default();
     meter.restart(MAX_OBJECT_BYTES as u64 / 2);
-    to_json(value, &mut meter)
+    to_json(value, None, &mut meter)
 }
 
-fn to_json(value: &Val, meter: &mut Meter) -> Result<Value> {
+/// Below an object, `place` is the way from its type to the value, which is the name that an object there must have.
+fn to_json(value: &Val, place: Option<&str>, meter: &mut Meter) -> Result<Value> {
     meter.charge(1)?;
     Ok(match value {
         Val::Null => Value::Null,
@@ -84,19 +97,45 @@ fn to_json(value: &Val, meter: &mut Meter) -> Result<Value> {
             BASE64_STANDARD.encode(bytes).into()
         }
         Val::List(list) => {
-            let items = (0..list.len()).map(|index| to_json(&list.at(index, meter)?, meter));
+            let items = (0..list.len()).map(|index| to_json(&list.at(index, meter)?, place, meter));
             items.collect::<Result<_>>()?
         }
-        Val::Map(map) => {
-            let field = |(key, value): (Val, Val)| match to_json(&key, meter)? {
-                Value::String(name) => Ok((name, to_json(&value.fit()?, meter)?)),
-                _ => Err(failure("the keys of a map must be strings")),
-            };
-            map.entries().map(field).collect::<Result<_>>()?
-        }
+        Val::Map(map) => fields_to_json(map, place, meter)?,
         other => {
             let name = other.type_name();
             return Err(failure(format!("this {name} has no form in JSON")));
         }
     })
+}
+
+fn fields_to_json(map: &Map, place: Option<&str>, meter: &mut Meter) -> Result<Value> {
+    let own_name = match map.get(&TYPE_NAME.into(), meter)? {
+        Some(Val::Str(name)) => Some(name),
+        _ => None,
+    };
+    if let Some((name, place)) = own_name
+        .as_deref()
+        .zip(place)
+        .filter(|(name, place)| name != place)
+    {
+        return Err(failure(format!(
+            "type mismatch: unexpected type name {name:?}, expected {place:?}, which matches field name path from root Object type"
+        )));
+    }
+    let place = own_name.as_deref().or(place);
+    let mut fields = serde_json::Map::new();
+    for (key, value) in map.entries() {
+        let Val::Str(name) = key else {
+            return Err(failure("the keys of a map must be strings"));
+        };
+        if &*name != TYPE_NAME {
+            meter.tick(name.len() + place.map_or(0, str::len))?;
+            let place = place.map(|place| format!("{place}.{}", &*name));
+            fields.insert(
+                (*name).to_owned(),
+                to_json(&value.fit()?, place.as_deref(), meter)?,
+            );
+        }
+    }
+    Ok(fields.into())
 }

@@ -55,17 +55,19 @@ pub(super) fn apply(target: &mut Value, operations: &[Operation]) -> Result<(), 
     apply_until_failure(target, operations)?.map_or(Ok(()), |_| Err(rejection()))
 }
 
-/// As `apply`, but a `test` that fails gives false.
+/// As `apply`, but a `test` that finds another value, or none in an object that is there, gives false.
 pub(super) fn apply_if_tests_pass(
     target: &mut Value,
     operations: &[Operation],
 ) -> Result<bool, ApiError> {
     match apply_until_failure(target, operations)? {
         None => Ok(true),
-        Some(failed) if failed.op.as_deref() == Some("test") => Ok(false),
         Some(failed) => {
             let [op, path] =
                 [&failed.op, &failed.path].map(|text| text.as_deref().unwrap_or_default());
+            if op == "test" && Place::find(target, path, false).is_some() {
+                return Ok(false);
+            }
             Err(ApiError::BadRequest(format!(
                 "the operation {op:?} does not apply at {path:?}"
             )))

@@ -141,3 +141,26 @@ async fn metrics_count_requests() {
         "{metrics}"
     );
 }
+
+#[tokio::test]
+async fn every_field_of_a_definition_and_of_metadata_is_described() {
+    let latest = crdlite::testing::TestServer::builder().kubernetes_version("1.37");
+    let api = Api::with(latest).await;
+    let document = api
+        .get("/openapi/v3/apis/apiextensions.k8s.io/v1")
+        .await
+        .ok();
+    let mut seen = 0;
+    for (name, schema) in document["components"]["schemas"].as_object().unwrap() {
+        let is_meta = ["ObjectMeta", "OwnerReference", "ManagedFieldsEntry"]
+            .iter()
+            .any(|own| name.ends_with(own));
+        if is_meta || name.contains("apiextensions") && !name.ends_with("List") {
+            for (field, property) in schema["properties"].as_object().into_iter().flatten() {
+                assert!(property["description"].is_string(), "{name}.{field}");
+                seen += 1;
+            }
+        }
+    }
+    assert!(seen > 100);
+}

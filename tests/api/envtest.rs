@@ -211,7 +211,8 @@ async fn a_variable_turns_the_collector_on() {
 async fn the_flags_that_change_answers_are_honoured() {
     let assets = assets().await;
     let flags = "--authorization-mode=AlwaysAllow --disable-admission-plugins=Priority,LimitRanger
-        --runtime-config=batch/v1=false --service-cluster-ip-range=172.20.0.0/28";
+        --runtime-config=batch/v1=false --service-cluster-ip-range=172.20.0.0/28
+        --emulated-version=kube=1.35 --feature-gates=RelaxedServiceNameValidation=true,Unheard=false";
     let (_dir, admin, _programs) = replay_with(assets.path(), &[], flags).await;
     let core = "/api/v1/namespaces/default";
     let pod = json!({"metadata": {"name": "a"}, "spec": {"priorityClassName": "absent", "containers": [{"name": "a", "image": "a"}]}});
@@ -219,7 +220,8 @@ async fn the_flags_that_change_answers_are_honoured() {
     for path in ["/apis/batch/v1", "/apis/batch/v1/jobs"] {
         assert_eq!(admin.get(path).await.code, 404, "{path}");
     }
-    let service = json!({"metadata": {"name": "a"}, "spec": {"ports": [{"port": 80}]}});
+    assert_eq!(admin.get("/version").await.ok()["minor"], "35");
+    let service = json!({"metadata": {"name": "1st"}, "spec": {"ports": [{"port": 80}]}});
     let service = admin.post(&format!("{core}/services"), service).await.ok();
     assert_eq!(service["spec"]["clusterIP"], "172.20.0.14");
     let own = admin.get(&format!("{core}/services/kubernetes")).await.ok();

@@ -314,6 +314,14 @@ async fn mutating_policies_run_in_order_and_again_if_they_ask() {
 async fn a_mutation_that_fails_follows_the_failure_policy() {
     let cases = [
         (
+            configuration("Object{metadata: Object.spec{}}"),
+            "unexpected type name",
+        ),
+        (
+            json_patch("[JSONPatch{op: 'test', path: '/metadata/labels/a', value: 'b'}]"),
+            "does not apply",
+        ),
+        (
             configuration("Object{spec: Object.spec{tolerations: []}}"),
             "may not mutate atomic",
         ),

@@ -119,8 +119,6 @@ def excuse_builtin(request: Request, ours: Json, theirs: Json) -> str | None:
         return "a Job's name that is no label value is refused in its own labels too"
     if "/limitranges" in request.path and theirs["code"] == 201 and ours.get("causes") == ["metadata.name: FieldValueRequired"]:
         return "a LimitRange needs a name"
-    if theirs["code"] in (403, 500) and ours["code"] != theirs["code"] and PLUGINS.search(theirs["wording"][0]):
-        return "not all admission plugins apply"
     if "body" not in ours or "body" not in theirs:
         return None
     ours, theirs = copy.deepcopy(ours["body"]), copy.deepcopy(theirs["body"])

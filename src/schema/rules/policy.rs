@@ -389,7 +389,7 @@ impl PolicyExpressions {
     ) -> Result<Value, String> {
         let mut run = Run::new(self, inputs, inputs.namespace, authorizer);
         let value = run.value(&self.mutations[index])?;
-        cel::patch_to_json(&value).map_err(|why| format!("the result cannot be used: {why}"))
+        cel::patch_to_json(&value).map_err(|why| why.to_string())
     }
 
     /// Nothing fails if a match condition is false.

@@ -7,6 +7,7 @@ mod hook;
 mod migration;
 mod migration_objects;
 mod rules;
+mod schemas;
 mod shapes;
 #[cfg(feature = "cli")]
 mod site;
