@@ -273,6 +273,27 @@ async fn a_pod_is_bound_once_through_either_route() {
 }
 
 #[tokio::test]
+async fn watchers_see_the_mark_of_a_pod_that_goes_at_once() {
+    let api = Api::start().await;
+    let unplaced =
+        json!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+    api.post(PODS, unplaced).await.ok();
+    let mut watch = api.watch(PODS).await;
+    let path = format!("{PODS}/a");
+    let answer = api.delete(&path).await.ok();
+    assert_eq!(answer["metadata"]["deletionGracePeriodSeconds"], 0);
+    assert_eq!(api.get(&path).await.code, 404);
+    for (kind, is_marked) in [("ADDED", false), ("MODIFIED", true), ("DELETED", true)] {
+        let event = watch.next().await.unwrap();
+        assert_eq!(event["type"], kind);
+        assert_eq!(
+            event["object"]["metadata"]["deletionTimestamp"].is_string(),
+            is_marked
+        );
+    }
+}
+
+#[tokio::test]
 async fn component_statuses_can_only_be_read() {
     let api = Api::start().await;
     let path = "/api/v1/componentstatuses";

@@ -39,6 +39,16 @@ impl Deleter {
                     .answer_unstored(endpoint, stored, metadata.uid, &decision)
                     .await;
             }
+            let is_live_pod = key.resource.as_str() == "pods" && !metadata.is_terminating();
+            if is_live_pod && !request.dry_run && matches!(decision, Deletion::Remove(_)) {
+                let answer = self
+                    .answer_unstored(endpoint, stored.clone(), metadata.uid, &decision)
+                    .await?;
+                if Box::pin(self.mark_then_remove(&stored, decision, options, request)).await? {
+                    return Ok(answer);
+                }
+                continue;
+            }
             let transaction = self.editor.carry_out(&stored, &decision).await?;
             let transaction = transaction.because(Cause::Request(options.words()));
             // The answer may need a conversion, which must fail before the commit if it fails at all.
@@ -65,6 +75,38 @@ impl Deleter {
                 return Ok(Deleted::Terminating(document));
             }
         }
+    }
+
+    /// Controllers tell that a Pod has ended by its `deletionTimestamp`, so watchers see the mark even of one that
+    /// goes at once. Gives false if the Pod has changed meanwhile.
+    async fn mark_then_remove(
+        &self,
+        stored: &Stored,
+        removal: Deletion,
+        options: &DeleteOptions,
+        request: &Request,
+    ) -> Result<bool, ApiError> {
+        let Deletion::Remove(mut marks) = removal else {
+            return Ok(false);
+        };
+        // Should the second commit never come, the end of this period removes the Pod.
+        marks.grace = Some(1);
+        let marking = self
+            .editor
+            .carry_out(stored, &Deletion::Mark(marks))
+            .await?;
+        let marking = marking.because(Cause::Request(options.words()));
+        let Ok(marked) = request.commit(&self.store, marking).await? else {
+            return Ok(false);
+        };
+        let at_once = DeleteOptions {
+            grace_period: Some(0),
+            ..DeleteOptions::default()
+        };
+        self.editor
+            .delete_each(request.actor(), &marked, &at_once)
+            .await?;
+        Ok(true)
     }
 
     /// The object is not found, unless its namespace has only just taken it along.
