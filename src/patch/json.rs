@@ -65,7 +65,8 @@ pub(super) fn apply_if_tests_pass(
         Some(failed) => {
             let [op, path] =
                 [&failed.op, &failed.path].map(|text| text.as_deref().unwrap_or_default());
-            if op == "test" && Place::find(target, path, false).is_some() {
+            let has_parent = |place: Place| place.value.is_some() || place.is_absent_field;
+            if op == "test" && Place::find(target, path, false).is_some_and(has_parent) {
                 return Ok(false);
             }
             Err(ApiError::BadRequest(format!(
