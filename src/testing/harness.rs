@@ -13,6 +13,9 @@ use crate::server::{listener, manifests, open_store};
 use crate::store::Database;
 use crate::{Error, Server, ServerBuilder};
 
+/// How long a restart waits to lead again. Another replica may have taken over.
+const LEAD_PATIENCE: Duration = Duration::from_secs(5);
+
 /// Makes the routes that offer the controls over HTTP.
 type ControlRoutes = fn(Weak<Harness>) -> Router;
 
@@ -105,12 +108,20 @@ impl Harness {
     pub(super) async fn begin_restart(&self) -> impl Future<Output = Result<(), Error>> + use<> {
         let mut running = self.running.clone().write_owned().await;
         let (old, settings) = (running.take(), self.settings.clone());
+        let has_led = old
+            .as_ref()
+            .is_some_and(|old| *old.store.leading().borrow());
         old.iter().for_each(Server::begin_shutdown);
         async move {
             if let Some(old) = old {
                 old.shutdown().await;
             }
-            *running = Some(settings.start().await?);
+            let server = running.insert(settings.start().await?);
+            // On PostgreSQL its controllers run only once it leads again, and until then seem to have no work.
+            if has_led {
+                let mut leading = server.store.leading();
+                let _ = tokio::time::timeout(LEAD_PATIENCE, leading.wait_for(|leads| *leads)).await;
+            }
             Ok(())
         }
     }
