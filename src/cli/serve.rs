@@ -213,6 +213,8 @@ pub(super) async fn until_stopped(
     exit_with_parent: bool,
 ) -> Result<(), Failure> {
     raise_open_file_limit();
+    // The start mostly waits for the disk, and the first CRD would otherwise wait for this.
+    tokio::task::spawn_blocking(crate::schema::warm_up);
     // Past a limit on the size of files, a write must fail and not end the process.
     #[cfg(unix)]
     let _ignored = tokio::signal::unix::signal(rustix::process::Signal::XFSZ.as_raw().into())?;

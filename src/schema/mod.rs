@@ -22,3 +22,5 @@ pub(crate) use json_path::JsonPath;
 pub(crate) use prune::{prune, prune_applied};
 pub(crate) use rules::{Condition, PolicyExpressions, PolicyFailure, PolicyInputs};
 pub(crate) use validator::{Validator, Verdict};
+#[cfg(feature = "cli")]
+pub(crate) use values::warm_up;

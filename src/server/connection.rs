@@ -29,6 +29,7 @@ use tower::ServiceExt;
 
 use super::Limits;
 use super::activity::Activity;
+use super::coalescing::Coalescing;
 use super::overload::{self, Load};
 use super::upload::Upload;
 use super::{download, websocket};
@@ -81,6 +82,8 @@ impl Connections {
         match Box::pin(self.shutdown.run_until_cancelled(opening)).await {
             Some(Ok(Ok(stream))) => {
                 let peer = Peer::with_tls(stream.get_ref().1.peer_certificates());
+                let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+                let stream = Coalescing::new(stream, is_http2);
                 Box::pin(self.speak_http(stream, peer, source)).await;
             }
             Some(Ok(Err(cause))) => tracing::debug!(%cause, "a TLS handshake failed"),

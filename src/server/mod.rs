@@ -3,6 +3,7 @@
 mod activity;
 mod audit;
 mod builder;
+mod coalescing;
 mod connection;
 #[cfg(feature = "cli")]
 pub(crate) mod conversion_webhook;

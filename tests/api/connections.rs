@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use crdlite::Limits;
 use crdlite::testing::TestServer;
-use http_body_util::Empty;
+use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::raw::connect;
-use crate::support::{Api, CRDS, Client, crd, soon};
+use crate::support::{Api, CRDS, Client, WIDGETS, crd, soon, widget};
 
 fn impatient() -> Limits {
     let mut limits = Limits::default();
@@ -27,7 +27,7 @@ async fn until_closed(api: &Client, request: &str) -> String {
 }
 
 #[tokio::test]
-async fn http2_is_offered() {
+async fn http2_carries_small_and_large_events_to_many_streams() {
     let api = Api::start().await;
     let mut tls = api.tls.clone();
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
@@ -41,16 +41,34 @@ async fn http2_is_offered() {
         hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
     let (mut sender, connection) = handshake.await.unwrap();
     tokio::spawn(connection);
-    let request =
-        hyper::Request::get(format!("{}/readyz", api.url)).body(Empty::<bytes::Bytes>::new());
-    assert_eq!(
-        sender
-            .send_request(request.unwrap())
-            .await
-            .unwrap()
-            .status(),
-        200
-    );
+    api.define(crd("Widget")).await;
+    let config: serde_json::Value = serde_saphyr::from_str(&api.server.kubeconfig()).unwrap();
+    let token = config["users"][0]["user"]["token"].as_str().unwrap();
+    let mut streams = Vec::new();
+    for _ in 0..20 {
+        let request = hyper::Request::get(format!("{}{WIDGETS}?watch=true", api.url))
+            .header("authorization", format!("Bearer {token}"))
+            .body(Empty::<bytes::Bytes>::new());
+        let response = soon(sender.send_request(request.unwrap())).await.unwrap();
+        assert_eq!(response.status(), 200);
+        streams.push(response.into_body());
+    }
+    // Each event must arrive whole with no later write to push it out. The large one outgrows every buffer.
+    for (name, bytes) in [("small", 10), ("large", 500_000), ("after", 1000)] {
+        let mut object = widget(name);
+        object["spec"] = "x".repeat(bytes).into();
+        let created = api.post(WIDGETS, object).await.ok();
+        let read = async |stream: &mut hyper::body::Incoming| {
+            let mut line = Vec::new();
+            while !line.ends_with(b"\n") {
+                let frame = soon(stream.frame()).await.unwrap().unwrap();
+                line.extend_from_slice(&frame.into_data().unwrap());
+            }
+            let event: serde_json::Value = serde_json::from_slice(&line).unwrap();
+            assert!(event["object"] == created, "{name}");
+        };
+        futures_util::future::join_all(streams.iter_mut().map(read)).await;
+    }
 }
 
 #[tokio::test]

@@ -129,6 +129,12 @@ fn room_for_failures(value: &Value, path_bytes: usize) -> usize {
     }
 }
 
+/// Has the crate compile its schema of schemas, which it does once in a process and which takes milliseconds.
+#[cfg(feature = "cli")]
+pub(crate) fn warm_up() {
+    let _ = build(&serde_json::json!({"type": "object"}));
+}
+
 fn build(translated: &Value) -> Result<jsonschema::Validator, String> {
     let mut options = jsonschema::options()
         .with_draft(jsonschema::Draft::Draft202012)
