@@ -26,6 +26,7 @@ pub async fn run(side: &Side, out: &mut Column<'_>) -> Result<()> {
         out.against(&label, many, few);
     }
 
+    drop(server);
     let server = side.start().await?;
     let alone = contended(&server, "Alone", 1).await?;
     let crowded = contended(&server, "Crowded", 64).await?;

@@ -117,9 +117,4 @@ impl Definition {
         }
         paths
     }
-
-    /// Whether a field may have one value in one version and another in the next.
-    fn conversion_moves_fields(&self) -> bool {
-        self.versions.len() > 1
-    }
 }

@@ -199,6 +199,36 @@ async fn an_event_is_converted_in_one_call_for_all_its_watchers() {
 }
 
 #[tokio::test]
+async fn a_field_that_rules_compute_is_selected_as_it_is_served() {
+    let api = Api::start().await;
+    let properties = json!({"colour": {"type": "string"}});
+    let mut crd = definition([&properties; 2], &["colour"]);
+    let rules = json!([
+        {"from": "v1", "to": "v2", "set": {"spec.colour": "self.spec.colour.upperAscii()"}},
+        {"from": "v2", "to": "v1", "set": {"spec.colour": "self.spec.colour.lowerAscii()"}},
+    ]);
+    crd["metadata"]["annotations"] = json!({"lifecycle.crdlite/conversion": rules.to_string()});
+    api.define(crd).await;
+    api.server.settle().await.unwrap();
+    let selecting = |version, colour| {
+        format!("/apis/example.com/{version}/widgets?fieldSelector=spec.colour={colour}")
+    };
+    let mut watch = api.watch(&selecting("v2", "RED")).await;
+    let mut object = widget("w");
+    object["spec"] = json!({"colour": "red"});
+    api.post(WIDGETS, object).await.ok();
+    assert_eq!(watch.next().await.unwrap()["type"], "ADDED");
+    for (version, colour, count) in [("v2", "RED", 1), ("v2", "red", 0), ("v1", "red", 1)] {
+        let list = api.get(&selecting(version, colour)).await.ok();
+        assert_eq!(
+            list["items"].as_array().unwrap().len(),
+            count,
+            "{version} {colour}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_watcher_that_nothing_woke_does_not_expire() {
     let folder = tempfile::tempdir().unwrap();
     let server = Binary::serve(folder.path(), &["--history-age=1"]).await;

@@ -170,6 +170,11 @@ impl Definition {
             && self.conversion_rules == other.conversion_rules
     }
 
+    /// Whether a field may have one value in one version and another in the next, beyond pruning and defaults.
+    pub(crate) fn conversion_moves_fields(&self) -> bool {
+        self.conversion["strategy"] == "Webhook" || self.conversion_rules.is_some()
+    }
+
     pub(crate) fn is_retired(&self) -> bool {
         self.loaded.retired.is_cancelled()
     }
