@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import pytest
 
+from crdlite._controls import Snapshot
 from crdlite._environment import default_kubeconfig
 from crdlite._server import Server
 
@@ -31,11 +32,20 @@ def crdlite_flags() -> Sequence[str]:
 
 
 @pytest.fixture
-def crdlite(pytestconfig: pytest.Config, crdlite_flags: Sequence[str]) -> Iterator[Server]:
+def crdlite_snapshot() -> Snapshot | None:
+    """What each server starts with. Override this fixture to give another server's `snapshot()`."""
+    return None
+
+
+@pytest.fixture
+def crdlite(
+    pytestconfig: pytest.Config, crdlite_flags: Sequence[str], crdlite_snapshot: Snapshot | None
+) -> Iterator[Server]:
     """A Kubernetes API server that this test has to itself, and that `KUBECONFIG` names meanwhile."""
     manifests = [f"--apply={path}" for path in pytestconfig.getini("crdlite_apply")]
     version = pytestconfig.getini("crdlite_kubernetes_version") or None
-    with Server([*manifests, *crdlite_flags], kubernetes_version=version) as server, server.as_default_cluster():
+    server = Server([*manifests, *crdlite_flags], kubernetes_version=version, snapshot=crdlite_snapshot)
+    with server, server.as_default_cluster():
         yield server
         # pytest shows this only for a test that failed.
         print(server.log, end="")

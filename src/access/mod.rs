@@ -8,6 +8,7 @@ mod impersonation;
 mod policy;
 mod rule;
 pub(crate) mod tokens;
+mod unused;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

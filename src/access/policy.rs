@@ -194,6 +194,20 @@ impl Policy {
         namespaces
     }
 
+    /// The roles that the user is bound to, with the namespace of each binding. Those of the built-in groups,
+    /// which every user has, are left out.
+    pub(super) fn own_roles(&self, user: &User) -> Vec<(&RoleRef, &str)> {
+        let is_own = |binding: &&Binding| {
+            binding.subjects.iter().any(|subject| {
+                let is_common = subject.kind == "Group" && subject.name.starts_with("system:");
+                !is_common && subject.is(user, &binding.namespace)
+            })
+        };
+        let own = self.bindings.values().flatten().filter(is_own);
+        own.map(|binding| (&binding.role, binding.namespace.as_str()))
+            .collect()
+    }
+
     pub(super) fn rules_held<'a>(
         &'a self,
         user: &'a User,

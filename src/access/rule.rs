@@ -63,7 +63,7 @@ impl Rule {
     }
 
     /// Each single thing that the rule grants, and whether that is limited to one name.
-    fn rights(&self) -> impl Iterator<Item = (Attributes<'_>, bool)> {
+    pub(super) fn rights(&self) -> impl Iterator<Item = (Attributes<'_>, bool)> {
         let names = self.resource_names.iter().map(|name| Some(name.as_str()));
         let names = names.chain(self.resource_names.is_empty().then_some(None));
         let targets = self.api_groups.iter().flat_map(move |group| {

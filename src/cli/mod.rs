@@ -7,6 +7,7 @@ mod conversion;
 mod data;
 mod deletion;
 mod envtest;
+mod explore;
 mod kubeconfig;
 mod limits;
 mod logging;
@@ -77,6 +78,8 @@ enum Command {
     RotateToken(rotate_token::Options),
     /// Fill a folder for KUBEBUILDER_ASSETS, so that envtest suites run on crdlite
     EnvtestAssets(envtest::Options),
+    /// Find an operator's bugs: crash it, fail it and delay it at each of its writes
+    Explore(explore::Options),
 }
 
 impl Command {
@@ -101,6 +104,7 @@ impl Command {
             Self::Import(options) => data::import::run(options).await,
             Self::RotateToken(options) => rotate_token::run(options).await,
             Self::EnvtestAssets(options) => envtest::write_assets(&options),
+            Self::Explore(options) => explore::run(options).await,
         }
     }
 }

@@ -64,9 +64,18 @@ pub(super) struct Options {
     /// Where the webhooks that name a Service listen; may be repeated
     #[arg(long, env = "CRDLITE_WEBHOOK_SERVICE", value_name = "NS/NAME=HOST:PORT", value_delimiter = ',', value_parser = parse_service)]
     webhook_service: Vec<Service>,
+    /// Give workloads ready Pods on one Node, complete Jobs and bind claims; nothing is run
+    #[arg(long, env = "CRDLITE_SIMULATE_WORKLOADS", default_value = "false", switch = ())]
+    simulate_workloads: bool,
     /// For test suites: a manual clock, and the controls under /crdlite/v1/testing/
     #[arg(long, env = "CRDLITE_TESTING", default_value = "false", switch = ())]
     testing: bool,
+    /// With --testing: let time pass by itself, too
+    #[arg(long, env = "CRDLITE_RUNNING_CLOCK", default_value = "false", switch = ())]
+    running_clock: bool,
+    /// As --testing, and take controls as lines of JSON on standard input, until it ends
+    #[arg(long)]
+    controls_on_stdio: bool,
     /// Stop when the parent process ends, even if it is killed
     #[arg(long, env = "CRDLITE_EXIT_WITH_PARENT", default_value = "false", switch = ())]
     pub exit_with_parent: bool,
@@ -188,6 +197,7 @@ impl Options {
             webhook_services: services
                 .map(|s| (format!("{}/{}", s.namespace, s.name), s.address))
                 .collect(),
+            simulate_workloads: self.simulate_workloads,
             plain_http: security.plain_http,
             tls_files: security.tls_cert_file.zip(security.tls_key_file),
             tls_names: security.tls_san,
@@ -203,13 +213,29 @@ impl Options {
 
 pub(super) async fn run(options: Options) -> Result<(), Failure> {
     options.logging.install();
-    let (testing, exit_with_parent) = (options.testing, options.exit_with_parent);
-    until_stopped(options.settings(), testing, exit_with_parent).await
+    let exit_with_parent = options.exit_with_parent;
+    let (controls, clock) = match (options.controls_on_stdio, options.testing) {
+        (true, _) => (Controls::RoutesAndStdio, Clock::manual()),
+        (false, true) => (Controls::Routes, Clock::manual()),
+        (false, false) => (Controls::None, Clock::system()),
+    };
+    let is_running = options.running_clock && controls != Controls::None;
+    let mut settings = options.settings();
+    settings.clock = if is_running { Clock::running() } else { clock };
+    until_stopped(settings, controls, exit_with_parent).await
+}
+
+/// Where a server takes the controls of a test.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Controls {
+    None,
+    Routes,
+    RoutesAndStdio,
 }
 
 pub(super) async fn until_stopped(
-    mut settings: ServerBuilder,
-    testing: bool,
+    settings: ServerBuilder,
+    controls: Controls,
     exit_with_parent: bool,
 ) -> Result<(), Failure> {
     raise_open_file_limit();
@@ -220,10 +246,11 @@ pub(super) async fn until_stopped(
     let _ignored = tokio::signal::unix::signal(rustix::process::Signal::XFSZ.as_raw().into())?;
     let mut stop = pin!(stop::requested(exit_with_parent)?);
     let (kubeconfig, plain_http) = (settings.kubeconfig.clone(), settings.plain_http);
+    let mut on_stdio = None;
     let start = async {
-        Ok::<_, Failure>(if testing {
-            settings.clock = Clock::manual();
+        Ok::<_, Failure>(if controls != Controls::None {
             let (harness, access) = Harness::start(settings, Some(testing::routes)).await?;
+            on_stdio = (controls == Controls::RoutesAndStdio).then(|| harness.clone());
             (
                 access.url,
                 Either::Left(async move { harness.shutdown().await }),
@@ -249,7 +276,13 @@ pub(super) async fn until_stopped(
         let url = shell_word(&format!("{url}/api/v1/namespaces"));
         say(format_args!("Or:  curl {url}"));
     }
-    stop.await;
+    match on_stdio {
+        Some(harness) => tokio::select! {
+            () = stop => {}
+            () = testing::stdio::serve(harness) => {}
+        },
+        None => stop.await,
+    }
     tracing::info!("stopping");
     let _ = tokio::time::timeout(EXIT_WITHIN, shutdown).await;
     Ok(())

@@ -9,15 +9,15 @@ use crate::meta::ApiError;
 use crate::registry::Registry;
 
 /// The controller is made anew each time this server takes the lead, as after a restart.
-pub(super) struct LeaderOnly<C> {
+pub(super) struct LeaderOnly<C, F> {
     registry: Arc<Registry>,
     leading: watch::Receiver<bool>,
-    make: fn(&Arc<Registry>) -> C,
+    make: F,
     controller: Option<C>,
 }
 
-impl<C> LeaderOnly<C> {
-    pub(super) fn new(registry: &Arc<Registry>, make: fn(&Arc<Registry>) -> C) -> Self {
+impl<C, F: Fn(&Arc<Registry>) -> C> LeaderOnly<C, F> {
+    pub(super) fn new(registry: &Arc<Registry>, make: F) -> Self {
         let leading = registry.store.leading();
         let controller = leading.borrow().then(|| make(registry));
         Self {
@@ -29,7 +29,7 @@ impl<C> LeaderOnly<C> {
     }
 }
 
-impl<C: Controller> Controller for LeaderOnly<C> {
+impl<C: Controller, F: Fn(&Arc<Registry>) -> C + Send + 'static> Controller for LeaderOnly<C, F> {
     const NAME: &'static str = C::NAME;
 
     async fn step(&mut self) -> Result<Next, ApiError> {

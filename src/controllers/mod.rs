@@ -20,6 +20,7 @@ mod trash;
 mod usage;
 mod version_usage;
 mod warning;
+pub(crate) mod workloads;
 
 use std::sync::Arc;
 
@@ -42,6 +43,7 @@ impl Controllers {
         registry: Arc<Registry>,
         tasks: &TaskTracker,
         stop: CancellationToken,
+        simulated: Option<workloads::Outcomes>,
     ) -> Self {
         let runner = Runner {
             registry: &registry,
@@ -64,6 +66,11 @@ impl Controllers {
         ];
         if registry.garbage_collector {
             idle_requests.push(runner.spawn_on_leader(collector::Collector::new));
+        }
+        if let Some(outcomes) = simulated {
+            let make =
+                move |registry: &Arc<Registry>| workloads::Workloads::new(registry, &outcomes);
+            idle_requests.push(runner.spawn_on_leader(make));
         }
         Self {
             registry,

@@ -69,9 +69,9 @@ impl Runner<'_> {
     /// Runs a controller on only one of the servers that share a database.
     pub(super) fn spawn_on_leader<C: Controller>(
         &self,
-        make: fn(&Arc<Registry>) -> C,
+        make: impl Fn(&Arc<Registry>) -> C + Clone + Send + 'static,
     ) -> IdleRequests {
-        self.spawn(move |registry| LeaderOnly::new(registry, make))
+        self.spawn(move |registry| LeaderOnly::new(registry, make.clone()))
     }
 
     /// Runs a controller on every server. `make` is called again after each panic.

@@ -27,6 +27,8 @@ enum Source {
     Manual {
         origin: Mutex<Timestamp>,
         elapsed: watch::Sender<Duration>,
+        /// If it is set, real time passes on top of `elapsed`.
+        running_since: Option<Instant>,
     },
 }
 
@@ -51,6 +53,16 @@ impl Clock {
         Self::new(Source::Manual {
             origin: Mutex::new(whole_second(Timestamp::now())),
             elapsed: watch::Sender::new(Duration::ZERO),
+            running_since: None,
+        })
+    }
+
+    /// A clock that runs, and that can be advanced as well.
+    pub(crate) fn running() -> Self {
+        Self::new(Source::Manual {
+            origin: Mutex::new(Timestamp::now()),
+            elapsed: watch::Sender::new(Duration::ZERO),
+            running_since: Some(Instant::now()),
         })
     }
 
@@ -94,9 +106,9 @@ impl Clock {
     pub(crate) fn wall_time(&self) -> Timestamp {
         match &*self.source {
             Source::System { .. } => Timestamp::now(),
-            Source::Manual { origin, elapsed } => origin
+            Source::Manual { origin, .. } => origin
                 .lock()
-                .saturating_add(*elapsed.borrow())
+                .saturating_add(self.moment())
                 .unwrap_or(Timestamp::MAX),
         }
     }
@@ -104,7 +116,14 @@ impl Clock {
     pub(crate) fn moment(&self) -> Moment {
         match &*self.source {
             Source::System { origin } => origin.elapsed(),
-            Source::Manual { elapsed, .. } => *elapsed.borrow(),
+            Source::Manual {
+                elapsed,
+                running_since,
+                ..
+            } => {
+                let run = running_since.map_or(Duration::ZERO, |start| start.elapsed());
+                elapsed.borrow().saturating_add(run)
+            }
         }
     }
 
@@ -113,9 +132,20 @@ impl Clock {
             Source::System { origin } => {
                 tokio::time::sleep(deadline.saturating_sub(origin.elapsed())).await;
             }
-            Source::Manual { elapsed, .. } => {
-                // The sender lives as long as `self`, so the wait cannot fail.
-                let _ = elapsed.subscribe().wait_for(|now| *now >= deadline).await;
+            Source::Manual {
+                elapsed,
+                running_since,
+                ..
+            } => {
+                let mut advanced = elapsed.subscribe();
+                while self.moment() < deadline {
+                    let left = deadline.saturating_sub(self.moment());
+                    tokio::select! {
+                        // The sender lives as long as `self`, so the wait cannot fail.
+                        _ = advanced.changed() => {}
+                        () = tokio::time::sleep(left), if running_since.is_some() => {}
+                    }
+                }
             }
         }
     }

@@ -9,6 +9,7 @@ use axum::Router;
 
 use super::{AuditSettings, Error, Limits, Server};
 use crate::codec::manifests::Manifest;
+use crate::controllers::workloads::Outcomes;
 use crate::meta::Clock;
 use crate::registry::ControlPlane;
 use crate::store::Store;
@@ -46,6 +47,9 @@ pub struct ServerBuilder {
     pub(crate) control_plane: ControlPlane,
     pub(crate) audit: AuditSettings,
     pub(crate) limits: Limits,
+    pub(crate) simulate_workloads: bool,
+    /// What a test wants of those workloads.
+    pub(crate) outcomes: Outcomes,
     pub(crate) clock: Clock,
     pub(crate) wrapper: Option<Wrapper>,
 }
@@ -73,6 +77,8 @@ impl Default for ServerBuilder {
             control_plane: ControlPlane::default(),
             audit: AuditSettings::default(),
             limits: Limits::default(),
+            simulate_workloads: false,
+            outcomes: Outcomes::default(),
             clock: Clock::system(),
             wrapper: None,
         }
@@ -181,6 +187,12 @@ impl ServerBuilder {
     /// The version of Kubernetes to answer as, from `1.34`, the default, to `1.37`.
     pub fn kubernetes_version(mut self, version: impl Into<String>) -> Self {
         self.kubernetes_version = Some(version.into());
+        self
+    }
+
+    /// Whether there is a Node, workloads get ready Pods, Jobs complete and claims bind. Nothing is run.
+    pub fn simulate_workloads(mut self, enabled: bool) -> Self {
+        self.simulate_workloads = enabled;
         self
     }
 

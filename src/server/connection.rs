@@ -197,7 +197,21 @@ impl Connections {
         if matches!(user, Err(ApiError::Unauthorized)) && crate::http::ui::is_visit(&head) {
             return Ok((crate::http::ui::signed_out(), None));
         }
-        let user = user?;
+        let user = match user {
+            Ok(user) => user,
+            Err(refusal) => {
+                head.extensions.insert(refusal);
+                head.extensions.insert(info);
+                let accept = head.headers.get(ACCEPT).cloned();
+                let refusing = self
+                    .refusals
+                    .clone()
+                    .oneshot(Request::from_parts(head, body));
+                let Ok(response) = Box::pin(refusing).await;
+                let response = Box::pin(encode_failure(response, accept.as_ref())).await;
+                return Ok((response, None));
+            }
+        };
         let authorization = self.gate.authorize(&user, &info, &head).await;
         if let Some(record) = record {
             record.note_authorization(authorization.is_ok());

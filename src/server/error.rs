@@ -35,6 +35,9 @@ pub enum Error {
     /// A wait ran out of time. The message says what it was still waiting on.
     #[error("{0}")]
     Timeout(String),
+    /// What a test asserted does not hold.
+    #[error("{0}")]
+    Assertion(String),
     /// The system refused a thread, a key or another resource.
     #[error("{0}")]
     System(String),

@@ -51,6 +51,8 @@ use tls::TlsSettings;
 /// The stack of the threads that crdlite starts: room for the deepest object in an unoptimised build.
 pub(crate) const STACK_BYTES: usize = 8 << 20;
 
+const FIRST_PASS: std::time::Duration = std::time::Duration::from_secs(10);
+
 /// A running API server, for embedding in a program.
 ///
 /// It runs on the tokio runtime that started it. It has no global state, and installs no logger,
@@ -199,8 +201,14 @@ impl Server {
         });
 
         let (tracker, shutdown) = (&tasks.tracker, &tasks.shutdown);
-        let controllers = Controllers::start(registry.clone(), tracker, shutdown.clone());
+        let simulated = settings.simulate_workloads.then_some(settings.outcomes);
+        let controllers =
+            Controllers::start(registry.clone(), tracker, shutdown.clone(), simulated);
         tracker.spawn(listener::accept(inputs.listener, connections));
+        if settings.simulate_workloads {
+            // So that the first client finds the Node. Other writers must not hold the start up for long.
+            let _ = tokio::time::timeout(FIRST_PASS, controllers.settle()).await;
+        }
         if !matches!(inputs.database, Database::Memory | Database::File(_)) {
             tracker.spawn(shutdown.clone().run_until_cancelled_owned(admin.follow()));
         }

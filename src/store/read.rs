@@ -229,7 +229,7 @@ impl Store {
     }
 
     /// As `changes`, for one type or all. Those that history has dropped are left out.
-    pub(super) async fn logged_changes(
+    pub(crate) async fn logged_changes(
         &self,
         resource: Option<&GroupResource>,
         after: Revision,

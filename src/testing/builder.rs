@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Harness, Host, TestServer, blocking};
+use super::{Harness, Host, Kubeconfig, TestServer, blocking};
 use crate::codec::manifests::{self, Manifest};
 use crate::meta::Clock;
 use crate::{Error, Server, ServerBuilder};
@@ -28,7 +28,7 @@ impl fmt::Debug for Snapshot {
 pub struct TestServerBuilder {
     settings: ServerBuilder,
     on_disk: bool,
-    system_clock: bool,
+    clock: fn() -> Clock,
     snapshot: Option<Snapshot>,
     /// The first object that was no manifest. `start` reports it.
     malformed: Option<String>,
@@ -39,7 +39,7 @@ impl Default for TestServerBuilder {
         Self {
             settings: Server::builder().limits(crate::Limits::for_tests()),
             on_disk: false,
-            system_clock: false,
+            clock: Clock::manual,
             snapshot: None,
             malformed: None,
         }
@@ -76,7 +76,13 @@ impl TestServerBuilder {
 
     /// Lets time pass by itself. [`TestServer::advance`] then fails.
     pub fn system_clock(mut self) -> Self {
-        self.system_clock = true;
+        self.clock = Clock::system;
+        self
+    }
+
+    /// Lets time pass by itself, and [`TestServer::advance`] move it further.
+    pub fn running_clock(mut self) -> Self {
+        self.clock = Clock::running;
         self
     }
 
@@ -88,6 +94,11 @@ impl TestServerBuilder {
     /// The version of Kubernetes to answer as, from `1.34`, the default, to `1.37`.
     pub fn kubernetes_version(self, version: impl Into<String>) -> Self {
         self.configure(|server| server.kubernetes_version(version))
+    }
+
+    /// Gives workloads ready Pods on one Node, completes Jobs and binds claims. Nothing is run.
+    pub fn simulate_workloads(self) -> Self {
+        self.configure(|server| server.simulate_workloads(true))
     }
 
     /// Changes any other setting, such as the addresses of webhooks or a token file.
@@ -124,16 +135,17 @@ impl TestServerBuilder {
             // A client left over from another test must not get in when a port is used again.
             settings.rotate_token = true;
         }
-        if !self.system_clock {
-            settings.clock = Clock::manual();
-        }
+        settings.clock = (self.clock)();
         let default_path = || host.dir().join("kubeconfig");
         let kubeconfig_path = settings.kubeconfig.get_or_insert_with(default_path).clone();
         let (harness, access) = host.run(Harness::start(settings, None)).await?;
         Ok(TestServer {
             harness,
-            access,
-            kubeconfig_path,
+            administrator: Kubeconfig {
+                access,
+                namespace: "default".to_owned(),
+                path: kubeconfig_path,
+            },
             host,
         })
     }

@@ -1,5 +1,6 @@
 //! The faults that a real cluster produces, on demand.
 
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
@@ -29,9 +30,11 @@ pub struct Fault {
     code: Option<u16>,
     #[serde(rename = "delaySeconds", deserialize_with = "seconds")]
     pub(super) delay: Duration,
+    pub(super) lose_reply: bool,
+    pub(super) skip: u32,
     pub(super) times: u32,
     verb: Option<String>,
-    resource: Option<String>,
+    pub(super) resource: Option<String>,
     namespace: Option<String>,
     name: Option<String>,
     user: Option<String>,
@@ -43,6 +46,8 @@ impl Default for Fault {
         Self {
             code: None,
             delay: Duration::ZERO,
+            lose_reply: false,
+            skip: 0,
             times: 1,
             verb: None,
             resource: None,
@@ -69,6 +74,19 @@ impl Fault {
             delay,
             ..Self::default()
         }
+    }
+
+    /// Carries the request out, and then breaks its connection in place of an answer.
+    pub fn lose_reply() -> Self {
+        Self {
+            lose_reply: true,
+            ..Self::default()
+        }
+    }
+
+    /// Lets this many matching requests pass first.
+    pub fn skip(self, skip: u32) -> Self {
+        Self { skip, ..self }
     }
 
     /// Acts on this many requests, not on one.
@@ -101,7 +119,7 @@ impl Fault {
         Self { name, ..self }
     }
 
-    /// Matches only the requests of this user.
+    /// Matches only the requests of this user, or of the service account `NAMESPACE/NAME`.
     pub fn user(self, user: impl Into<String>) -> Self {
         let user = Some(user.into());
         Self { user, ..self }
@@ -111,7 +129,10 @@ impl Fault {
     pub(super) fn check(&self) -> Result<(), Error> {
         let problem = match (self.code, self.verb.as_deref()) {
             (Some(code), _) if !(400..600).contains(&code) => format!("{code} is no error code"),
-            (None, _) if self.delay.is_zero() => "it has neither a code nor a delay".to_owned(),
+            (Some(_), _) if self.lose_reply => "a reply that is lost has no code".to_owned(),
+            (None, _) if self.delay.is_zero() && !self.lose_reply => {
+                "it has neither a code nor a delay".to_owned()
+            }
             (_, Some(verb)) if !VERBS.contains(&verb) => {
                 format!("the verb {verb:?} is none of {}", VERBS.join(", "))
             }
@@ -123,19 +144,18 @@ impl Fault {
 
     pub(super) fn matches(&self, request: &Request) -> bool {
         let is = |wanted: &Option<String>, found: &str| wanted.as_ref().is_none_or(|w| w == found);
-        let is_resource = |wanted: &str| {
-            let (wanted, part) = wanted
-                .split_once('/')
-                .unwrap_or((wanted, &request.subresource));
-            let (plural, group) = wanted.split_once('.').unwrap_or((wanted, &request.group));
-            (plural, group, part) == (&request.resource, &request.group, &request.subresource)
-        };
         !request.resource.is_empty()
-            && self.resource.as_deref().is_none_or(is_resource)
+            && self
+                .resource
+                .as_deref()
+                .is_none_or(|wanted| request.is_for(wanted))
             && is(&self.verb, &request.verb)
             && is(&self.namespace, &request.namespace)
             && is(&self.name, &request.name)
-            && is(&self.user, &request.user)
+            && self
+                .user
+                .as_deref()
+                .is_none_or(|user| request.is_from(user))
     }
 
     /// The error as a cluster would word it.
@@ -164,6 +184,32 @@ impl Fault {
             }
             .into(),
         })
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.code {
+            Some(code) => write!(f, "fail with {code}")?,
+            None if self.lose_reply => f.write_str("lose the reply")?,
+            None => write!(f, "delay by {:?}", self.delay)?,
+        }
+        let conditions = [
+            ("verb", &self.verb),
+            ("resource", &self.resource),
+            ("namespace", &self.namespace),
+            ("name", &self.name),
+            ("user", &self.user),
+        ];
+        for (field, wanted) in conditions {
+            if let Some(wanted) = wanted {
+                write!(f, ", {field} {wanted:?}")?;
+            }
+        }
+        if self.skip > 0 {
+            write!(f, ", after skipping {}", self.skip)?;
+        }
+        Ok(())
     }
 }
 

@@ -14,12 +14,19 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use tower::ServiceBuilder;
 
-use super::TestServer;
+use super::{Kubeconfig, TestServer};
 use crate::Error;
 
 impl TestServer {
     /// The administrator's client, in the namespace `default`. It retries nothing by itself, so a
     /// test sees each fault. Call this on a tokio runtime. It needs the feature `kube`.
+    pub fn client(&self) -> Result<kube::Client, Error> {
+        self.administrator.client()
+    }
+}
+
+impl Kubeconfig {
+    /// A client with these credentials, as [`TestServer::client`] makes one. It needs the feature `kube`.
     pub fn client(&self) -> Result<kube::Client, Error> {
         // Not `Client::try_from`, which installs a TLS provider for the whole process.
         let mut roots = RootCertStore::empty();
@@ -50,7 +57,7 @@ impl TestServer {
         bearer.set_sensitive(true);
         let service = ServiceBuilder::new()
             .layer(BaseUriLayer::new(
-                self.url().parse().map_err(Error::system)?,
+                self.access.url.parse().map_err(Error::system)?,
             ))
             .map_request(move |mut request: Request<Body>| {
                 request
@@ -60,6 +67,6 @@ impl TestServer {
                 request
             })
             .service(Client::builder(TokioExecutor::new()).build(connector));
-        Ok(kube::Client::new(service, "default"))
+        Ok(kube::Client::new(service, &self.namespace))
     }
 }

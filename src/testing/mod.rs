@@ -19,35 +19,53 @@
 //! # Ok(()) }
 //! ```
 
+mod accounts;
+mod activity;
 pub mod blocking;
 mod builder;
+#[cfg(feature = "cli")]
+mod controls;
 mod deletion;
+pub mod explore;
 mod fault;
 mod harness;
 mod host;
 mod intercept;
 #[cfg(feature = "kube")]
 mod kube_client;
+mod operator;
+mod rbac;
 mod request;
 #[cfg(feature = "cli")]
 mod routes;
+mod spelling;
+#[cfg(feature = "cli")]
+pub(crate) mod stdio;
+mod timeline;
+mod trap;
+mod waiting;
+mod watches;
+mod webhook;
+mod workloads;
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 
+pub use accounts::Kubeconfig;
 pub use builder::{Snapshot, TestServerBuilder};
 pub use fault::Fault;
 pub(crate) use harness::Harness;
+pub use rbac::{RbacReport, Right};
 pub use request::Request;
 #[cfg(feature = "cli")]
 pub(crate) use routes::routes;
+pub use webhook::WebhookCertificate;
 
 use crate::Error;
-use crate::server::kubeconfig::Kubeconfig;
 use crate::server::manifests;
 use host::Host;
 
@@ -55,11 +73,10 @@ use host::Host;
 ///
 /// It runs on a thread of its own, so a test may block, or pause tokio's time. Its clock stands
 /// still until [`advance`](Self::advance) moves it. Dropping it, by a panic too, stops every task
-/// and removes its files.
+/// and removes its files. The drop panics if a fault still waits for a type that was never served.
 pub struct TestServer {
     harness: Arc<Harness>,
-    access: Kubeconfig,
-    kubeconfig_path: PathBuf,
+    administrator: Kubeconfig,
     host: Host,
 }
 
@@ -76,17 +93,17 @@ impl TestServer {
 
     /// The URL, such as `https://127.0.0.1:40123`. A restart keeps it.
     pub fn url(&self) -> &str {
-        &self.access.url
+        &self.administrator.access.url
     }
 
     /// The administrator's kubeconfig, as YAML.
     pub fn kubeconfig(&self) -> String {
-        self.access.to_yaml()
+        self.administrator.access.to_yaml()
     }
 
     /// A file that holds that kubeconfig, for kubectl and other programs.
     pub fn kubeconfig_path(&self) -> &Path {
-        &self.kubeconfig_path
+        self.administrator.path()
     }
 
     /// Applies a file of YAML or JSON, or a folder of them, with CRDs and namespaces first.
@@ -100,6 +117,20 @@ impl TestServer {
     pub async fn apply_object(&self, object: &impl Serialize) -> Result<(), Error> {
         let found = builder::manifests_of(object).map_err(Error::Manifest)?;
         self.run(|harness| async move { harness.apply(found).await })
+            .await
+    }
+
+    /// As [`apply`](Self::apply), and each object keeps the `status` that its manifest has.
+    pub async fn seed(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let found = manifests::read(&[path.as_ref().to_owned()])?;
+        self.run(|harness| async move { harness.seed(found).await })
+            .await
+    }
+
+    /// As [`apply_object`](Self::apply_object), and each object keeps its `status`.
+    pub async fn seed_object(&self, object: &impl Serialize) -> Result<(), Error> {
+        let found = builder::manifests_of(object).map_err(Error::Manifest)?;
+        self.run(|harness| async move { harness.seed(found).await })
             .await
     }
 
@@ -118,7 +149,8 @@ impl TestServer {
 
     /// Waits until an object is gone, or has been replaced by another of its name. `target` is
     /// `TYPE/NAME`, as for kubectl; a cluster-scoped object ignores `namespace`. The timeout passes in
-    /// real time, and its error shows what holds the object, as `crdlite why` does.
+    /// real time, and its error shows what holds the object, as `crdlite why` does. An object that
+    /// never existed is an error.
     ///
     /// ```
     /// use std::time::Duration;
@@ -152,7 +184,7 @@ impl TestServer {
     /// # Ok(()) }
     /// ```
     pub fn inject(&self, fault: Fault) -> Result<(), Error> {
-        self.harness.interceptor.inject(fault)
+        self.harness.inject(fault)
     }
 
     /// Forgets the faults that have not been used up.
@@ -162,7 +194,7 @@ impl TestServer {
 
     /// Ends every open watch, as a load balancer or a timeout would.
     pub fn drop_watches(&self) {
-        self.harness.interceptor.drop_watches();
+        self.harness.interceptor.watches.drop_all();
     }
 
     /// Forgets all history and ends the open watches. A watch or a paged list that goes on from any
@@ -201,9 +233,11 @@ impl TestServer {
     /// # Ok(()) }
     /// ```
     pub async fn snapshot(&self) -> Result<Snapshot, Error> {
-        let file = self
+        let path = self
             .run(|harness| async move { harness.snapshot().await })
             .await?;
+        let file = std::fs::read(&path).map_err(|cause| Error::file(&path, cause))?;
+        std::fs::remove_file(&path).map_err(|cause| Error::file(&path, cause))?;
         Ok(Snapshot(file.into()))
     }
 
@@ -218,7 +252,16 @@ impl TestServer {
 
 impl Drop for TestServer {
     fn drop(&mut self) {
-        self.host.stop_after(self.harness.abandon());
+        let mut checked = Ok(());
+        self.host.stop_after(async {
+            checked = self.harness.check_faults().await;
+            self.harness.abandon().await;
+        });
+        if let Err(Error::Settings(mistake)) = checked
+            && !std::thread::panicking()
+        {
+            panic!("{mistake}");
+        }
     }
 }
 

@@ -329,3 +329,17 @@ async fn the_replay_also_works_on_the_real_programs() {
         signal(&mut program, "TERM").await;
     }
 }
+
+#[tokio::test]
+async fn the_controls_are_served_and_the_clock_can_be_advanced() {
+    let assets = assets().await;
+    let (_dir, admin, _programs) = replay(assets.path(), &[]).await;
+    let fault = json!({"code": 429, "resource": "widgets"});
+    admin.post("/crdlite/v1/testing/faults", fault).await.ok();
+    assert_eq!(admin.get(WIDGETS).await.code, 429);
+    let advance = json!({"seconds": 60});
+    admin
+        .post("/crdlite/v1/testing/advance", advance)
+        .await
+        .ok();
+}

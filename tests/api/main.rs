@@ -18,6 +18,7 @@ mod history;
 mod kubernetes_versions;
 mod many_servers;
 mod objects;
+mod operators;
 mod overload;
 #[cfg(feature = "cli")]
 mod past;

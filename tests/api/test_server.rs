@@ -292,15 +292,15 @@ async fn a_wait_outlasts_a_restart_and_the_type_but_refuses_a_mistyped_one() {
     let (object, definition, ()) =
         tokio::join!(wait("widget/one"), wait("crd/widgets.example.com"), release);
     object.and(definition).unwrap();
-    for gone in [
-        "widgets/one",
-        "Widget/one",
-        "widgets.example.com/one",
-        "ns/none",
-    ] {
+    for gone in ["widgets/one", "Widget/one", "widgets.example.com/one"] {
         wait(gone).await.unwrap();
     }
-    for (mistake, words) in [("wigdets/one", "resource type"), ("one", "TYPE/NAME")] {
+    for (mistake, words) in [
+        ("wigdets/one", "resource type"),
+        ("one", "TYPE/NAME"),
+        ("widgets/noe", "never existed"),
+        ("ns/none", "never existed"),
+    ] {
         assert!(wait(mistake).await.unwrap_err().to_string().contains(words));
     }
 }
@@ -310,6 +310,10 @@ fn the_manual_shows_the_examples_that_are_run() {
     let manual = include_str!("../../docs/testing.md");
     let rust = include_str!("finalizer_example.rs");
     let python = include_str!("../../python/tests/test_finalizer_example.py");
+    let thin = include_str!("../../rust/tests/example.rs");
+    assert!(manual.contains(&format!("```rust\n{thin}```")));
+    let go = include_str!("../../go/example_test.go");
+    assert!(manual.contains(&format!("```go\n{go}```")));
     assert!(manual.contains(&format!("```rust\n{rust}```")));
     assert!(manual.contains(&format!("```python\n{python}```")));
 }

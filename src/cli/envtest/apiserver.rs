@@ -55,7 +55,8 @@ pub(super) async fn run(mut flags: Flags) -> Result<(), Failure> {
         settings = settings.kubernetes_version(emulated.trim_start_matches("kube="));
     }
     flags.log_ignored();
-    serve::until_stopped(settings, false, exit_with_parent).await
+    settings.clock = crate::meta::Clock::running();
+    serve::until_stopped(settings, serve::Controls::Routes, exit_with_parent).await
 }
 
 fn pair_in(dir: &Path) -> Option<(PathBuf, PathBuf)> {

@@ -1,0 +1,4 @@
+- apply: small.yaml
+- apply: large.yaml
+- delete: queues/mail
+  namespace: default

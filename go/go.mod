@@ -1,0 +1,3 @@
+module crdlite
+
+go 1.22
