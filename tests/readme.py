@@ -2,7 +2,8 @@
 """Runs the walk-through of the README, or of the named page, and compares the output.
 
 `crdlite` and `kubectl` must be on PATH.
-In an expected output `...` stands for any text. Each address on loopback gets a free port.
+In an expected output `...` stands for any text, and `> ` continues a command.
+Each address on loopback gets a free port.
 """
 
 import os
@@ -21,7 +22,8 @@ ADDRESS = re.compile(r"127\.0\.0\.1:\d+")
 
 def steps() -> list[tuple[str, str]]:
     blocks = re.findall(r"```console\n(.*?)```", (ROOT / PAGE).read_text(), re.DOTALL)
-    return re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks), re.MULTILINE)
+    found = re.findall(r"^\$ (.*(?:\n> .*)*)\n((?:(?!\$ ).*\n)*)", "".join(blocks), re.MULTILINE)
+    return [(command.replace("\n> ", "\n"), expected) for command, expected in found]
 
 
 def main() -> None:
@@ -46,7 +48,7 @@ def main() -> None:
                 stack.callback(server.terminate)
                 assert server.stdout is not None
                 address = ADDRESS.findall(server.stdout.readline())[0]
-            elif re.match(r"(export )?\w+=\S+$", command):
+            elif re.match(r"(export )?\w+=(\S+|\$\(.*\))$|\w+\(\) ", command):
                 assignments += ADDRESS.sub(address, command) + "\n"
             else:
                 output = subprocess.run(

@@ -9,9 +9,11 @@ CREATE TABLE log (
     previous  BIGINT NOT NULL,
     form      BIGINT NOT NULL,
     size      BIGINT NOT NULL,
+    key_id    BIGINT NOT NULL DEFAULT 0,
     body      BYTEA
 );
 CREATE INDEX log_replacements ON log (resource, revision, previous) WHERE previous > 0;
+CREATE INDEX log_by_key ON log (key_id) WHERE key_id > 0;
 
 ALTER TABLE objects
     ADD COLUMN serial BIGINT NOT NULL DEFAULT 0,

@@ -10,11 +10,15 @@ CREATE TABLE log (
     previous  INTEGER NOT NULL,
     form      INTEGER NOT NULL,
     size      INTEGER NOT NULL,
+    key_id    INTEGER NOT NULL DEFAULT 0,
     body      BLOB
 ) STRICT;
 
 -- What one type's changes replaced, for a page at a past revision. A create adds nothing to it.
 CREATE INDEX log_replacements ON log (resource, revision, previous) WHERE previous > 0;
+
+-- `key_id` is the key that a body is encrypted with, or 0: see `src/store/encryption/mod.rs`.
+CREATE INDEX log_by_key ON log (key_id) WHERE key_id > 0;
 
 -- `terms` are the digests of an object's labels and indexed fields: see `src/store/index/terms.rs`.
 -- `serial` is the revision at which the object got its first term, or 0.

@@ -5,8 +5,10 @@
 pub(crate) mod bootstrap;
 mod escalation;
 mod impersonation;
+pub(crate) mod oidc;
 mod policy;
 mod rule;
+mod signing_keys;
 pub(crate) mod tokens;
 
 use std::collections::BTreeMap;

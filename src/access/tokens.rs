@@ -1,30 +1,24 @@
 //! Service account tokens: JWTs that the server signs with a key kept in its database.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
 
-use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::{SignedDuration, Timestamp};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::policy::ACCOUNT_PREFIX;
+use super::signing_keys::SigningKeys;
 use super::{AUTHENTICATED, User};
 use crate::meta::{ApiError, Clock, GroupResource, Object, ObjectKey};
 use crate::store::Store;
 
 /// The issuer of every token, and the audience that this server answers to.
 pub(crate) const AUDIENCE: &str = "https://kubernetes.default.svc";
-const KEY_SETTING: &str = "service-account-key";
 const HEADER: &str = r#"{"alg":"HS256","typ":"JWT"}"#;
 const EXTRA_PREFIX: &str = "authentication.kubernetes.io";
-
-/// The key is read again after this long, because a failover may have lost it and another replica made a new one.
-const KEY_LIFETIME: Duration = Duration::from_secs(1);
 
 /// How long a token outlives the `deletionTimestamp` of an object that it is bound to.
 const LEEWAY: SignedDuration = SignedDuration::from_secs(60);
@@ -108,46 +102,23 @@ pub(crate) fn bound_key(kind: &str, namespace: &str, name: &str) -> ObjectKey {
 pub(crate) struct TokenIssuer {
     store: Store,
     clock: Clock,
-    /// With the time that it was read at.
-    signing_key: Mutex<Option<(hmac::Key, Instant)>>,
+    pub keys: SigningKeys,
 }
 
 impl TokenIssuer {
     pub(crate) fn new(store: Store, clock: Clock) -> Self {
         Self {
+            keys: SigningKeys::new(store.clone(), clock.clone()),
             store,
             clock,
-            signing_key: Mutex::default(),
         }
-    }
-
-    async fn signing_key(&self) -> Result<hmac::Key, ApiError> {
-        if let Some((key, read_at)) = &*self.signing_key.lock()
-            && read_at.elapsed() < KEY_LIFETIME
-        {
-            return Ok(key.clone());
-        }
-        let secret = match self.store.setting(KEY_SETTING).await? {
-            Some(secret) => secret,
-            None => {
-                let mut random = [0; 32];
-                aws_lc_rs::rand::fill(&mut random).map_err(|_| {
-                    ApiError::Internal("no random numbers are to be had".to_owned())
-                })?;
-                let fresh = URL_SAFE_NO_PAD.encode(random);
-                self.store.setting_or_insert(KEY_SETTING, &fresh).await?
-            }
-        };
-        let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
-        *self.signing_key.lock() = Some((key.clone(), Instant::now()));
-        Ok(key)
     }
 
     pub(crate) async fn sign(&self, claims: &Claims) -> Result<String, ApiError> {
         let signed = [HEADER.to_owned(), json!(claims).to_string()]
             .map(|part| URL_SAFE_NO_PAD.encode(part))
             .join(".");
-        let signature = hmac::sign(&self.signing_key().await?, signed.as_bytes());
+        let signature = self.keys.sign(&signed).await?;
         Ok(format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature)))
     }
 
@@ -164,8 +135,7 @@ impl TokenIssuer {
         let Some((signed, claims, signature)) = parts else {
             return Ok(None);
         };
-        let is_ours =
-            hmac::verify(&self.signing_key().await?, signed.as_bytes(), &signature).is_ok();
+        let is_ours = self.keys.have_signed(signed, &signature).await?;
         Ok(is_ours
             .then(|| serde_json::from_slice(&claims).ok())
             .flatten())

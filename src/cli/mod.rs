@@ -1,6 +1,7 @@
 //! The commands of the `crdlite` binary and their output.
 
 mod audit;
+mod backups;
 mod client;
 mod cluster;
 mod conversion;
@@ -10,9 +11,10 @@ mod envtest;
 mod kubeconfig;
 mod limits;
 mod logging;
+mod manuals;
 mod migrate;
 mod report;
-mod rotate_token;
+mod rotate;
 mod serve;
 mod stop;
 mod ui;
@@ -74,9 +76,17 @@ enum Command {
     /// Store exported objects, or a cluster's, with their uids, owners and status: all or none
     Import(data::import::Options),
     /// Replace the administrator's token of a running server
-    RotateToken(rotate_token::Options),
+    RotateToken(rotate::Options),
+    /// Replace the generated authority, after an overlap in which clients trust both
+    RotateAuthority(rotate::WithOverlap),
+    /// Replace the key that signs service account tokens; old tokens work during an overlap
+    RotateServiceAccountKey(rotate::WithOverlap),
     /// Fill a folder for KUBEBUILDER_ASSETS, so that envtest suites run on crdlite
     EnvtestAssets(envtest::Options),
+    /// Print a script that completes crdlite's commands in a shell
+    Completion(manuals::CompletionOptions),
+    /// Write a man page for each command
+    Man(manuals::ManOptions),
 }
 
 impl Command {
@@ -99,10 +109,21 @@ impl Command {
             Self::Restore(options) => data::copy::restore(options).await,
             Self::Export(options) => data::export::run(options).await,
             Self::Import(options) => data::import::run(options).await,
-            Self::RotateToken(options) => rotate_token::run(options).await,
+            Self::RotateToken(options) => rotate::token(options).await,
+            Self::RotateAuthority(options) => rotate::authority(options).await,
+            Self::RotateServiceAccountKey(options) => rotate::service_account_key(options).await,
+            Self::Completion(options) => {
+                manuals::completion(&options, definition());
+                Ok(())
+            }
+            Self::Man(options) => manuals::man(&options, definition()),
             Self::EnvtestAssets(options) => envtest::write_assets(&options),
         }
     }
+}
+
+fn definition() -> clap::Command {
+    manuals::with_examples(Arguments::command())
 }
 
 /// Runs the command that the process's arguments name.
@@ -121,9 +142,7 @@ pub fn main() -> ExitCode {
 }
 
 fn parse_arguments() -> Arguments {
-    let matches = Arguments::command()
-        .bin_name(program().join(" "))
-        .get_matches();
+    let matches = definition().bin_name(program().join(" ")).get_matches();
     Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 

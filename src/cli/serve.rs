@@ -8,7 +8,7 @@ use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Arg, ArgAction, Args};
 use futures_util::future::Either;
 
-use super::{Failure, audit, limits, logging, real_path, say, shell_word, stop};
+use super::{Failure, audit, backups, limits, logging, real_path, say, shell_word, stop};
 use crate::meta::{Clock, KubernetesVersion};
 use crate::testing::{self, Harness};
 use crate::{Server, ServerBuilder};
@@ -70,10 +70,15 @@ pub(super) struct Options {
     /// Stop when the parent process ends, even if it is killed
     #[arg(long, env = "CRDLITE_EXIT_WITH_PARENT", default_value = "false", switch = ())]
     pub exit_with_parent: bool,
+    /// On SIGTERM, first fail /readyz and go on serving for this long, as in 10s
+    #[arg(long, env = "CRDLITE_SHUTDOWN_DELAY_DURATION", value_name = "DURATION", value_parser = parse_duration, default_value = "0s")]
+    shutdown_delay_duration: Duration,
     #[command(flatten)]
     security: Security,
     #[command(flatten)]
     audit: audit::Options,
+    #[command(flatten)]
+    backups: backups::Options,
     #[command(flatten)]
     pub limits: limits::Options,
     #[command(flatten)]
@@ -125,6 +130,15 @@ struct Security {
         alias = "token-auth-file"
     )]
     token_file: Option<PathBuf>,
+    /// Accept the tokens of the OpenID Connect issuers in this AuthenticationConfiguration
+    #[arg(long, env = "CRDLITE_AUTHENTICATION_CONFIG", value_name = "FILE", value_parser = real_path())]
+    authentication_config: Option<PathBuf>,
+    /// Encrypt the types in this EncryptionConfiguration, and the server's own keys
+    #[arg(long, env = "CRDLITE_ENCRYPTION_PROVIDER_CONFIG", value_name = "FILE", value_parser = real_path())]
+    encryption_provider_config: Option<PathBuf>,
+    /// Kubernetes needs this to reload that file; crdlite always does
+    #[arg(long, hide = true, default_value = "true", switch = ())]
+    encryption_provider_config_automatic_reload: bool,
     /// Replace the administrator's token at start
     #[arg(long, env = "CRDLITE_ROTATE_TOKEN", default_value = "false", switch = ())]
     rotate_token: bool,
@@ -152,6 +166,14 @@ struct Service {
     namespace: String,
     name: String,
     address: String,
+}
+
+fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().map(Duration::from_secs);
+    let with_unit = || text.parse::<jiff::SignedDuration>().ok()?.try_into().ok();
+    seconds
+        .or_else(with_unit)
+        .ok_or("expected a duration, as in 500ms, 10s or 1m30s")
 }
 
 fn parse_service(text: &str) -> Result<Service, &'static str> {
@@ -193,7 +215,10 @@ impl Options {
             tls_names: security.tls_san,
             client_ca_file: security.client_ca_file,
             token_file: security.token_file,
+            authentication_config: security.authentication_config,
+            encryption_config: security.encryption_provider_config,
             rotate_token: security.rotate_token,
+            shutdown_delay: self.shutdown_delay_duration,
             audit: self.audit.into(),
             limits: self.limits.into(),
             ..Server::builder()
@@ -203,14 +228,17 @@ impl Options {
 
 pub(super) async fn run(options: Options) -> Result<(), Failure> {
     options.logging.install();
-    let (testing, exit_with_parent) = (options.testing, options.exit_with_parent);
-    until_stopped(options.settings(), testing, exit_with_parent).await
+    let testing = options.testing;
+    let exit_with_parent = options.exit_with_parent;
+    let backups = options.backups.schedule(&options.database)?;
+    until_stopped(options.settings(), testing, exit_with_parent, backups).await
 }
 
 pub(super) async fn until_stopped(
     mut settings: ServerBuilder,
     testing: bool,
     exit_with_parent: bool,
+    backups: Option<backups::Schedule>,
 ) -> Result<(), Failure> {
     raise_open_file_limit();
     // The start mostly waits for the disk, and the first CRD would otherwise wait for this.
@@ -218,6 +246,9 @@ pub(super) async fn until_stopped(
     // Past a limit on the size of files, a write must fail and not end the process.
     #[cfg(unix)]
     let _ignored = tokio::signal::unix::signal(rustix::process::Signal::XFSZ.as_raw().into())?;
+    stop::reload_on_hangup(settings.reload.clone())?;
+    settings.backup_metrics = backups.as_ref().map(|schedule| schedule.metrics.clone());
+    let delay = settings.shutdown_delay;
     let mut stop = pin!(stop::requested(exit_with_parent)?);
     let (kubeconfig, plain_http) = (settings.kubeconfig.clone(), settings.plain_http);
     let start = async {
@@ -237,6 +268,7 @@ pub(super) async fn until_stopped(
         started = start => started?,
         () = &mut stop => return Ok(()),
     };
+    backups.map(backups::Schedule::start).transpose()?;
     tracing::info!(url, "ready");
     say(format_args!("crdlite is listening on {url}"));
     if let Some(path) = kubeconfig {
@@ -251,7 +283,11 @@ pub(super) async fn until_stopped(
     }
     stop.await;
     tracing::info!("stopping");
-    let _ = tokio::time::timeout(EXIT_WITHIN, shutdown).await;
+    let again = stop::requested(false)?;
+    tokio::select! {
+        _ = tokio::time::timeout(delay.saturating_add(EXIT_WITHIN), shutdown) => {}
+        () = again, if !delay.is_zero() => {}
+    }
     Ok(())
 }
 

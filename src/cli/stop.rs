@@ -1,6 +1,25 @@
-//! What ends a serving process: a signal, or the end of its parent.
+//! What ends a serving process: a signal, or the end of its parent. SIGHUP does not.
 
 use std::io;
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+#[cfg(unix)]
+pub(super) fn reload_on_hangup(reload: Arc<Notify>) -> io::Result<()> {
+    let mut hangups = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hangups.recv().await.is_some() {
+            reload.notify_one();
+        }
+    });
+    Ok(())
+}
+
+#[cfg(not(unix))]
+pub(super) fn reload_on_hangup(_: Arc<Notify>) -> io::Result<()> {
+    Ok(())
+}
 
 /// Listens from the call on, so that a signal during start-up is an orderly stop too.
 #[cfg(unix)]

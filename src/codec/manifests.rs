@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser};
 
-use super::{Decoded, YamlDocuments};
+use super::{Decoded, YamlDocuments, field_line, slips};
 use crate::meta::Object;
 
 /// A line and what is wrong there.
@@ -19,6 +19,23 @@ type Problem = (usize, String);
 pub(crate) struct Origin {
     pub source: Arc<str>,
     pub line: usize,
+    /// The whole file, where it is at hand.
+    #[serde(skip)]
+    pub text: Option<Arc<str>>,
+}
+
+impl Origin {
+    /// Where a field of the object stands, as far as that can be found.
+    pub(crate) fn of_field(&self, path: &str) -> Self {
+        let found = self
+            .text
+            .as_ref()
+            .and_then(|text| field_line::find(text, self.line, path));
+        Self {
+            line: found.unwrap_or(self.line),
+            ..self.clone()
+        }
+    }
 }
 
 impl fmt::Display for Origin {
@@ -37,32 +54,49 @@ pub(crate) struct Manifest {
 /// The objects in one file of YAML or JSON, with lists unfolded. An error starts with `source:line:`.
 pub(crate) fn parse(source: &str, bytes: &[u8]) -> Result<Vec<Manifest>, String> {
     let source: Arc<str> = source.into();
-    let found = objects(bytes).map_err(|(line, problem)| format!("{source}:{line}: {problem}"))?;
+    let describe = |(line, problem): Problem| format!("{source}:{line}: {problem}");
+    let text: Arc<str> = decode_text(bytes).map_err(describe)?.into();
+    let found = objects(&text).map_err(describe)?;
     let manifest = |(line, object)| {
-        let source = source.clone();
-        let origin = Origin { source, line };
+        let origin = Origin {
+            source: source.clone(),
+            line,
+            text: Some(text.clone()),
+        };
         Manifest { origin, object }
     };
     Ok(found.into_iter().map(manifest).collect())
 }
 
-fn objects(bytes: &[u8]) -> Result<Vec<(usize, Value)>, Problem> {
-    let (text, mut found) = (decode_text(bytes)?, Vec::new());
-    if let Some(values) = split_json(&text) {
+fn objects(text: &str) -> Result<Vec<(usize, Value)>, Problem> {
+    let mut found = Vec::new();
+    if let Some(values) = split_json(text) {
         for (line, text) in values {
             let decoded = super::json(text.as_bytes()).map_err(|problem| (line, problem))?;
             unfold(decoded, line, text, &mut found)?;
         }
         return Ok(found);
     }
-    let (mut rest, mut rest_line) = (text.as_str(), 1);
-    for document in YamlDocuments::new(&text) {
-        let (line, decoded) = document.map_err(|problem| locate(&problem, rest_line))?;
+    if let Some(comment) = slips::comment_in_json(text) {
+        return Err(comment);
+    }
+    let mut rest = text;
+    let mut rest_line = 1;
+    for document in YamlDocuments::new(text) {
+        let (line, decoded) = document.map_err(|problem| {
+            let problem = locate(&problem, rest_line);
+            slips::odd_space(text, problem.0).unwrap_or(problem)
+        })?;
         for _ in rest_line..line {
             rest = rest.split_once('\n').unwrap_or_default().1;
         }
         rest_line = line;
-        unfold(decoded, line, rest, &mut found)?;
+        // A key with an odd space after it can also parse, as a part of some text.
+        unfold(decoded, line, rest, &mut found).map_err(|problem| {
+            let document = rest.split("\n---").next().unwrap_or(rest);
+            let slip = slips::odd_space(document, usize::MAX);
+            slip.map_or(problem, |(within, cause)| (line + within - 1, cause))
+        })?;
     }
     Ok(found)
 }
@@ -301,6 +335,25 @@ mod tests {
     }
 
     #[test]
+    fn a_field_is_found_on_its_line_or_on_that_of_the_nearest_around_it() {
+        let spec = "spec:\n  ports:\n  - {a: 1}\n  - b: 2\n    c: 3\n  labels:\n    x.y/z: v\n";
+        let text = format!("{}spec: 1\n---\n{}{spec}", yaml("a"), yaml("b"));
+        let origin = parse("f", text.as_bytes()).unwrap().remove(1).origin;
+        let cases = [
+            ("spec.ports[1].c", 13),
+            ("spec.ports[0].a", 11),
+            ("spec.labels[x.y/z]", 15),
+            ("spec.absent", 9),
+            ("metadata.name", 8),
+            ("status", 6),
+            ("", 6),
+        ];
+        for (path, line) in cases {
+            assert_eq!(origin.of_field(path).line, line, "{path}");
+        }
+    }
+
+    #[test]
     fn an_error_names_the_line() {
         let a = yaml("a");
         let cases = [
@@ -326,6 +379,23 @@ mod tests {
                 "f:3: the object has no apiVersion",
             ),
             (b"apiVersion: v1\nitems: []\n".to_vec(), "f:1: a list needs"),
+            (
+                b"{\n\"kind\": \"K\", // why\n\"a\": 1}".to_vec(),
+                "f:2: JSON has no comments",
+            ),
+            (b"/* top */\n{}".to_vec(), "f:1: JSON has no comments"),
+            (
+                "metadata:\n  name:\u{a0}a\n  uid: b\n".into(),
+                "f:2: a no-break space (U+00A0)",
+            ),
+            (
+                format!("{a}---\napiVersion: v1\nkind: K\nmetadata:\n  name:\u{a0}a\n").into(),
+                "f:8: a no-break space",
+            ),
+            (
+                b"metadata:\n\tname: a\n".to_vec(),
+                "f:2: a tab is used for indentation",
+            ),
             (b"a: b\nc: caf\xE9\n".to_vec(), "f:2: the text is not UTF-8"),
             (
                 b"\xFF\xFEa\0\n\0b".to_vec(),

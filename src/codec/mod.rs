@@ -1,10 +1,12 @@
 //! JSON, YAML, and the syntax of formats, patterns and URIs, read as Kubernetes reads them and within fixed limits.
 
+mod field_line;
 pub(crate) mod format;
 mod json;
 pub(crate) mod manifests;
 pub(crate) mod pattern;
 pub(crate) mod schema;
+pub(crate) mod slips;
 pub(crate) mod uri;
 mod yaml;
 mod yaml_scalar;

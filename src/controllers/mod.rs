@@ -12,6 +12,7 @@ mod grace;
 mod leader_only;
 mod migration;
 mod naming;
+mod quota;
 mod recent_removals;
 mod restarting;
 mod round;
@@ -62,6 +63,9 @@ impl Controllers {
             runner.spawn_on_leader(field_index::FieldIndex::new),
             runner.spawn_on_leader(aggregation::Aggregation::new),
         ];
+        if registry.control_plane.enforces_quotas {
+            idle_requests.push(runner.spawn_on_leader(quota::QuotaStatus::new));
+        }
         if registry.garbage_collector {
             idle_requests.push(runner.spawn_on_leader(collector::Collector::new));
         }

@@ -13,13 +13,14 @@ use parking_lot::RwLock;
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 
+use crate::access::oidc::{self, Issuers};
 use crate::access::{ADMINISTRATORS, AUTHENTICATED, User};
-use crate::meta::{ApiError, Reason, Status};
+use crate::meta::{ApiError, Metrics, Reason, ResultLabels, Status};
 
 /// Tokens are compared by their hash, so the time that a comparison takes says nothing of them.
-type Hash = [u8; 32];
+pub(super) type Hash = [u8; 32];
 
-fn hash(token: &str) -> Hash {
+pub(super) fn hash(token: &str) -> Hash {
     let digest = digest(&SHA256, token.as_bytes());
     digest.as_ref().try_into().unwrap_or([0; 32])
 }
@@ -104,21 +105,68 @@ pub(crate) struct Authenticator {
     admin_token: TokenDigest,
     admin: Arc<User>,
     anonymous: Arc<User>,
-    listed: HashMap<Hash, Arc<User>>,
+    listed: RwLock<HashMap<Hash, Arc<User>>>,
+    issuers: RwLock<Arc<Issuers>>,
+    metrics: Metrics,
 }
 
 impl Authenticator {
-    pub(crate) fn new(admin_token: TokenDigest, listed: Vec<(String, User)>) -> Self {
-        let entry = |(token, user): (String, User)| (hash(&token), authenticated(user));
+    pub(crate) fn new(admin_token: TokenDigest, metrics: Metrics) -> Self {
         Self {
             admin_token,
             admin: authenticated(user("admin", [ADMINISTRATORS])),
             anonymous: Arc::new(user("system:anonymous", ["system:unauthenticated"])),
-            listed: listed.into_iter().map(entry).collect(),
+            listed: RwLock::default(),
+            issuers: RwLock::default(),
+            metrics,
         }
     }
 
-    /// None if the credential is no good, or is a token that only a service account could hold.
+    pub(crate) fn set_listed(&self, listed: Vec<(String, User)>) {
+        let entry = |(token, user): (String, User)| (hash(&token), authenticated(user));
+        *self.listed.write() = listed.into_iter().map(entry).collect();
+    }
+
+    pub(crate) fn issuers(&self) -> Arc<Issuers> {
+        self.issuers.read().clone()
+    }
+
+    pub(crate) fn set_issuers(&self, issuers: Issuers) {
+        *self.issuers.write() = Arc::new(issuers);
+    }
+
+    /// The user of an issuer's token. None if it is no good, or is no issuer's.
+    pub(super) async fn signed_in_with(&self, token: &str) -> Result<Option<Arc<User>>, ApiError> {
+        let issuers = self.issuers();
+        if issuers.is_empty() {
+            return Ok(None);
+        }
+        let started = std::time::Instant::now();
+        let (result, outcome) = match issuers.verify(token).await {
+            None => return Ok(None),
+            Some(Ok(user)) => ("success", Ok(Some(authenticated(user)))),
+            Some(Err(oidc::Refusal::Invalid(cause))) => {
+                tracing::debug!(cause, "an issuer's token was refused");
+                ("failure", Ok(None))
+            }
+            Some(Err(oidc::Refusal::IssuerAway { issuer })) => {
+                let message = format!(
+                    "Unauthorized: the keys of the issuer {issuer} cannot be fetched; try again later"
+                );
+                (
+                    "issuer_away",
+                    Err(Status::failure(Reason::Unauthorized, message, None).into()),
+                )
+            }
+        };
+        let timings = &self.metrics.sign_in_seconds;
+        timings
+            .get_or_create(&ResultLabels { result })
+            .observe(started.elapsed().as_secs_f64());
+        outcome
+    }
+
+    /// None if the credential is no good, or is a token that only a service account or an issuer's user could hold.
     pub(super) fn user_of(&self, credential: &Credential) -> Option<Arc<User>> {
         match credential {
             Credential::Anonymous => Some(self.anonymous.clone()),
@@ -140,7 +188,7 @@ impl Authenticator {
         if hash == *self.admin_token.0.read() {
             return Some(self.admin.clone());
         }
-        self.listed.get(&hash).cloned()
+        self.listed.read().get(&hash).cloned()
     }
 }
 
@@ -225,7 +273,8 @@ mod tests {
     /// The caller's name, or the code of the refusal.
     fn outcome(peer: &Peer, path: &str, headers: &[(&str, &str)]) -> String {
         let listed = vec![("listed".to_owned(), user("ann", []))];
-        let authenticator = Authenticator::new(TokenDigest::new("secret"), listed);
+        let authenticator = Authenticator::new(TokenDigest::new("secret"), Metrics::default());
+        authenticator.set_listed(listed);
         let request = Request::get(path);
         let request = headers
             .iter()

@@ -6,7 +6,7 @@ use axum::http::header::CONTENT_TYPE;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 
-use crate::codec::{self, Decoded, MAX_OBJECT_BYTES};
+use crate::codec::{self, Decoded, MAX_OBJECT_BYTES, slips};
 use crate::load;
 use crate::meta::ApiError;
 use crate::patch::{Patch, PatchType};
@@ -86,9 +86,10 @@ pub(super) fn object(headers: &HeaderMap, bytes: &[u8], kind: &str) -> Result<De
         _ => return Err(ApiError::UnsupportedMediaType(OBJECT_TYPES)),
     };
     decoded.map_err(|why| {
+        let why =
+            slips::explain(bytes, &why).unwrap_or_else(|| format!("{why} ({})", excerpt(bytes)));
         ApiError::BadRequest(format!(
-            "the object provided is unrecognized (must be of type {kind}): {why} ({})",
-            excerpt(bytes)
+            "the object provided is unrecognized (must be of type {kind}): {why}"
         ))
     })
 }
@@ -139,6 +140,7 @@ pub(super) fn patch(kind: Option<PatchType>, bytes: &[u8], force: bool) -> Resul
     // Most clients send JSON, which is YAML too but far quicker to read as what it is.
     let config = codec::json(bytes).or_else(|_| codec::yaml(bytes));
     let config = config.map_err(|why| {
+        let why = slips::explain(bytes, &why).unwrap_or(why);
         ApiError::BadRequest(format!(
             "error decoding YAML: error converting YAML to JSON: {why}"
         ))

@@ -1,25 +1,45 @@
 //! What every request passes before any route sees it: who calls, as whom, and whether they may.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use axum::http::HeaderMap;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, Method};
 use axum::{Extension, Router};
+use lru::LruCache;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use super::authenticate::{Authenticator, Credential, Peer};
+use super::authenticate::{Authenticator, Credential, Hash, Peer, hash};
+use super::metrics;
 use super::query::Query;
 use super::request_info::{RequestInfo, Verb};
 use crate::access::tokens::{AUDIENCE, TokenIssuer};
-use crate::access::{Authorizer, User};
+use crate::access::{Attributes, Authorizer, User};
 use crate::meta::{ApiError, FieldSelector};
 
 pub(crate) struct Gate {
     pub authenticator: Arc<Authenticator>,
     pub tokens: Arc<TokenIssuer>,
     pub authorizer: Arc<Authorizer>,
+    pub scrapers: Scrapers,
 }
+
+/// Those whose last request for metrics was allowed, by the hash of their `Login`.
+pub(crate) struct Scrapers(Mutex<LruCache<Hash, Arc<User>>>);
+
+impl Default for Scrapers {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(MAX_SCRAPERS)))
+    }
+}
+
+const MAX_SCRAPERS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+
+/// An extension of a request for metrics that has been authorized already.
+#[derive(Clone)]
+struct MayScrape;
 
 /// All that decides which user a request is served as. The page's cookie holds one, so that it is checked
 /// again on every request and ends with its token, certificate or right to impersonate.
@@ -52,25 +72,84 @@ impl Gate {
             (None, None) if let Some(login) = self.authenticator.passes().login_in(head) => login,
             (None, _) => return Err(ApiError::Unauthorized),
         };
-        let mut user = self.authenticate(&login.credential).await?;
-        if let Some(other) = login.impersonating.clone() {
-            head.extensions.insert(Impersonation {
-                caller: user.clone(),
-                asked: other.clone(),
-            });
-            user = Arc::new(Box::pin(self.authorizer.impersonate(&user, other)).await?);
+        if head.uri.path() == metrics::PATH && head.method == Method::GET {
+            return Box::pin(self.identify_scraper(&login, head)).await;
         }
+        let user = self.resolve(&login, head).await?;
         if head.uri.path().starts_with("/crdlite/") {
             head.extensions.insert(login);
         }
         Ok(user)
     }
 
+    async fn resolve(&self, login: &Login, head: &mut Parts) -> Result<Arc<User>, ApiError> {
+        let user = self.authenticate(&login.credential).await?;
+        let Some(other) = login.impersonating.clone() else {
+            return Ok(user);
+        };
+        head.extensions.insert(Impersonation {
+            caller: user.clone(),
+            asked: other.clone(),
+        });
+        Ok(Arc::new(
+            Box::pin(self.authorizer.impersonate(&user, other)).await?,
+        ))
+    }
+
+    /// Metrics matter most while the database is away, when no role can be read. So whoever was allowed the last
+    /// time is allowed then.
+    async fn identify_scraper(
+        &self,
+        login: &Login,
+        head: &mut Parts,
+    ) -> Result<Arc<User>, ApiError> {
+        let check = async {
+            let user = self.resolve(login, head).await?;
+            if user.is_administrator() {
+                return Ok((user, true));
+            }
+            match self
+                .authorizer
+                .authorize(&user, &Attributes::on_path("get", metrics::PATH))
+                .await
+            {
+                Err(outage @ ApiError::Unavailable(_)) => Err(outage),
+                verdict => Ok((user, verdict.is_ok())),
+            }
+        };
+        let outcome = tokio::time::timeout(metrics::DATABASE_TIMEOUT, check).await;
+        let outcome = outcome.unwrap_or_else(|_| {
+            Err(ApiError::Unavailable(
+                "the database does not answer".to_owned(),
+            ))
+        });
+        let digest = hash(&serde_json::json!(login).to_string());
+        let mut scrapers = self.scrapers.0.lock();
+        let user = match outcome {
+            Ok((user, true)) => user,
+            Err(outage @ ApiError::Unavailable(_)) => {
+                scrapers.get(&digest).cloned().ok_or(outage)?
+            }
+            refused => {
+                scrapers.pop(&digest);
+                return refused.map(|(user, _)| user);
+            }
+        };
+        scrapers.put(digest, user.clone());
+        head.extensions.insert(MayScrape);
+        Ok(user)
+    }
+
     async fn authenticate(&self, credential: &Credential) -> Result<Arc<User>, ApiError> {
         let user = match (self.authenticator.user_of(credential), credential) {
             (None, Credential::Bearer(token)) => {
-                let account = Box::pin(self.tokens.verify(token, &[AUDIENCE])).await?;
-                account.ok().map(|holder| Arc::new(holder.user))
+                match Box::pin(self.authenticator.signed_in_with(token)).await? {
+                    None => {
+                        let account = Box::pin(self.tokens.verify(token, &[AUDIENCE])).await?;
+                        account.ok().map(|holder| Arc::new(holder.user))
+                    }
+                    signed_in => signed_in,
+                }
             }
             (known, _) => known,
         };
@@ -84,7 +163,8 @@ impl Gate {
         info: &RequestInfo,
         head: &Parts,
     ) -> Result<(), ApiError> {
-        if user.is_administrator() || info.is_public {
+        if user.is_administrator() || info.is_public || head.extensions.get::<MayScrape>().is_some()
+        {
             return Ok(());
         }
         Box::pin(self.check_rights(user, info, head)).await

@@ -1,5 +1,7 @@
 //! `/healthz`, `/livez` and `/readyz`, in kube-apiserver's format.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -46,10 +48,20 @@ impl Check {
 struct Health {
     store: Store,
     shutdown: CancellationToken,
+    /// Set for the delay before a shutdown.
+    is_draining: Arc<AtomicBool>,
 }
 
-pub(crate) fn routes(store: Store, shutdown: CancellationToken) -> Router {
-    let health = Health { store, shutdown };
+pub(crate) fn routes(
+    store: Store,
+    shutdown: CancellationToken,
+    is_draining: Arc<AtomicBool>,
+) -> Router {
+    let health = Health {
+        store,
+        shutdown,
+        is_draining,
+    };
     ENDPOINTS
         .into_iter()
         .fold(Router::new(), |routes, (endpoint, checks)| {
@@ -82,7 +94,9 @@ impl Health {
                 Check::ReadsAndWrites => {
                     self.store.is_readable().await && self.store.is_writable().await
                 }
-                Check::Shutdown => !self.shutdown.is_cancelled(),
+                Check::Shutdown => {
+                    !self.shutdown.is_cancelled() && !self.is_draining.load(Ordering::Relaxed)
+                }
             }
         };
         let verdict = tokio::time::timeout(DATABASE_TIMEOUT, verdict).await;

@@ -11,7 +11,7 @@ mod discovery;
 pub(crate) mod gate;
 pub(crate) mod health;
 mod history;
-mod metrics;
+pub(crate) mod metrics;
 mod migration;
 mod openapi;
 mod options;
@@ -55,7 +55,7 @@ pub(crate) fn router(
     #[cfg(feature = "ui")]
     let routes = routes.merge(ui::routes());
     routes
-        .route("/metrics", get(metrics::scrape))
+        .route(metrics::PATH, get(metrics::scrape))
         .merge(admin::routes())
         .merge(discovery::routes())
         .merge(history::routes())

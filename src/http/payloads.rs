@@ -40,13 +40,22 @@ impl Call<'_> {
             return self.bind(body).await;
         }
         let body = self.read_payload(&kind.kind, body).await?;
-        let listed = |token: &str| self.state.authenticator.holder_of(token);
+        let authenticator = &self.state.authenticator;
+        let token = body.value["spec"]["token"]
+            .as_str()
+            .filter(|_| kind.kind == "TokenReview");
+        let mut holder = token.and_then(|token| authenticator.holder_of(token));
+        if let (Some(token), None) = (token, &holder) {
+            // An issuer that is away says nothing about the caller's own credentials.
+            let signed_in = authenticator.signed_in_with(token).await;
+            holder = signed_in.map_err(|away| ApiError::Unavailable(away.to_status().message))?;
+        }
         let answer = self.registry().reviewer.review(
             kind,
             &self.target.namespace,
             body,
             &self.request,
-            listed,
+            holder,
         );
         self.answer_payload(&answer.await?)
     }

@@ -9,7 +9,41 @@ use crate::meta::ApiError;
 
 pub(super) struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
+/// The options of all of Kubernetes' verbs.
+const KNOWN: [&str; 21] = [
+    "allowWatchBookmarks",
+    "continue",
+    "dryRun",
+    "fieldManager",
+    "fieldSelector",
+    "fieldValidation",
+    "force",
+    "gracePeriodSeconds",
+    "ignoreStoreReadErrorWithClusterBreakingPotential",
+    "includeObject",
+    "labelSelector",
+    "limit",
+    "orphanDependents",
+    "pretty",
+    "propagationPolicy",
+    "resourceVersion",
+    "resourceVersionMatch",
+    "sendInitialEvents",
+    "timeout",
+    "timeoutSeconds",
+    "watch",
+];
+
 impl<'a> Query<'a> {
+    /// Kubernetes ignores these in silence, so `?author=x` seems to have matched every object.
+    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
+        let names = self.0.iter().map(|(name, _)| &**name);
+        // A DELETE takes `uid` as a precondition.
+        names.filter(|name| !KNOWN.contains(name) && *name != "uid").map(|name| {
+            format!("the query parameter {name:?} is not known, and was ignored; to filter, use labelSelector or fieldSelector")
+        })
+    }
+
     pub(super) fn parse(query: Option<&'a str>) -> Self {
         Self(form_urlencoded::parse(query.unwrap_or_default().as_bytes()).collect())
     }

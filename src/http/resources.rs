@@ -57,6 +57,7 @@ pub(super) async fn handle(
         verb,
         request: Request::by(user),
     };
+    call.request.warn(call.query.warnings());
     let mut response = match call.dispatch(body).await {
         Ok(response) => response,
         Err(ApiError::NoRoute)

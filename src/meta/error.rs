@@ -53,6 +53,16 @@ pub(crate) enum ApiError {
 }
 
 impl ApiError {
+    /// The first field that it names as a cause, or "".
+    pub(crate) fn first_field(&self) -> String {
+        let causes = self.to_status().details.unwrap_or_default().causes;
+        causes
+            .into_iter()
+            .map(|cause| cause.field)
+            .next()
+            .unwrap_or_default()
+    }
+
     pub(crate) fn invalid(
         group: &str,
         kind: &str,

@@ -29,7 +29,9 @@ pub(crate) use features::{Features, Gate, KubernetesVersion};
 pub(crate) use field::{Fault, FieldError, FieldPath, MAX_CAUSES, shortened};
 pub(crate) use key::{GroupResource, ObjectKey, split_api_version};
 pub(crate) use lookup::Lookup;
-pub(crate) use metrics::{HookLabels, Metrics, RequestLabels};
+pub(crate) use metrics::{
+    BackupMetrics, FileLabels, Labels, Metrics, RequestLabels, ResultLabels, latency_histogram,
+};
 pub(crate) use names::NameRule;
 pub(crate) use normalize::{json_type, normalize_metadata, parse_time};
 pub(crate) use object::{Metadata, Object, OwnerReference, same_except};

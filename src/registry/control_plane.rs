@@ -23,6 +23,8 @@ pub(crate) struct ControlPlane {
     /// Whether an object that nothing uses loses the finalizers of Kubernetes' own controllers. Without this,
     /// it does so only in a terminating namespace.
     pub releases_unused: bool,
+    /// Whether the object counts of ResourceQuotas are enforced and reported.
+    pub enforces_quotas: bool,
 }
 
 impl Default for ControlPlane {
@@ -36,6 +38,7 @@ impl Default for ControlPlane {
             service_range: Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 0, 0), 16),
             namespace_cleanup_delay: Duration::ZERO,
             releases_unused: true,
+            enforces_quotas: true,
         }
     }
 }

@@ -34,6 +34,7 @@ pub(crate) use self::read::watch::{Watch, WatchEvent, WatchOptions, WatchStart};
 use self::reviews::Reviewer;
 use self::write::Writer;
 pub(crate) use self::write::Written;
+use self::write::quotas::Quotas;
 pub(crate) use self::write::request::{FieldValidation, Request};
 pub(crate) use self::write::retries::Retries;
 pub(crate) use self::write::revise::Editor;
@@ -70,6 +71,7 @@ pub(crate) struct Registry {
     pub editor: Editor,
     pub naming: Arc<Naming>,
     pub seeder: Arc<Seeder>,
+    pub quotas: Arc<Quotas>,
     pub authorizer: Arc<Authorizer>,
     pub tokens: Arc<TokenIssuer>,
     pub webhooks: Arc<webhook::Client>,
@@ -110,6 +112,7 @@ impl Registry {
             clock: clock.clone(),
         };
         let naming = Arc::new(Naming::new(editor.clone()));
+        let quotas = Arc::new(Quotas::new(store.clone(), control_plane.enforces_quotas));
         let parts = admission::Parts {
             store: &store,
             catalog: &catalog,
@@ -141,6 +144,7 @@ impl Registry {
                 converter: converter.clone(),
                 editor: editor.clone(),
                 naming: naming.clone(),
+                quotas: quotas.clone(),
                 turns: Default::default(),
             },
             deleter: Arc::new(Deleter {
@@ -164,6 +168,7 @@ impl Registry {
             editor,
             naming,
             seeder,
+            quotas,
             authorizer,
             tokens,
             webhooks,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Error;
-use crate::codec::manifests::decode_text;
+use super::reload::read_settings;
 use crate::http::audit::{LogFile, Policy, Rotation};
 
 #[derive(Clone, Default)]
@@ -18,10 +18,7 @@ impl AuditSettings {
     pub(super) fn open(&self) -> Result<Option<(Policy, LogFile)>, Error> {
         let mut policy = Policy::default();
         if let Some(path) = &self.policy_file {
-            let bytes = std::fs::read(path).map_err(|cause| Error::file(path, cause))?;
-            let text = decode_text(&bytes)
-                .map_err(|(line, problem)| Error::file(path, format!("line {line}: {problem}")))?;
-            policy = Policy::parse(&text).map_err(|problem| Error::file(path, problem))?;
+            policy = read_settings(path, Policy::parse)?;
         }
         let Some(path) = &self.path else {
             if self.policy_file.is_some() {

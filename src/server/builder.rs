@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
+use tokio::sync::Notify;
 
 use super::{AuditSettings, Error, Limits, Server};
 use crate::codec::manifests::Manifest;
-use crate::meta::Clock;
+use crate::meta::{BackupMetrics, Clock};
 use crate::registry::ControlPlane;
 use crate::store::Store;
 
@@ -38,7 +40,13 @@ pub struct ServerBuilder {
     pub(crate) tls_names: Vec<String>,
     pub(crate) client_ca_file: Option<PathBuf>,
     pub(crate) token_file: Option<PathBuf>,
+    pub(crate) authentication_config: Option<PathBuf>,
+    pub(crate) encryption_config: Option<PathBuf>,
     pub(crate) rotate_token: bool,
+    /// Has the server read its files again.
+    pub(crate) reload: Arc<Notify>,
+    pub(crate) shutdown_delay: Duration,
+    pub(crate) backup_metrics: Option<BackupMetrics>,
     pub(crate) webhook_services: HashMap<String, String>,
     pub(crate) garbage_collector: bool,
     /// As it was given. The start reads it into `control_plane`.
@@ -66,7 +74,12 @@ impl Default for ServerBuilder {
             tls_names: Vec::new(),
             client_ca_file: None,
             token_file: None,
+            authentication_config: None,
+            encryption_config: None,
             rotate_token: false,
+            reload: Arc::default(),
+            shutdown_delay: Duration::ZERO,
+            backup_metrics: None,
             webhook_services: HashMap::new(),
             garbage_collector: true,
             kubernetes_version: None,
@@ -139,6 +152,24 @@ impl ServerBuilder {
     /// Accepts the bearer tokens of this file, whose lines are `token,user,uid,"group1,group2"`.
     pub fn token_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.token_file = Some(path.into());
+        self
+    }
+
+    /// Accepts the tokens of the OpenID Connect issuers in this AuthenticationConfiguration.
+    pub fn authentication_config(mut self, path: impl Into<PathBuf>) -> Self {
+        self.authentication_config = Some(path.into());
+        self
+    }
+
+    /// Encrypts the types in this EncryptionConfiguration, and the server's own keys, in the database.
+    pub fn encryption_provider_config(mut self, path: impl Into<PathBuf>) -> Self {
+        self.encryption_config = Some(path.into());
+        self
+    }
+
+    /// How long [`Server::shutdown`] first goes on serving with `/readyz` failing, so that a load balancer can drain.
+    pub fn shutdown_delay_duration(mut self, delay: Duration) -> Self {
+        self.shutdown_delay = delay;
         self
     }
 

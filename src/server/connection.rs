@@ -4,12 +4,13 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::Body;
-use axum::http::header::ACCEPT;
-use axum::http::{Request, StatusCode};
+use axum::http::header::{ACCEPT, CONNECTION};
+use axum::http::{HeaderValue, Request, StatusCode, Version};
 use axum::response::{IntoResponse, Response};
 use http_body_util::Either;
 use hyper::body::Incoming;
@@ -31,11 +32,14 @@ use super::Limits;
 use super::activity::Activity;
 use super::coalescing::Coalescing;
 use super::overload::{self, Load};
+use super::tls::{ClientCertificate, CurrentTls};
+use super::unescaped::Escaping;
 use super::upload::Upload;
 use super::{download, websocket};
 use crate::http::audit::{Auditor, Record};
 use crate::http::authenticate::Peer;
 use crate::http::gate::Gate;
+use crate::http::metrics::requests::{Observed, RequestMetrics};
 use crate::http::request_info::RequestInfo;
 use crate::http::respond::encode_failure;
 use crate::load::Ticket;
@@ -58,13 +62,36 @@ pub(super) struct Connections {
     pub routes: Router,
     /// Gets the requests that their caller may not make.
     pub refusals: Router,
-    pub acceptor: Option<TlsAcceptor>,
+    pub tls: Option<CurrentTls>,
+    pub metrics: RequestMetrics,
+    pub is_draining: Arc<AtomicBool>,
     pub auditor: Option<Arc<Auditor>>,
     pub gate: Gate,
     pub limits: Limits,
     pub load: Load,
     pub tracker: TaskTracker,
     pub shutdown: CancellationToken,
+}
+
+/// The other end of one connection.
+struct Caller {
+    peer: Peer,
+    certificate: Option<ClientCertificate>,
+    source: Option<IpAddr>,
+}
+
+impl Caller {
+    fn peer(&self) -> &Peer {
+        let is_trusted = self
+            .certificate
+            .as_ref()
+            .is_none_or(ClientCertificate::is_trusted);
+        if is_trusted {
+            &self.peer
+        } else {
+            &Peer::Unknown
+        }
+    }
 }
 
 impl Connections {
@@ -75,27 +102,37 @@ impl Connections {
             .peer_addr()
             .ok()
             .map(|address| address.ip().to_canonical());
-        let Some(acceptor) = &self.acceptor else {
-            return Box::pin(self.speak_http(stream, Peer::Plain, source)).await;
+        let mut caller = Caller {
+            peer: Peer::Plain,
+            certificate: None,
+            source,
         };
-        let opening = timeout(self.opening_time(), handshake(acceptor, stream));
+        let Some(tls) = &self.tls else {
+            return Box::pin(self.speak_http(stream, caller)).await;
+        };
+        let handshakes = tls.read().clone();
+        let acceptor = handshakes.acceptor.clone();
+        let opening = timeout(self.opening_time(), handshake(&acceptor, stream));
         match Box::pin(self.shutdown.run_until_cancelled(opening)).await {
             Some(Ok(Ok(stream))) => {
-                let peer = Peer::with_tls(stream.get_ref().1.peer_certificates());
+                let chain = stream.get_ref().1.peer_certificates();
+                caller.peer = Peer::with_tls(chain);
+                caller.certificate =
+                    chain.map(|chain| ClientCertificate::new(chain, handshakes, tls));
                 let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
                 let stream = Coalescing::new(stream, is_http2);
-                Box::pin(self.speak_http(stream, peer, source)).await;
+                Box::pin(self.speak_http(stream, caller)).await;
             }
             Some(Ok(Err(cause))) => tracing::debug!(%cause, "a TLS handshake failed"),
             Some(Err(_)) | None => {}
         }
     }
 
-    async fn speak_http<S>(self: Arc<Self>, stream: S, peer: Peer, source: Option<IpAddr>)
+    async fn speak_http<S>(self: Arc<Self>, stream: S, caller: Caller)
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let client = Arc::new((self.clone(), peer));
+        let client = Arc::new((self.clone(), caller));
         let activity = Arc::new(Activity::default());
         let hang_up = Arc::new(Notify::new());
         let upgraded = Arc::new(Mutex::new(None));
@@ -107,10 +144,16 @@ impl Connections {
             let hang_up = hang_up.clone();
             let open = activity.begin();
             async move {
-                let (server, peer) = &*client;
+                let (server, caller) = &*client;
+                let started = Instant::now();
+                let (head, body) = request.into_parts();
+                let is_http1 = head.version < Version::HTTP_2;
+                let info = Arc::new(RequestInfo::parse(&head));
+                let observed = Observed::new(&info, &head);
+                let request = Request::from_parts(head, body);
                 let mut record = None;
                 let answer = server
-                    .answer(peer, source, request, hang_up, &mut record)
+                    .answer(caller, info, request, hang_up, &mut record)
                     .await;
                 let (mut response, ticket) = match answer {
                     Ok(answer) => answer,
@@ -123,6 +166,15 @@ impl Connections {
                     response = Box::pin(record.finish(response)).await;
                 }
                 let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+                server
+                    .metrics
+                    .observe(&observed, response.status().as_u16(), started.elapsed());
+                // The client's next request then goes through the load balancer, and so to another server.
+                if is_http1 && !is_upgrade && server.is_draining.load(Ordering::Relaxed) {
+                    response
+                        .headers_mut()
+                        .insert(CONNECTION, HeaderValue::from_static("close"));
+                }
                 Ok::<_, Infallible>(response.map(|body| {
                     let body = open.follow(body, ticket);
                     if !is_upgrade {
@@ -143,8 +195,9 @@ impl Connections {
             .keep_alive_interval(PING_INTERVAL)
             .max_concurrent_streams(MAX_STREAMS)
             .max_header_list_size(MAX_HEADER_BYTES);
-        let mut connection =
-            pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
+        let mut connection = pin!(
+            builder.serve_connection_with_upgrades(TokioIo::new(Escaping::new(stream)), service)
+        );
         // A token of its own, so that connections do not contend for one lock on every poll.
         let shutdown = self.shutdown.child_token();
         let mut must_close = pin!(async {
@@ -179,19 +232,19 @@ impl Connections {
     /// The response, and the request's ticket if the response is streamed. `record` is set if it is audited.
     async fn answer(
         &self,
-        peer: &Peer,
-        source: Option<IpAddr>,
+        caller: &Caller,
+        info: Arc<RequestInfo>,
         request: Request<Incoming>,
         hang_up: Arc<Notify>,
         record: &mut Option<Box<Record>>,
     ) -> Result<(Response, Option<Arc<Ticket>>), ApiError> {
         let (mut head, body) = request.into_parts();
         let (mut body, _buffer) = Upload::wrap(&head, body, &self.load, self.limits.body_timeout);
-        let info = Arc::new(RequestInfo::parse(&head));
-        let user = self.gate.identify(peer, &mut head).await;
+        let user = self.gate.identify(caller.peer(), &mut head).await;
         if let Some(auditor) = &self.auditor {
             let user = user.as_deref().ok();
-            *record = Box::pin(auditor.begin(&mut head, &mut body, &info, user, source)).await;
+            *record =
+                Box::pin(auditor.begin(&mut head, &mut body, &info, user, caller.source)).await;
         }
         #[cfg(feature = "ui")]
         if matches!(user, Err(ApiError::Unauthorized)) && crate::http::ui::is_visit(&head) {

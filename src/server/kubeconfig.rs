@@ -14,7 +14,7 @@ use crate::codec;
 const MARK: &str = "crdlite/generated";
 
 /// What a client needs to verify the server.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Trust {
     /// PEM.
     pub authority: String,

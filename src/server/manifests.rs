@@ -78,12 +78,15 @@ pub(crate) async fn apply(registry: &Registry, mut manifests: Vec<Manifest>) -> 
     manifests.sort_by_key(|manifest| stage(&manifest.object));
     for Manifest { origin, mut object } in manifests {
         let kind = object["kind"].as_str().unwrap_or_default();
-        let subject = format!("{origin}: {kind} {:?}", object.meta_str("name"));
+        let subject = format!("{kind} {:?}", object.meta_str("name"));
         for field in SET_BY_A_SERVER {
             object.set_meta(field, Value::Null);
         }
         let applied = registry.writer.apply_manifest(object, FIELD_MANAGER).await;
-        applied.map_err(|cause| Error::Manifest(format!("{subject}: {cause}")))?;
+        applied.map_err(|cause| {
+            let origin = origin.of_field(&cause.first_field());
+            Error::Manifest(format!("{origin}: {subject}: {cause}"))
+        })?;
     }
     Ok(())
 }

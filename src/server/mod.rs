@@ -2,6 +2,7 @@
 
 mod activity;
 mod audit;
+mod authority;
 mod builder;
 mod coalescing;
 mod connection;
@@ -15,14 +16,20 @@ mod limits;
 pub(crate) mod listener;
 pub(crate) mod manifests;
 mod overload;
+mod reload;
+mod rotation;
+mod security;
 mod tls;
 mod token_file;
+mod unescaped;
 mod upload;
 mod websocket;
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -32,12 +39,17 @@ pub(crate) use audit::AuditSettings;
 pub use builder::ServerBuilder;
 pub use error::Error;
 pub use limits::Limits;
+pub(crate) use reload::read_keyring;
+#[cfg(feature = "cli")]
+pub(crate) use rotation::DEFAULT_OVERLAP_SECONDS;
 
+use crate::access::oidc::Issuers;
 use crate::codec::manifests::Manifest;
 use crate::controllers::Controllers;
 use crate::http::audit::{Auditor, LogFile, Policy};
 use crate::http::authenticate::Authenticator;
 use crate::http::gate::Gate;
+use crate::http::metrics::requests::RequestMetrics;
 use crate::http::{self, health};
 use crate::meta::Metrics;
 use crate::registry::{Registry, RegistryOptions, User};
@@ -46,6 +58,9 @@ use connection::Connections;
 use credentials::Credentials;
 use kubeconfig::Kubeconfig;
 use overload::Load;
+use reload::{Files, Reloader, read_settings};
+use rotation::Rotation;
+use security::Security;
 use tls::TlsSettings;
 
 /// The stack of the threads that crdlite starts: room for the deepest object in an unoptimised build.
@@ -70,6 +85,7 @@ pub struct Server {
     pub(crate) registry: Arc<Registry>,
     pub(crate) store: Store,
     pub(crate) controllers: Controllers,
+    shutdown_delay: Duration,
     tasks: Tasks,
 }
 
@@ -94,8 +110,12 @@ impl Server {
         self.access.to_yaml()
     }
 
-    /// Ends watches, gives other requests half a second to finish, and closes the database.
+    /// After the shutdown delay: ends watches, gives other requests half a second to finish, and closes the database.
     pub async fn shutdown(self) {
+        if !self.shutdown_delay.is_zero() {
+            self.tasks.is_draining.store(true, Ordering::Relaxed);
+            tokio::time::sleep(self.shutdown_delay).await;
+        }
         self.tasks.stop().await;
     }
 
@@ -120,6 +140,7 @@ impl Server {
             None => open_store(&inputs.database, &settings).await?,
         };
         let tasks = Tasks::new(settings.store.is_none().then(|| store.clone()));
+        let shutdown_delay = settings.shutdown_delay;
         match Self::wire(settings, inputs, &store, &tasks).await {
             Ok((address, access, registry, controllers)) => Ok(Self {
                 address,
@@ -127,6 +148,7 @@ impl Server {
                 registry,
                 store,
                 controllers,
+                shutdown_delay,
                 tasks,
             }),
             Err(error) => {
@@ -145,7 +167,10 @@ impl Server {
         let options = RegistryOptions {
             tool_plugin: crate::admin::migration::RequesterPlugin::boxed,
             clock: settings.clock,
-            metrics: Metrics::default(),
+            metrics: Metrics {
+                backups: settings.backup_metrics,
+                ..Metrics::default()
+            },
             garbage_collector: settings.garbage_collector,
             control_plane: settings.control_plane,
             webhook_services: settings.webhook_services,
@@ -158,24 +183,43 @@ impl Server {
         let (credentials, registry) = (credentials?, registry.map_err(Error::database)?);
         manifests::apply(&registry, inputs.manifests).await?;
 
-        let admin = credentials::AdminToken::new(store.clone(), &credentials);
-        let token = match settings.rotate_token {
-            true => admin.rotate().await?,
-            false => credentials.token.clone(),
-        };
         let address = inputs.listener.local_addr().map_err(Error::system)?;
-        let tls = inputs.tls.map(|tls| tls.serve(&credentials, address));
-        let (acceptor, trust) = tls.transpose()?.unzip();
-        let access = Kubeconfig::new(address, trust, token);
+        let security = Security::new(store.clone(), address, credentials, inputs.tls)?;
+        if settings.rotate_token {
+            let token = credentials::new_token()?;
+            security
+                .rotate(|stored| stored.token.clone_from(&token))
+                .await?;
+        }
+        let authenticator =
+            Authenticator::new(security.admin_token.clone(), registry.metrics.clone());
+        authenticator.set_listed(inputs.tokens);
+        authenticator.set_issuers(inputs.issuers);
+        let authenticator = Arc::new(authenticator);
+        let rotation = Rotation {
+            security: security.clone(),
+            tokens: registry.tokens.clone(),
+            uses_authority: security.tls.is_some() && settings.tls_files.is_none(),
+        };
+        let reloader = Reloader {
+            security: security.clone(),
+            authenticator: authenticator.clone(),
+            store: store.clone(),
+            metrics: registry.metrics.clone(),
+            requested: settings.reload,
+        };
 
-        let authenticator = Arc::new(Authenticator::new(admin.current(), inputs.tokens));
         let mut routes = http::router(
             registry.clone(),
             authenticator.clone(),
             tasks.shutdown.clone(),
         )
-        .merge(health::routes(store.clone(), tasks.shutdown.clone()))
-        .merge(admin.clone().routes());
+        .merge(health::routes(
+            store.clone(),
+            tasks.shutdown.clone(),
+            tasks.is_draining.clone(),
+        ))
+        .merge(rotation.routes());
         let mut refusals = http::gate::refusals();
         if let Some(wrap) = &settings.wrapper {
             (routes, refusals) = (wrap(routes), wrap(refusals));
@@ -183,7 +227,9 @@ impl Server {
         let connections = Arc::new(Connections {
             routes,
             refusals,
-            acceptor,
+            tls: security.tls.clone(),
+            metrics: RequestMetrics::new(registry.metrics.clone(), registry.catalog.clone()),
+            is_draining: tasks.is_draining.clone(),
             auditor: inputs
                 .audit
                 .map(|(policy, file)| Auditor::start(policy, file, &tasks.tracker)),
@@ -191,6 +237,7 @@ impl Server {
                 authenticator,
                 tokens: registry.tokens.clone(),
                 authorizer: registry.authorizer.clone(),
+                scrapers: Default::default(),
             },
             limits: settings.limits,
             load: Load::new(&settings.limits, &registry.metrics.overload_refusals),
@@ -201,12 +248,18 @@ impl Server {
         let (tracker, shutdown) = (&tasks.tracker, &tasks.shutdown);
         let controllers = Controllers::start(registry.clone(), tracker, shutdown.clone());
         tracker.spawn(listener::accept(inputs.listener, connections));
-        if !matches!(inputs.database, Database::Memory | Database::File(_)) {
-            tracker.spawn(shutdown.clone().run_until_cancelled_owned(admin.follow()));
-        }
-        if let Some(path) = &settings.kubeconfig {
-            kubeconfig::write(path, &access.to_yaml())?;
-        }
+        let is_shared = matches!(inputs.database, Database::Postgres(_));
+        tracker.spawn(
+            shutdown
+                .clone()
+                .run_until_cancelled_owned(Box::pin(security.clone().follow(is_shared))),
+        );
+        tracker.spawn(
+            shutdown
+                .clone()
+                .run_until_cancelled_owned(Box::pin(reloader.run(inputs.files))),
+        );
+        let access = security.publish(settings.kubeconfig).await?;
         Ok((address, access, registry, controllers))
     }
 }
@@ -225,6 +278,7 @@ pub(crate) async fn open_store(
     let mut options = settings.limits.for_store();
     options.auto_upgrade = settings.auto_upgrade;
     options.clock = settings.clock.clone();
+    options.keyring = read_keyring(settings.encryption_config.as_deref())?.into();
     let store = Store::open(database, options).await;
     store.map_err(Error::database)
 }
@@ -235,6 +289,8 @@ struct Inputs {
     manifests: Vec<Manifest>,
     tls: Option<TlsSettings>,
     tokens: Vec<(String, User)>,
+    issuers: Issuers,
+    files: Files,
     listener: tokio::net::TcpListener,
     audit: Option<(Policy, LogFile)>,
 }
@@ -246,12 +302,18 @@ impl Inputs {
         }
         let mut manifests = manifests::read(&settings.manifest_paths)?;
         manifests.extend(settings.manifests.iter().cloned());
+        let files = Files::note(settings);
+        let read_issuers =
+            |path| read_settings(path, |text| Issuers::parse(text, &Issuers::default()));
+        let issuers = settings.authentication_config.as_deref().map(read_issuers);
         let tokens = settings.token_file.as_deref().map(token_file::read);
         Ok(Self {
             database: Database::parse(&settings.database),
             manifests,
             tls: TlsSettings::read(settings)?,
             tokens: tokens.transpose()?.unwrap_or_default(),
+            issuers: issuers.transpose()?.unwrap_or_default(),
+            files,
             listener: listener::open(settings).await?,
             audit: settings.audit.open()?,
         })
@@ -262,6 +324,7 @@ impl Inputs {
 struct Tasks {
     tracker: TaskTracker,
     shutdown: CancellationToken,
+    is_draining: Arc<AtomicBool>,
     closer: JoinHandle<()>,
     _stop_on_drop: DropGuard,
 }
@@ -282,6 +345,7 @@ impl Tasks {
             tracker,
             _stop_on_drop: shutdown.clone().drop_guard(),
             shutdown,
+            is_draining: Arc::default(),
             closer,
         }
     }

@@ -1,22 +1,17 @@
-//! Certificates: the generated authority, the one that is served, and those of clients.
+//! The certificate that is served, and those of clients.
 
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
-use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose,
-};
+use parking_lot::{Mutex, RwLock};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{RootCertStore, ServerConfig};
-use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsAcceptor;
 use x509_parser::extensions::GeneralName;
 
@@ -24,70 +19,12 @@ use super::credentials::Credentials;
 use super::kubeconfig::{Trust, reachable};
 use super::{Error, ServerBuilder};
 
-const LIFETIME: SignedDuration = SignedDuration::from_hours(24 * 365 * 30);
-
-/// The authority that signs the served certificate, as PEM.
-#[derive(Deserialize, Serialize)]
-pub(super) struct Authority {
-    certificate: String,
-    key: String,
-}
-
-impl Authority {
-    pub(super) fn generate() -> Result<Self, Error> {
-        let key = KeyPair::generate().map_err(Error::system)?;
-        let certificate = Self::params().self_signed(&key).map_err(Error::system)?;
-        Ok(Self {
-            certificate: certificate.pem(),
-            key: key.serialize_pem(),
-        })
-    }
-
-    /// The name must never change: it ties new certificates to the authorities in old databases.
-    fn params() -> CertificateParams {
-        let mut params = named("crdlite authority", CertificateParams::default());
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        params
-    }
-
-    fn issue(&self, hosts: Vec<String>, provider: &CryptoProvider) -> Result<CertifiedKey, Error> {
-        let sign = || {
-            let mut params = named("crdlite", CertificateParams::new(hosts)?);
-            params.is_ca = IsCa::ExplicitNoCa;
-            params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-            params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-            params.use_authority_key_identifier_extension = true;
-            let issuer = Issuer::new(Self::params(), KeyPair::from_pem(&self.key)?);
-            let key = KeyPair::generate()?;
-            Ok::<_, rcgen::Error>((params.signed_by(&key, &issuer)?, key))
-        };
-        let (certificate, key) = sign().map_err(Error::system)?;
-        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-        CertifiedKey::from_der(vec![certificate.into()], key, provider).map_err(Error::system)
-    }
-}
-
-fn named(name: &str, mut params: CertificateParams) -> CertificateParams {
-    let day = |offset| {
-        let time = Timestamp::now().saturating_add(offset).unwrap_or_default();
-        let date = jiff::tz::Offset::UTC.to_datetime(time);
-        let (month, day) = (date.month().unsigned_abs(), date.day().unsigned_abs());
-        rcgen::date_time_ymd(date.year().into(), month, day)
-    };
-    params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, name);
-    // A day early, for clients whose clock is behind.
-    params.not_before = day(SignedDuration::from_hours(-24));
-    params.not_after = day(LIFETIME);
-    params
-}
-
 /// The TLS settings, with their files read and checked.
+#[derive(Clone)]
 pub(super) struct TlsSettings {
     provider: Arc<CryptoProvider>,
     /// The user's own certificate and its PEM.
-    given: Option<(CertifiedKey, String)>,
+    given: Option<(Arc<CertifiedKey>, String)>,
     hosts: Vec<String>,
     clients: Arc<dyn ClientCertVerifier>,
 }
@@ -128,25 +65,32 @@ impl TlsSettings {
         }))
     }
 
+    pub(super) fn reread_certificate(&mut self, chain: &Path, key: &Path) -> Result<(), Error> {
+        self.given = Some(read_pair(chain, key, &self.provider)?);
+        Ok(())
+    }
+
+    pub(super) fn reread_client_authorities(&mut self, path: &Path) -> Result<(), Error> {
+        self.clients = client_verifier(path, &self.provider)?;
+        Ok(())
+    }
+
     /// The server's side of TLS, and what a client must trust.
     pub(super) fn serve(
-        self,
+        &self,
         credentials: &Credentials,
         address: SocketAddr,
-    ) -> Result<(TlsAcceptor, Trust), Error> {
+    ) -> Result<(Handshakes, Trust), Error> {
         let ip = reachable(address).ip();
-        let (served, authority) = match self.given {
+        let (served, authority) = match self.given.clone() {
             Some(given) => given,
             None => {
-                let mut hosts = self.hosts;
+                let mut hosts = self.hosts.clone();
                 hosts.extend(["localhost", "127.0.0.1", "::1", &ip.to_string()].map(String::from));
                 hosts.sort();
                 hosts.dedup();
-                let authority = &credentials.authority;
-                (
-                    authority.issue(hosts, &self.provider)?,
-                    authority.certificate.clone(),
-                )
+                let issued = credentials.authority.issue(hosts, &self.provider)?;
+                (Arc::new(issued), credentials.trusted_authorities())
             }
         };
         let leaf = served.cert.first().filter(|leaf| !covers(leaf, &ip.into()));
@@ -154,13 +98,65 @@ impl TlsSettings {
             authority,
             server_name: leaf.and_then(first_host_name),
         };
-        let mut config = ServerConfig::builder_with_provider(self.provider)
+        let mut config = ServerConfig::builder_with_provider(self.provider.clone())
             .with_safe_default_protocol_versions()
             .map_err(Error::system)?
-            .with_client_cert_verifier(self.clients)
+            .with_client_cert_verifier(self.clients.clone())
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(served)));
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok((TlsAcceptor::from(Arc::new(config)), trust))
+        let handshakes = Handshakes {
+            acceptor: TlsAcceptor::from(Arc::new(config)),
+            clients: self.clients.clone(),
+        };
+        Ok((handshakes, trust))
+    }
+}
+
+/// What new connections are served with.
+#[derive(Clone)]
+pub(super) struct Handshakes {
+    pub acceptor: TlsAcceptor,
+    clients: Arc<dyn ClientCertVerifier>,
+}
+
+/// It is replaced when a certificate or an authority changes.
+pub(super) type CurrentTls = Arc<RwLock<Handshakes>>;
+
+/// A connection's client certificate. A connection can outlive the authority that signed it.
+pub(super) struct ClientCertificate {
+    chain: Vec<CertificateDer<'static>>,
+    current: CurrentTls,
+    /// The authorities that it was last checked against, and whether it passed.
+    verdict: Mutex<(Arc<dyn ClientCertVerifier>, bool)>,
+}
+
+impl ClientCertificate {
+    /// `chain` has passed the handshake that `accepted_by` made.
+    pub(super) fn new(
+        chain: &[CertificateDer<'static>],
+        accepted_by: Handshakes,
+        current: &CurrentTls,
+    ) -> Self {
+        Self {
+            chain: chain.to_vec(),
+            current: current.clone(),
+            verdict: Mutex::new((accepted_by.clients, true)),
+        }
+    }
+
+    pub(super) fn is_trusted(&self) -> bool {
+        let clients = self.current.read().clients.clone();
+        let mut verdict = self.verdict.lock();
+        if !Arc::ptr_eq(&verdict.0, &clients) {
+            let verify = |(leaf, rest)| {
+                clients
+                    .verify_client_cert(leaf, rest, UnixTime::now())
+                    .is_ok()
+            };
+            let passes = self.chain.split_first().is_some_and(verify);
+            *verdict = (clients, passes);
+        }
+        verdict.1
     }
 }
 
@@ -204,7 +200,7 @@ fn read_pair(
     chain_path: &Path,
     key_path: &Path,
     provider: &CryptoProvider,
-) -> Result<(CertifiedKey, String), Error> {
+) -> Result<(Arc<CertifiedKey>, String), Error> {
     let chain = read_certificates(chain_path)?;
     // Encoded anew, because the file may also hold the key, which no kubeconfig may carry.
     let pem = chain.iter().map(to_pem).collect();
@@ -219,7 +215,7 @@ fn read_pair(
         rustls::Error::InvalidCertificate(_) => Error::file(chain_path, cause),
         _ => Error::file(key_path, cause),
     })?;
-    Ok((pair, pem))
+    Ok((Arc::new(pair), pem))
 }
 
 fn to_pem(certificate: &CertificateDer<'_>) -> String {

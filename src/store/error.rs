@@ -36,6 +36,10 @@ pub(crate) enum StoreError {
     NameTooLong,
     #[error("the database is damaged: {0}")]
     Damaged(String),
+    #[error(
+        "data is encrypted with the key {0:?}, and --encryption-provider-config has no key with that secret"
+    )]
+    MissingKey(String),
     #[error("the database's disk is full")]
     Full,
     #[error("the database's disk is over its quota, full or failing")]
@@ -82,7 +86,10 @@ impl From<StoreError> for ApiError {
                 tracing::debug!(cause, "the database did not serve a request");
                 Self::Unavailable("the database is unavailable".to_owned())
             }
-            StoreError::Full | StoreError::Disk | StoreError::Damaged(_) => {
+            StoreError::Full
+            | StoreError::Disk
+            | StoreError::Damaged(_)
+            | StoreError::MissingKey(_) => {
                 tracing::error!(%error, "storage failed");
                 Self::Internal(error.to_string())
             }

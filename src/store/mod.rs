@@ -11,6 +11,7 @@ mod compact;
 mod db;
 pub(crate) mod derived;
 mod document;
+mod encryption;
 mod error;
 mod feed;
 mod health;
@@ -24,6 +25,7 @@ mod releases;
 mod replica;
 mod routes;
 mod settings;
+mod statistics;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -46,6 +48,8 @@ use self::db::format::Upgrade;
 use self::db::sql::Pools;
 use self::db::sqlite::checkpoint::Checkpoints;
 pub(crate) use self::document::{Document, Draft, SchemaFingerprint, Stored};
+use self::encryption::CurrentKeyring;
+pub(crate) use self::encryption::Keyring;
 pub(crate) use self::error::StoreError;
 use self::feed::Feed;
 pub(crate) use self::feed::{Event, Subscription};
@@ -60,6 +64,8 @@ pub(crate) use self::page::Cursor;
 pub(crate) use self::read::Range;
 pub(crate) use self::releases::Release;
 use self::replica::Replica;
+pub(crate) use self::settings::{CREDENTIALS, SERVICE_ACCOUNT_KEY};
+use self::statistics::CommitMetrics;
 pub(crate) use self::timeline::{HistoryStart, LoggedChange, PastState};
 pub(crate) use self::trash::{
     Cause, DeletionId, EntryKind, EntryState, Expiry, Members, Occupant, Rewrite, Stage,
@@ -79,6 +85,7 @@ pub(crate) struct StoreOptions {
     /// How many bytes of written objects history may span, whatever their age.
     pub history_bytes: u64,
     pub trash: TrashLimits,
+    pub keyring: Arc<Keyring>,
     /// Whether a database of an older format is upgraded, or refused.
     pub auto_upgrade: bool,
     /// Dates the changes.
@@ -93,6 +100,7 @@ impl Default for StoreOptions {
             history_changes: 250_000,
             history_bytes: 256 << 20,
             trash: TrashLimits::default(),
+            keyring: Arc::default(),
             auto_upgrade: true,
             clock: Clock::system(),
         }
@@ -115,6 +123,8 @@ struct Shared {
     cache: Cache,
     checkpoints: Checkpoints,
     health: Health,
+    keyring: CurrentKeyring,
+    commit_metrics: CommitMetrics,
     history_bytes: HistoryBytes,
     /// The oldest revision that history can still show. It is raised before rows are dropped.
     horizon: AtomicRevision,
@@ -153,6 +163,8 @@ impl Store {
             cache: Cache::new(options.cache_bytes),
             checkpoints: Checkpoints::default(),
             health: Health::default(),
+            keyring: CurrentKeyring::new(options.keyring.clone()),
+            commit_metrics: CommitMetrics::default(),
             history_bytes: HistoryBytes::new(options.history_bytes, head),
             horizon: AtomicRevision::new(horizon),
             versions_written: AtomicU64::new(0),
@@ -178,10 +190,15 @@ impl Store {
             shared.spawn(db::postgres::listen_and_elect(shared.clone()));
         }
         let _stop_on_drop = Some(Arc::new(shared.stop.clone().drop_guard()));
-        Ok(Self {
+        let store = Self {
             shared,
             _stop_on_drop,
-        })
+        };
+        if let Err(error) = store.begin_encryption().await {
+            store.close().await;
+            return Err(error);
+        }
+        Ok(store)
     }
 
     /// Finishes the commit under way and lets go of the database.

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::db::sql::{Param, Row, params};
 use super::index::selection::Plan;
-use super::read::{PAGE_BYTES, PAGE_OBJECTS, inline_body, version};
+use super::read::{PAGE_BYTES, PAGE_OBJECTS, inline_body};
 use super::{Range, Revision, Store, StoreError, Stored};
 use crate::meta::{ApiError, GroupResource, ObjectKey};
 
@@ -100,7 +100,7 @@ impl Store {
                     form,
                     document,
                 },
-                (None, Some(row)) => version(&key, revision, row, 1)?,
+                (None, Some(row)) => self.version(&key, revision, row, 1)?,
                 (None, None) => self.large_version(&key, revision, at).await?,
             };
             bytes += stored.document.bytes().len();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::body::SMALL_BYTES;
 use super::db::sql::{Connection, Param, Row, key_params, params};
-use super::{Clause, Document, Event, Revision, SchemaFingerprint, Store, StoreError, Stored};
+use super::{Clause, Event, Revision, SchemaFingerprint, Store, StoreError, Stored};
 use crate::meta::{GroupResource, ObjectKey};
 
 /// The most objects and, roughly, the most bytes that one read returns.
@@ -100,7 +100,7 @@ impl Store {
         };
         let (as_of, revision) = (row.revision(0)?, row.revision(1)?);
         let stored = (revision > Revision::ZERO)
-            .then(|| version(key, revision, &row, 2))
+            .then(|| self.version(key, revision, &row, 2))
             .transpose()?;
         // The read may have overtaken the publication of a commit; a later list must not seem older.
         if as_of > self.revision() {
@@ -148,7 +148,7 @@ impl Store {
             }
             let stored = match row.bytes(5)? {
                 None => self.load(&row.key()?).await?,
-                Some(_) => Some(version(&row.key()?, row.revision(3)?, &row, 4)?),
+                Some(_) => Some(self.version(&row.key()?, row.revision(3)?, &row, 4)?),
             };
             bytes += stored
                 .as_ref()
@@ -174,7 +174,7 @@ impl Store {
         let row = rows
             .first()
             .ok_or_else(|| StoreError::Damaged(format!("{key} has no body")))?;
-        version(key, revision, row, 0)
+        self.version(key, revision, row, 0)
     }
 
     /// How many objects the range held at a revision.
@@ -289,7 +289,7 @@ impl Store {
         Ok(match (revision, row.bytes(form_column + 1)?) {
             (Revision::ZERO, _) => None,
             (_, None) => Some(self.large_version(key, revision, at).await?),
-            _ => Some(version(key, revision, row, form_column)?),
+            _ => Some(self.version(key, revision, row, form_column)?),
         })
     }
 
@@ -317,19 +317,22 @@ pub(super) fn inline_body(table: &str) -> String {
     format!("CASE WHEN {table}.size <= {SMALL_BYTES} THEN {table}.body END")
 }
 
-/// Reads a form and, from the next column, a body, which it verifies.
-pub(super) fn version(
-    key: &ObjectKey,
-    revision: Revision,
-    row: &Row,
-    form_column: usize,
-) -> Result<Stored, StoreError> {
-    let body = row.bytes(form_column + 1)?;
-    let body = body.ok_or_else(|| StoreError::Damaged(format!("{key} has no body")))?;
-    Ok(Stored {
-        key: key.clone(),
-        revision,
-        form: SchemaFingerprint(row.int(form_column)?),
-        document: Document::from_body(body, key)?,
-    })
+impl Store {
+    /// Reads a form and, from the next column, a body, which it verifies and decrypts.
+    pub(super) fn version(
+        &self,
+        key: &ObjectKey,
+        revision: Revision,
+        row: &Row,
+        form_column: usize,
+    ) -> Result<Stored, StoreError> {
+        let body = row.bytes(form_column + 1)?;
+        let body = body.ok_or_else(|| StoreError::Damaged(format!("{key} has no body")))?;
+        Ok(Stored {
+            key: key.clone(),
+            revision,
+            form: SchemaFingerprint(row.int(form_column)?),
+            document: self.shared.keyring.open(key, body)?,
+        })
+    }
 }

@@ -1,14 +1,24 @@
 //! Named texts that every server on a database shares, such as its credentials.
 
 use super::db::sql::params;
-use super::{Store, StoreError, Transaction};
-use crate::store::Actor;
+use super::{Actor, Store, StoreError, Transaction};
+
+pub(crate) const CREDENTIALS: &str = "credentials";
+pub(crate) const SERVICE_ACCOUNT_KEY: &str = "service-account-key";
+/// These are encrypted whenever anything is.
+pub(super) const SECRET_SETTINGS: [&str; 2] = [CREDENTIALS, SERVICE_ACCOUNT_KEY];
+const UPDATE_ATTEMPTS: usize = 8;
 
 const UPSERT: &str = "INSERT INTO settings (name, value) VALUES (?, ?)
     ON CONFLICT (name) DO UPDATE SET value = excluded.value";
 
 impl Store {
     pub(crate) async fn setting(&self, name: &str) -> Result<Option<String>, StoreError> {
+        let stored = self.stored_setting(name).await?;
+        stored.map(|stored| self.opened(name, stored)).transpose()
+    }
+
+    pub(super) async fn stored_setting(&self, name: &str) -> Result<Option<String>, StoreError> {
         let rows = self
             .rows("SELECT value FROM settings WHERE name = ?", &params![name])
             .await?;
@@ -25,8 +35,7 @@ impl Store {
     ) -> Result<String, StoreError> {
         let sql = "INSERT INTO settings (name, value) VALUES (?, ?) ON CONFLICT (name) DO NOTHING";
         self.write_setting(sql, name, value).await?;
-        let stored = self.setting(name).await?;
-        stored.ok_or_else(|| StoreError::Damaged(format!("the setting {name} was lost")))
+        self.setting(name).await?.ok_or_else(|| lost(name))
     }
 
     pub(crate) async fn set_setting(&self, name: &str, value: &str) -> Result<(), StoreError> {
@@ -63,14 +72,56 @@ impl Store {
         self.commit(Actor::Server, transaction).await.map(drop)
     }
 
+    /// Replaces a value by what `edit` makes of it, and loses no other server's change. `edit` may be given its
+    /// own result again.
+    pub(crate) async fn update_setting(
+        &self,
+        name: &str,
+        edit: impl Fn(&str) -> Result<String, StoreError>,
+    ) -> Result<String, StoreError> {
+        for _ in 0..UPDATE_ATTEMPTS {
+            let old = self.stored_setting(name).await?.ok_or_else(|| lost(name))?;
+            let value = edit(&self.opened(name, old.clone())?)?;
+            let new = self.sealed(name, &value)?;
+            let sql = "UPDATE settings SET value = ? WHERE name = ? AND value = ?";
+            let swap =
+                Transaction::default().statement(sql, params![new.clone(), name.to_owned(), old]);
+            self.commit(Actor::Server, swap).await.map(drop)?;
+            if self.stored_setting(name).await? == Some(new) {
+                return Ok(value);
+            }
+        }
+        Err(StoreError::Unavailable(format!(
+            "others keep changing the setting {name}"
+        )))
+    }
+
     async fn write_setting(
         &self,
         sql: &'static str,
         name: &str,
         value: &str,
     ) -> Result<(), StoreError> {
-        let write =
-            Transaction::default().statement(sql, params![name.to_owned(), value.to_owned()]);
+        let write = Transaction::default()
+            .statement(sql, params![name.to_owned(), self.sealed(name, value)?]);
         self.commit(Actor::Server, write).await.map(drop)
     }
+
+    fn sealed(&self, name: &str, value: &str) -> Result<String, StoreError> {
+        if !SECRET_SETTINGS.contains(&name) {
+            return Ok(value.to_owned());
+        }
+        self.shared.keyring.get().seal_setting(name, value)
+    }
+
+    fn opened(&self, name: &str, stored: String) -> Result<String, StoreError> {
+        if !SECRET_SETTINGS.contains(&name) {
+            return Ok(stored);
+        }
+        self.shared.keyring.get().open_setting(name, &stored)
+    }
+}
+
+fn lost(name: &str) -> StoreError {
+    StoreError::Damaged(format!("the setting {name} was lost"))
 }

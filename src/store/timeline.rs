@@ -126,7 +126,7 @@ impl Store {
             WHERE resource = ? AND namespace = ? AND name = ? AND revision = ? AND body IS NOT NULL";
         let params = [&key_params(key)[..], &params![revision]].concat();
         let row = self.rows(sql, &params).await?.pop();
-        row.map(|row| read::version(key, revision, &row, 0))
+        row.map(|row| self.version(key, revision, &row, 0))
             .transpose()
     }
 

@@ -50,6 +50,7 @@ impl Harness {
                 manifests: Vec::new(),
                 kubeconfig: None,
                 rotate_token: false,
+                shutdown_delay: Duration::ZERO,
                 ..settings.clone()
             };
             let running = Arc::default();

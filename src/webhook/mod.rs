@@ -1,7 +1,8 @@
-//! Calling webhooks: the only outbound connections that the server makes.
+//! Calling webhooks and token issuers: with its database, the only outbound connections that the server makes.
 //!
 //! It speaks HTTPS only, uses no proxy and follows no redirect, so a call reaches the configured address or none.
 
+mod metrics;
 pub(crate) mod trust;
 pub(crate) mod wire;
 
@@ -13,7 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::header::{ACCEPT, CONTENT_TYPE, HOST, USER_AGENT};
-use hyper::{Request, StatusCode};
+use hyper::{Method, Request, StatusCode};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -46,6 +47,7 @@ pub(crate) struct Client {
     services: HashMap<String, String>,
     /// A connection is reused only by calls that demand the same of its server.
     pools: Mutex<LruCache<Identity, Pool>>,
+    pub metrics: metrics::WebhookMetrics,
 }
 
 /// What a hook's certificate has to prove.
@@ -62,6 +64,7 @@ impl Client {
         Self {
             services,
             pools: Mutex::new(LruCache::new(MAX_POOLS)),
+            metrics: Default::default(),
         }
     }
 
@@ -74,7 +77,7 @@ impl Client {
     ) -> Result<Value, CallError> {
         let (url, identity) = self.locate(client_config).map_err(CallError::outage)?;
         let url = format!("{url}?timeout={}s", timeout.as_secs());
-        let answer = tokio::time::timeout(timeout, self.exchange(&url, identity, body))
+        let answer = tokio::time::timeout(timeout, self.exchange(&url, identity, Some(body)))
             .await
             .map_err(|_| CallError::outage(format!("Post {url:?}: context deadline exceeded")))??;
         load::spend(answer.len()).await;
@@ -89,6 +92,20 @@ impl Client {
         url: &str,
         ca_bundle: &[u8],
         body: &Value,
+    ) -> Result<Bytes, String> {
+        self.call(url, ca_bundle, Some(body)).await
+    }
+
+    /// As `post`, for a GET.
+    pub(crate) async fn get(&self, url: &str, ca_bundle: &[u8]) -> Result<Bytes, String> {
+        self.call(url, ca_bundle, None).await
+    }
+
+    async fn call(
+        &self,
+        url: &str,
+        ca_bundle: &[u8],
+        body: Option<&Value>,
     ) -> Result<Bytes, String> {
         let identity = Identity {
             ca_bundle: ca_bundle.to_vec(),
@@ -128,14 +145,21 @@ impl Client {
         &self,
         url: &str,
         identity: Identity,
-        body: &Value,
+        body: Option<&Value>,
     ) -> Result<Bytes, CallError> {
+        let (method, verb) = if body.is_some() {
+            (Method::POST, "Post")
+        } else {
+            (Method::GET, "Get")
+        };
         let describe =
-            |error: &(dyn Error + 'static)| format!("Post {url:?}: {}", root_cause(error));
+            |error: &(dyn Error + 'static)| format!("{verb} {url:?}: {}", root_cause(error));
         let pool = self.pool(&identity).map_err(CallError::outage)?;
-        let body = Bytes::from(body.to_string());
+        let body = Bytes::from(body.map(Value::to_string).unwrap_or_default());
         let send = async || {
-            let mut request = Request::post(url)
+            let mut request = Request::builder()
+                .method(&method)
+                .uri(url)
                 .header(CONTENT_TYPE, "application/json")
                 .header(ACCEPT, "application/json")
                 .header(USER_AGENT, concat!("crdlite/", env!("CARGO_PKG_VERSION")));

@@ -16,7 +16,7 @@ use rustls::{
 };
 
 /// The settings for calling a hook with this `caBundle`.
-pub(super) fn tls_config(ca_bundle: &[u8]) -> Result<ClientConfig, String> {
+pub(crate) fn tls_config(ca_bundle: &[u8]) -> Result<ClientConfig, String> {
     let held = CertificateDer::pem_slice_iter(ca_bundle).flatten();
     let bundle = Bundle::new((!ca_bundle.is_empty()).then(|| held.collect()));
     if bundle.roots.is_empty() {

@@ -27,6 +27,7 @@ mod routes;
 mod selectors;
 mod serving;
 mod support;
+mod team;
 mod test_server;
 mod versions;
 mod wire;

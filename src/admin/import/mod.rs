@@ -48,6 +48,9 @@ pub(crate) struct Remark {
     pub line: usize,
     pub object: String,
     pub message: String,
+    /// The first field that the schema refused, if that is the fault.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub field: String,
 }
 
 impl Remark {
@@ -62,6 +65,7 @@ impl Remark {
             line: origin.line,
             object: format!("{} {name}", kind.unwrap_or_default()),
             message: String::new(),
+            field: String::new(),
         }
     }
 
@@ -134,7 +138,11 @@ impl Import<'_> {
             Ok(adopted) => adopted,
             Err(error @ ApiError::Unavailable(_)) => return Err(error),
             Err(error) => {
-                self.report.faults.push(subject.saying(error));
+                let field = error.first_field();
+                self.report.faults.push(Remark {
+                    field,
+                    ..subject.saying(error)
+                });
                 return Ok(());
             }
         };
@@ -255,6 +263,7 @@ impl Import<'_> {
         let origin = Origin {
             source: needed_by.file.as_str().into(),
             line: needed_by.line,
+            text: None,
         };
         let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         self.add(Manifest { origin, object }).await

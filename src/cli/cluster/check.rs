@@ -140,6 +140,7 @@ async fn store_in(copy: &Registry, objects: Vec<Value>) -> Result<(), Failure> {
         let origin = Origin {
             source: "the cluster".into(),
             line: 0,
+            text: None,
         };
         Manifest { origin, object }
     });

@@ -161,7 +161,9 @@ impl Options {
                 Ok(())
             }
         };
-        snapshot.documents(revision, &progress, visit).await
+        snapshot
+            .documents(revision, &self.source.keyring()?, &progress, visit)
+            .await
     }
 
     async fn read_server(

@@ -12,12 +12,12 @@ use crate::admin::text::printable;
 use crate::cli::Failure;
 use crate::cli::client::Client;
 use crate::cli::report::{Bar, Report, objects};
-use crate::codec::manifests::{self, Manifest};
+use crate::codec::manifests::{self, Manifest, Origin};
 use crate::http::transfer::{ImportRequest, MAX_IMPORT_BYTES};
 use crate::meta::{Clock, Metrics};
 use crate::registry::{Registry, RegistryOptions};
 use crate::store::maintenance::{MaintenanceError, Snapshot};
-use crate::store::{Actor, Database, Store, StoreError, StoreOptions};
+use crate::store::{Actor, Database, Keyring, Store, StoreError, StoreOptions};
 
 /// `-o json` has them all.
 const REMARKS_SHOWN: usize = 50;
@@ -47,23 +47,36 @@ pub(in crate::cli) struct Options {
 
 pub(in crate::cli) async fn run(options: Options) -> Result<(), Failure> {
     let bar = Bar::new("reading");
+    let manifests = read(&[&options.paths[..], &options.filename].concat(), &bar)?;
+    let origins: Vec<_> = manifests.iter().map(|found| found.origin.clone()).collect();
     let request = ImportRequest {
-        manifests: read(&[&options.paths[..], &options.filename].concat(), &bar)?,
+        manifests,
         options: ImportOptions {
             dry_run: options.dry_run,
             skip_existing: options.skip_existing,
             skip_validation: options.skip_validation,
         },
     };
-    let report = match options.target.database() {
-        Some(database) => into_database(database, request, &bar).await?,
+    let mut report = match options.target.database() {
+        Some(database) => into_database(database, options.target.keyring()?, request, &bar).await?,
         None => {
             bar.show("importing", 0, 1);
             through_server(&Client::new(&options.target.server)?, request).await?
         }
     };
     drop(bar);
+    point_at_fields(&mut report.faults, &origins);
     options.print_result(&report)
+}
+
+/// Moves the faults that are printed from their object's first line to that of their field.
+fn point_at_fields(faults: &mut [Remark], origins: &[Origin]) {
+    for fault in faults.iter_mut().take(REMARKS_SHOWN) {
+        let is_its = |origin: &&Origin| *origin.source == fault.file && origin.line == fault.line;
+        if let Some(origin) = origins.iter().find(is_its) {
+            fault.line = origin.of_field(&fault.field).line;
+        }
+    }
 }
 
 fn read(paths: &[PathBuf], bar: &Bar) -> Result<Vec<Manifest>, Failure> {
@@ -100,6 +113,7 @@ async fn through_server(client: &Client, request: ImportRequest) -> Result<Impor
 
 async fn into_database(
     database: Database,
+    keyring: Keyring,
     request: ImportRequest,
     bar: &Bar,
 ) -> Result<ImportReport, Failure> {
@@ -121,6 +135,7 @@ async fn into_database(
     };
     let options = StoreOptions {
         auto_upgrade: false,
+        keyring: keyring.into(),
         ..StoreOptions::default()
     };
     let store = Store::open(&database, options)
@@ -197,6 +212,7 @@ fn list(level: &str, remarks: &[Remark]) {
         line,
         object,
         message,
+        ..
     } in remarks.iter().take(REMARKS_SHOWN)
     {
         let text = format!("{file}:{line}: {object}: {message}");

@@ -48,6 +48,8 @@ pub(super) async fn run(mut flags: Flags) -> Result<(), Failure> {
     settings.token_file = path("token-auth-file");
     settings.audit.path = path("audit-log-path").or(settings.audit.path);
     settings.audit.policy_file = path("audit-policy-file").or(settings.audit.policy_file);
+    settings.authentication_config = path("authentication-config");
+    settings.encryption_config = path("encryption-provider-config");
     settings.plain_http = false;
     settings.kubeconfig = None;
     settings.control_plane = control_plane::read(&mut flags, settings.garbage_collector)?;
@@ -55,7 +57,7 @@ pub(super) async fn run(mut flags: Flags) -> Result<(), Failure> {
         settings = settings.kubernetes_version(emulated.trim_start_matches("kube="));
     }
     flags.log_ignored();
-    serve::until_stopped(settings, false, exit_with_parent).await
+    serve::until_stopped(settings, false, exit_with_parent, None).await
 }
 
 fn pair_in(dir: &Path) -> Option<(PathBuf, PathBuf)> {

@@ -33,6 +33,7 @@ pub(super) fn read(flags: &mut Flags, garbage_collector: bool) -> Result<Control
         service_range: service_range(&ranges)?.unwrap_or(ControlPlane::default().service_range),
         namespace_cleanup_delay: namespace_cleanup_delay()?,
         releases_unused: garbage_collector,
+        enforces_quotas: false,
     })
 }
 

@@ -13,7 +13,7 @@ use super::Grace;
 use crate::controllers::runner::Controller;
 use crate::controllers::warning::warn_about;
 use crate::lifecycle::Hook;
-use crate::meta::{HookLabels, Metadata, Moment, ObjectKey, Uid};
+use crate::meta::{Metadata, Moment, ObjectKey, ResultLabels, Uid};
 use crate::registry::Registry;
 use crate::store::{Revision, Transaction};
 
@@ -130,7 +130,7 @@ impl Call {
         self.registry
             .metrics
             .hook_seconds
-            .get_or_create(&HookLabels { result })
+            .get_or_create(&ResultLabels { result })
             .observe(seconds);
     }
 

@@ -4,14 +4,16 @@ use serde_json::Value;
 
 use super::{Converter, Outcome, Phase, Plugin, Review};
 use crate::meta::{GroupResource, Lookup};
+use crate::registry::write::quotas::{QUOTAS, count_limits};
 
-const QUOTAS: &str = "resourcequotas";
 const API_SERVICES: &str = "apiservices.apiregistration.k8s.io";
 const FLOW_CONTROL: &str = "flowcontrol.apiserver.k8s.io";
 
 pub(crate) fn no_effect_warning(resource: &GroupResource, object: &Value) -> Option<&'static str> {
     match resource.as_str() {
-        QUOTAS => Some("crdlite stores ResourceQuotas but does not enforce them"),
+        QUOTAS if count_limits(object).len() < object.entries("spec.hard").count() => Some(
+            "crdlite enforces only the object counts of a ResourceQuota without scopes, such as count/pods",
+        ),
         API_SERVICES if object.has("spec.service") => {
             Some("crdlite stores APIServices but forwards no requests to them")
         }

@@ -117,6 +117,7 @@ impl Converter {
             .webhooks
             .review(&hook["clientConfig"], &review, timeout);
         let bytes = codec::approximate_size(&review);
+        let started = std::time::Instant::now();
         let answer = load::wait_for(&address_of(hook), bytes, answer).await;
         let answer = answer.map_err(|error| ConversionError {
             message: format!("{subject} was not called: {error}"),
@@ -127,12 +128,24 @@ impl Converter {
             message: format!("{subject} failed: {error}"),
             is_outage: error.is_outage,
             is_overload: false,
-        })?;
-        accept_answer(&review, answer, to).map_err(|why| ConversionError {
-            message: format!("{subject} {why}"),
-            is_outage: false,
-            is_overload: false,
-        })
+        });
+        let converted = answer.and_then(|answer| {
+            accept_answer(&review, answer, to).map_err(|why| ConversionError {
+                message: format!("{subject} {why}"),
+                is_outage: false,
+                is_overload: false,
+            })
+        });
+        let labels = [
+            ("crd_name", to.resource.as_str()),
+            (
+                "to_version",
+                crate::meta::split_api_version(&to.api_version).1,
+            ),
+            ("succeeded", &converted.is_ok().to_string()),
+        ];
+        self.webhooks.metrics.conversion.observe(&labels, started);
+        converted
     }
 }
 

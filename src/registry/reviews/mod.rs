@@ -30,14 +30,14 @@ pub(crate) struct Reviewer {
 }
 
 impl Reviewer {
-    /// `listed_holder` knows the tokens that the server was configured with.
+    /// `holder` is the user of a TokenReview's token, if that is good and no service account's.
     pub(crate) async fn review(
         &self,
         kind: &BuiltinKind,
         namespace: &str,
         body: Decoded,
         request: &Request,
-        listed_holder: impl FnOnce(&str) -> Option<Arc<User>>,
+        holder: Option<Arc<User>>,
     ) -> Result<Value, ApiError> {
         let api_version = format!("{}/{}", kind.group, kind.version);
         let mut review = decode_payload(&api_version, &kind.kind, body, request)?;
@@ -45,10 +45,7 @@ impl Reviewer {
         let spec = &review["spec"];
         let namespace = kind.namespaced.then_some(namespace);
         let status = match kind.kind.as_str() {
-            "TokenReview" => {
-                self.review_token(spec, listed_holder(spec.text("token")))
-                    .await?
-            }
+            "TokenReview" => self.review_token(spec, holder).await?,
             "SelfSubjectRulesReview" => {
                 self.authorizer
                     .review_rules(caller, spec.text("namespace"))

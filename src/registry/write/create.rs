@@ -112,6 +112,7 @@ impl Writer {
             check_size(&draft)?;
             let transaction = Transaction::from(Write::Create(key.clone(), draft))
                 .guard(guards.iter().cloned())
+                .guard(self.quotas.guard(&key).await?)
                 .guard(provision.guard)
                 .guard(storage);
             let answer = self
@@ -136,6 +137,11 @@ impl Writer {
                     if is_generated && attempts.next() < Some(NAME_ATTEMPTS) => {}
                 Err(Refusal::Exists { terminating }) => {
                     return Err(ApiError::AlreadyExists { key, terminating });
+                }
+                Err(Refusal::Guard(Guard::FewerThan { .. })) => {
+                    if let Some(refusal) = Box::pin(self.quotas.refusal(&key)).await? {
+                        return Err(refusal);
+                    }
                 }
                 // A container closed since it was read. Reading it again says how, unless it was made anew.
                 Err(Refusal::Guard(_) | Refusal::Stale) => {

@@ -5,6 +5,7 @@ mod binding;
 pub(crate) mod create;
 pub(crate) mod intake;
 pub(crate) mod payload;
+pub(crate) mod quotas;
 pub(crate) mod request;
 pub(crate) mod retries;
 pub(crate) mod revise;
@@ -47,6 +48,7 @@ pub(crate) struct Writer {
     pub(super) converter: Converter,
     pub(super) editor: Editor,
     pub(super) naming: Arc<Naming>,
+    pub(super) quotas: Arc<quotas::Quotas>,
     pub(super) turns: turns::Turns,
 }
 

@@ -4,6 +4,7 @@
 //! writes to it.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use super::flush::{self, Change, owners_digest};
 use super::terms::{self, TermChanges};
@@ -12,8 +13,8 @@ use crate::store::db::sql::{Connection, Param, Row, key_params, params};
 use crate::store::index::terms::Terms;
 use crate::store::trash::{Ledger, Origin};
 use crate::store::{
-    Draft, Event, Guard, Outcome, Refusal, Revision, Shared, StoreError, Stored, Transaction,
-    Write, read,
+    Draft, Event, Guard, Keyring, Outcome, Refusal, Revision, Shared, StoreError, Stored,
+    Transaction, Write, read,
 };
 
 /// An object's row in the table `objects`, which is all that guards need to know of it.
@@ -103,6 +104,9 @@ pub(crate) struct Batch<'a> {
     /// The time of the commit, in Unix milliseconds.
     now: i64,
     ledger: Ledger<'a>,
+    keyring: Arc<Keyring>,
+    /// Counts that guards have asked for, by type and namespace, as the database has them without `pending`.
+    counts: HashMap<(GroupResource, Arc<str>), i64>,
 }
 
 impl<'a> Batch<'a> {
@@ -124,6 +128,8 @@ impl<'a> Batch<'a> {
             pending: Vec::new(),
             pending_keys: HashSet::new(),
             waiting: HashSet::new(),
+            keyring: shared.keyring.get(),
+            counts: HashMap::new(),
             effects: Effects {
                 revision,
                 ..Effects::default()
@@ -180,6 +186,13 @@ impl<'a> Batch<'a> {
             }
             Guard::Gone { uid, .. } => return Ok(object.is_none_or(|object| object.uid != *uid)),
             Guard::BeganToWait(key) => return Ok(self.waiting.contains(key)),
+            Guard::FewerThan {
+                resource,
+                namespace,
+                limit,
+            } => {
+                return Ok(self.count(resource, namespace).await? < *limit);
+            }
             Guard::NoInstances(resource) => (
                 "SELECT 1 FROM counts WHERE resource = ? LIMIT 1".to_owned(),
                 params![resource.as_str()].to_vec(),
@@ -212,6 +225,37 @@ impl<'a> Batch<'a> {
         }
         self.flush().await?;
         Ok(self.connection.row(&sql, &params).await?.is_none())
+    }
+
+    /// As the transactions so far have left it.
+    async fn count(
+        &mut self,
+        resource: &GroupResource,
+        namespace: &Arc<str>,
+    ) -> Result<i64, StoreError> {
+        let place = (resource.clone(), namespace.clone());
+        if !self.counts.contains_key(&place) {
+            let sql = "SELECT coalesce((SELECT objects FROM counts WHERE resource = ? AND namespace = ?), 0)";
+            let stored = self
+                .connection
+                .int(sql, &params![resource.as_str(), &**namespace])
+                .await?;
+            self.counts.insert(place.clone(), stored);
+        }
+        let is_there = |change: &&Change| {
+            let key = change.write.key();
+            key.resource == *resource && key.namespace == *namespace
+        };
+        let growth = |change: &Change| {
+            i64::from(change.after.is_some()) - i64::from(change.before.is_some())
+        };
+        Ok(self.counts[&place]
+            + self
+                .pending
+                .iter()
+                .filter(is_there)
+                .map(growth)
+                .sum::<i64>())
     }
 
     async fn accept(&mut self, transaction: &'a Transaction) -> Result<Vec<Stored>, StoreError> {
@@ -309,7 +353,14 @@ impl<'a> Batch<'a> {
     }
 
     async fn flush(&mut self) -> Result<(), StoreError> {
-        flush::write(self.connection, &self.pending, &mut self.effects).await?;
+        flush::write(
+            self.connection,
+            &self.pending,
+            &self.keyring,
+            &mut self.effects,
+        )
+        .await?;
+        self.counts.clear();
         self.pending.clear();
         self.pending_keys.clear();
         Ok(())

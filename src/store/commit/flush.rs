@@ -11,7 +11,7 @@ use crate::store::index::protected;
 use crate::store::index::terminating::waits_code;
 use crate::store::index::terms::Terms;
 use crate::store::trash::Origin;
-use crate::store::{Author, Document, Revision, StoreError, Stored, Write};
+use crate::store::{Author, Document, Keyring, Revision, StoreError, Stored, Write};
 
 pub(crate) struct Change<'a> {
     pub write: &'a Write,
@@ -63,12 +63,13 @@ impl Change<'_> {
 pub(crate) async fn write(
     db: &mut Connection,
     changes: &[Change<'_>],
+    keyring: &Keyring,
     effects: &mut Effects,
 ) -> Result<(), StoreError> {
     let terms = term_changes(changes);
     let (counted, lowered) = count_changes(changes);
     db.insert_together(&[
-        Values::new(INSERT_LOG, 10, &log_rows(changes)),
+        Values::new(INSERT_LOG, 11, &log_rows(changes, keyring)?),
         Values::new(ADD_COUNTS, 3, &counted),
         terms.additions(),
         Values::new(UPSERT_OBJECTS, 9, &object_rows(changes)),
@@ -91,10 +92,13 @@ pub(crate) async fn write(
 }
 
 const INSERT_LOG: &str = "INSERT INTO log
-    (resource, namespace, name, revision, previous, form, size, body, written_at, written_by) {values}";
+    (resource, namespace, name, revision, previous, form, size, key_id, body, written_at, written_by) {values}";
 
-fn log_rows<'a>(changes: &'a [Change<'_>]) -> Vec<Param<'a>> {
-    let mut rows = Vec::with_capacity(changes.len() * 10);
+fn log_rows<'a>(
+    changes: &'a [Change<'_>],
+    keyring: &Keyring,
+) -> Result<Vec<Param<'a>>, StoreError> {
+    let mut rows = Vec::with_capacity(changes.len() * 11);
     for change in changes {
         let previous = change
             .before
@@ -103,12 +107,15 @@ fn log_rows<'a>(changes: &'a [Change<'_>]) -> Vec<Param<'a>> {
         let form = change.write.draft().map_or(0, |draft| draft.form.0);
         let document = change.document.as_ref();
         let size = document.map_or(0, |document| document.bytes().len()) as i64;
-        let body = document.map(Document::to_body);
+        let body = document.map(|document| keyring.seal(change.write.key(), document));
+        let body = body.transpose()?;
+        let key_id = body.as_ref().map_or(0, |body| body.key_id);
+        let body = body.map(|body| body.bytes);
         rows.extend(change.key());
-        rows.extend(params![change.revision, previous, form, size, body]);
+        rows.extend(params![change.revision, previous, form, size, key_id, body]);
         rows.extend(params![change.time, change.author.as_stored()]);
     }
-    rows
+    Ok(rows)
 }
 
 const UPSERT_OBJECTS: &str = "INSERT INTO objects

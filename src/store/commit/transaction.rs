@@ -147,6 +147,12 @@ pub(crate) enum Guard {
         key: ObjectKey,
         uid: Uid,
     },
+    /// The namespace has fewer objects of the type than this.
+    FewerThan {
+        resource: GroupResource,
+        namespace: std::sync::Arc<str>,
+        limit: i64,
+    },
     NoInstances(GroupResource),
     EmptyNamespace(String),
     NoDependents(Dependents),
@@ -160,6 +166,7 @@ impl Guard {
         match self {
             Self::Open { key, .. } | Self::Unchanged(key, _) | Self::Gone { key, .. } => Some(key),
             Self::BeganToWait(_)
+            | Self::FewerThan { .. }
             | Self::NoInstances(_)
             | Self::EmptyNamespace(_)
             | Self::NoDependents(_)

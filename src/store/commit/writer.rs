@@ -271,6 +271,7 @@ impl Writer<'_> {
         if let Connection::Sqlite(session) = &mut connection {
             session.may_block = self.file.is_some();
         }
+        let started = std::time::Instant::now();
         // Until the commit nothing outside the transaction has changed, so a panic is a failure like another.
         let staged = AssertUnwindSafe(self.stage(&mut connection, transactions)).catch_unwind();
         let result = match staged.await.unwrap_or(Err(StoreError::Panicked)) {
@@ -290,6 +291,9 @@ impl Writer<'_> {
             checkpoint::empty_log(&mut connection).await;
         }
         let (outcomes, effects) = result?;
+        let metrics = &self.shared.commit_metrics;
+        metrics.seconds.observe(started.elapsed().as_secs_f64());
+        metrics.transactions.inc_by(transactions.len() as u64);
         for (key, origin) in &effects.marked_containers {
             let by = origin.asked_by.name().unwrap_or_default();
             tracing::info!(object = %key, by, deletion = origin.id.0, "deleting, with all that it holds");
@@ -343,6 +347,7 @@ impl Writer<'_> {
     fn answer(&self, jobs: Vec<Job>, result: Result<Vec<Outcome>, Failure>) {
         if let Err(failure) = &result {
             self.shared.health.note_failed_commit();
+            self.shared.commit_metrics.failures.inc();
             if let Failure::Unconfirmed(error) = failure {
                 tracing::error!(%error, "a commit was not confirmed");
             }

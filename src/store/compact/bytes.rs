@@ -72,6 +72,13 @@ impl HistoryBytes {
         self.state.lock().revision_before(self.overdue_bytes())
     }
 
+    /// It may count as much more as lies between two marks.
+    pub(crate) fn written_after(&self, revision: Revision) -> i64 {
+        let state = self.state.lock();
+        let earlier = state.marks.iter().rfind(|mark| mark.revision <= revision);
+        state.written - earlier.unwrap_or(&state.marks[0]).written
+    }
+
     fn overdue_bytes(&self) -> i64 {
         self.limit + self.limit / 2
     }

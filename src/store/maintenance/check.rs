@@ -13,6 +13,7 @@ use crate::meta::GroupResource;
 use crate::schema::builtin;
 use crate::store::commit::flush::indexable;
 use crate::store::db::sql::{Connection, Row};
+use crate::store::encryption::{Envelope, is_sealed};
 use crate::store::index::terms::Terms;
 use crate::store::{Document, StoreError};
 
@@ -184,9 +185,14 @@ impl Snapshot {
         let mut rows = self.connection.stream(sql);
         let mut done = 0;
         while let Some(row) = rows.try_next().await? {
-            let length = |body| Document::from_body(body, "").map(|read| read.bytes().len());
-            let length = row.bytes(5)?.map_or(Ok(0), length);
-            if length.ok() != usize::try_from(row.int(4)?).ok() {
+            let size = row.int(4)?;
+            let is_sound = match row.bytes(5)? {
+                None => size == 0,
+                Some(body) if is_sealed(body) => Envelope::read(body).is_some(),
+                Some(body) => Document::from_body(body, "")
+                    .is_ok_and(|read| read.bytes().len() as i64 == size),
+            };
+            if !is_sound {
                 let place = format!("{} at revision {}", place(&row)?, row.int(3)?);
                 findings.add(BAD_CHECKSUM, place);
             }
@@ -264,6 +270,10 @@ fn hash_of_term(entry: &str, serial: i64, name: &str) -> u64 {
 }
 
 fn broken_rule(row: &Row) -> Result<Option<&'static str>, StoreError> {
+    // A check needs no keys. `check_bodies` has verified the checksum.
+    if row.bytes(6)?.is_some_and(is_sealed) {
+        return Ok(None);
+    }
     let read = Document::from_body(row.bytes(6)?.unwrap_or_default(), "").and_then(|document| {
         document.parse::<IgnoredAny>()?;
         Ok((document.metadata()?, document))

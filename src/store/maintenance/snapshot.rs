@@ -8,7 +8,7 @@ use super::{MaintenanceError, Progress, attach};
 use crate::meta::{GroupResource, ObjectKey};
 use crate::store::db::format::{self, STEPS};
 use crate::store::db::sql::{Connection, params};
-use crate::store::{Database, Document, PastState, Revision, StoreError, read, timeline};
+use crate::store::{Database, Document, Keyring, PastState, Revision, StoreError, read, timeline};
 
 pub(crate) struct Snapshot {
     pub(super) database: Database,
@@ -90,6 +90,7 @@ impl Snapshot {
     pub(crate) async fn documents<E: From<StoreError>>(
         &mut self,
         revision: Revision,
+        keyring: &Keyring,
         progress: Progress<'_>,
         mut visit: impl FnMut(ObjectKey, Document) -> Result<(), E>,
     ) -> Result<(), E> {
@@ -114,7 +115,7 @@ impl Snapshot {
         let mut rows = self.connection.stream(&sql);
         while let Some(row) = rows.try_next().await? {
             let key = row.key()?;
-            let document = Document::from_body(row.bytes(3)?.unwrap_or_default(), &key)?;
+            let document = keyring.open(&key, row.bytes(3)?.unwrap_or_default())?;
             visit(key, document)?;
             done += 1;
             progress("reading", done, total);

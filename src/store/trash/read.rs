@@ -11,7 +11,7 @@ use super::{
 };
 use crate::meta::{ObjectKey, Uid};
 use crate::store::db::sql::{Param, key_params, params};
-use crate::store::read::{PAGE_BYTES, version};
+use crate::store::read::PAGE_BYTES;
 use crate::store::{Revision, Store, StoreError};
 
 /// How many items without their versions one read takes.
@@ -144,7 +144,7 @@ impl Store {
         let mut trashed = Vec::with_capacity(items.len());
         for item in items {
             if let Some(row) = versions.get(&item.revision) {
-                let stored = version(&item.key, item.revision, row, 1)?;
+                let stored = self.version(&item.key, item.revision, row, 1)?;
                 trashed.push(Trashed { item, stored });
             }
         }

@@ -96,7 +96,7 @@ async fn a_pod_security_level_is_that_of_the_version_named() {
 }
 
 #[tokio::test]
-async fn a_limit_range_binds_its_own_namespace_and_a_quota_only_warns() {
+async fn a_limit_range_binds_its_own_namespace_and_a_quota_on_running_pods_only_warns() {
     let api = Api::start().await;
     let range = json!({"metadata": {"name": "a"}, "spec": {"limits": [{"type": "Pod", "max": {"cpu": "500m"}}]}});
     api.post("/api/v1/namespaces/kube-public/limitranges", range)
@@ -110,7 +110,7 @@ async fn a_limit_range_binds_its_own_namespace_and_a_quota_only_warns() {
         quota.headers["warning"]
             .to_str()
             .unwrap()
-            .contains("does not enforce")
+            .contains("enforces only the object counts")
     );
     for (namespace, code) in [("default", 201), ("kube-public", 403), ("kube-system", 201)] {
         let answer = api

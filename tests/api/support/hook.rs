@@ -24,7 +24,7 @@ pub struct Hook {
 }
 
 impl Hook {
-    /// `answer` gets the JSON of each request.
+    /// `answer` gets the JSON of each request, or the `path` of one without a body.
     pub async fn start<R: IntoResponse>(
         answer: impl Fn(Value) -> R + Send + Sync + 'static,
     ) -> Self {
@@ -56,8 +56,12 @@ impl Hook {
         let service = service_fn(move |request: hyper::Request<Incoming>| {
             let shared = shared.clone();
             async move {
-                let ((answer, seen), body) = (&*shared, request.into_body().collect().await);
-                let review: Value = serde_json::from_slice(&body.unwrap().to_bytes()).unwrap();
+                let (answer, seen) = &*shared;
+                let path = json!({"path": request.uri().path()});
+                let review = match &request.into_body().collect().await.unwrap().to_bytes()[..] {
+                    [] => path,
+                    body => serde_json::from_slice(body).unwrap(),
+                };
                 seen.lock().push(review.clone());
                 Ok::<_, Infallible>(answer(review).into_response())
             }

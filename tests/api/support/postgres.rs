@@ -42,7 +42,7 @@ impl Postgres {
         eventually(async || sql.number(replayed).await >= written).await;
     }
 
-    /// Runs a verb of `.ci/postgres`: `crash`, `start`, `promote` or `pooler`.
+    /// Runs a verb of `.ci/postgres`: `crash`, `start`, `promote`, `pooler` or `dump`.
     pub async fn control(&self, verb: &str) -> String {
         output_of(self.command(verb)).await
     }

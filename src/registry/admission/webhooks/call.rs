@@ -130,13 +130,37 @@ impl Webhooks {
     }
 
     async fn call(&self, hook: &Hook, sent: &Value) -> Result<Response, String> {
+        let started = std::time::Instant::now();
         let answer = self
             .client
             .review(&hook.client_config, sent, hook.timeout)
             .await;
-        let answer = answer.map_err(|why| format!("failed to call webhook: {why}"))?;
-        read_response(hook, sent, &answer)
-            .map_err(|why| format!("received invalid webhook response: {why}"))
+        let answer = answer.map_err(|why| format!("failed to call webhook: {why}"));
+        let response = answer.and_then(|answer| {
+            read_response(hook, sent, &answer)
+                .map_err(|why| format!("received invalid webhook response: {why}"))
+        });
+        let is_rejected = response
+            .as_ref()
+            .map_or(!hook.ignores_failure, |response| !response.allowed);
+        let labels = [
+            ("name", hook.name.as_str()),
+            (
+                "operation",
+                sent["request"]["operation"].as_str().unwrap_or_default(),
+            ),
+            (
+                "type",
+                if hook.is_mutating {
+                    "admit"
+                } else {
+                    "validating"
+                },
+            ),
+            ("rejected", &is_rejected.to_string()),
+        ];
+        self.client.metrics.admission.observe(&labels, started);
+        response
     }
 }
 
