@@ -30,16 +30,10 @@ pub(crate) const STEPS: &[Step] = &[
         moves_log: false,
     },
     Step {
-        name: "selectors",
-        sqlite: include_str!("../../../migrations/sqlite/0002_selectors.sql"),
-        postgres: include_str!("../../../migrations/postgres/0002_selectors.sql"),
+        name: "indexes and trash",
+        sqlite: include_str!("../../../migrations/sqlite/0002_indexes_and_trash.sql"),
+        postgres: include_str!("../../../migrations/postgres/0002_indexes_and_trash.sql"),
         moves_log: true,
-    },
-    Step {
-        name: "trash",
-        sqlite: include_str!("../../../migrations/sqlite/0003_trash.sql"),
-        postgres: include_str!("../../../migrations/postgres/0003_trash.sql"),
-        moves_log: false,
     },
 ];
 
