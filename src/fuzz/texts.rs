@@ -74,7 +74,7 @@ fn selectors() {
     ]);
     fuzz(2000, seeds, |text| {
         let by_label = LabelSelector::parse(text).map(|selector| selector.matches(&labels));
-        let by_field = FieldSelector::parse(text).map(|selector| selector.matches(str::to_owned));
+        let by_field = FieldSelector::parse(text).map(|selector| selector.matches(|_| Some("b")));
         verdict(&by_label) + &verdict(&by_field)
     });
 }

@@ -73,7 +73,8 @@ impl Scanner {
             return None;
         }
         self.protocol = Protocol::Unknown;
-        let line = &bytes[..memchr::memchr(b'\n', bytes)?];
+        // The start of the preface would pass for a request.
+        let line = Some(&bytes[..memchr::memchr(b'\n', bytes)?]).filter(|line| !HTTP2_PREFACE.starts_with(line))?;
         if let Some(length) = request_length(bytes) {
             self.protocol = Protocol::Http1;
             self.to_skip = length;

@@ -175,7 +175,7 @@ mod tests {
 
     #[test]
     fn a_pass_ends_with_its_certificate() {
-        let authenticator = Authenticator::new(TokenDigest::new("secret"), Vec::new());
+        let authenticator = Authenticator::new(TokenDigest::new("secret"), Default::default());
         for (until, want) in [(Timestamp::MAX, true), (Timestamp::UNIX_EPOCH, false)] {
             let user = Default::default();
             let ticket = ticket(Credential::Certificate { user, until });

@@ -304,7 +304,8 @@ impl<'a> Batch<'a> {
     }
 
     fn stage(&mut self, transaction: &'a Transaction, write: &'a Write) -> Option<Stored> {
-        self.effects.revision = self.effects.revision + 1;
+        // Not `+`, which saturates, and would hand the last revision out twice.
+        self.effects.revision.0 += 1;
         let (key, revision) = (write.key(), self.effects.revision);
         let new = write.result(revision);
         let after = write.draft().zip(new.as_ref()).map(|(draft, new)| {

@@ -53,9 +53,13 @@ on_every_database![
 ];
 
 async fn open(database: &Database) -> Store {
-    // With no cache, every read is the database's.
+    // With no cache, every read is the database's. With no trash, compaction leaves no old version.
     let options = StoreOptions {
         cache_bytes: 0,
+        trash: TrashLimits {
+            bytes: 0,
+            ..TrashLimits::default()
+        },
         ..StoreOptions::default()
     };
     Store::open(database, options).await.unwrap()
