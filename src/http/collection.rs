@@ -148,11 +148,10 @@ impl ListWriter {
                 (true, false) => out.push(b','),
                 (true, true) => {}
             }
-            match is_yaml {
-                true => {
-                    out.extend(Encoding::Yaml.transcode([b"[", &item[..], b"]"].concat().into())?)
-                }
-                false => out.extend_from_slice(&item),
+            if is_yaml {
+                out.extend(Encoding::Yaml.transcode([b"[", &item[..], b"]"].concat().into())?)
+            } else {
+                out.extend_from_slice(&item)
             }
             self.has_items = true;
         }
@@ -171,9 +170,10 @@ impl ListWriter {
     fn write_end(&self, out: &mut Vec<u8>, is_yaml: bool) {
         let metadata = self.metadata();
         let end = if self.has_items {
-            match is_yaml {
-                true => to_yaml(&json!({"metadata": metadata})),
-                false => format!("],\"metadata\":{metadata}}}\n"),
+            if is_yaml {
+                to_yaml(&json!({"metadata": metadata}))
+            } else {
+                format!("],\"metadata\":{metadata}}}\n")
             }
         } else {
             let (mut whole, items) = self.renderer.list_frame();

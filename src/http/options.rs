@@ -21,9 +21,10 @@ const MAX_MANAGER_BYTES: usize = 128;
 const MATCH: &str = "resourceVersionMatch";
 
 fn check(kind: &str, errors: Vec<FieldError>) -> Result<(), ApiError> {
-    match errors.is_empty() {
-        true => Ok(()),
-        false => Err(ApiError::invalid("meta.k8s.io", kind, "", errors)),
+    if errors.is_empty() {
+        Ok(())
+    } else {
+        Err(ApiError::invalid("meta.k8s.io", kind, "", errors))
     }
 }
 

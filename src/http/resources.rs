@@ -121,12 +121,11 @@ impl<'a> Call<'a> {
             .endpoint(&target.resource(), &target.version)
             .await?;
         let endpoint = endpoint.ok_or_else(|| not_served(self.registry(), target))?;
-        let is_in_scope = match target.namespace.is_empty() {
-            true => {
-                !endpoint.namespaced
-                    || (target.name.is_empty() && matches!(verb, Verb::List | Verb::Watch))
-            }
-            false => endpoint.namespaced,
+        let is_in_scope = if target.namespace.is_empty() {
+            !endpoint.namespaced
+                || (target.name.is_empty() && matches!(verb, Verb::List | Verb::Watch))
+        } else {
+            endpoint.namespaced
         };
         if !is_in_scope {
             let is_collection_route =
@@ -154,13 +153,13 @@ impl<'a> Call<'a> {
                 _ => {}
             }
         }
-        let part =
-            endpoint
-                .part(&target.subresource)
-                .ok_or_else(|| match endpoint.is_custom() {
-                    true => ApiError::NotFound(key.clone()),
-                    false => ApiError::NoRoute,
-                })?;
+        let part = endpoint.part(&target.subresource).ok_or_else(|| {
+            if endpoint.is_custom() {
+                ApiError::NotFound(key.clone())
+            } else {
+                ApiError::NoRoute
+            }
+        })?;
         let out = Renderer::negotiate(endpoint, part, verb, self.headers, &self.query)?;
         out.check_shape(matches!(verb, Verb::List | Verb::DeleteCollection))?;
         // The larger futures are boxed, so that a get does not pay for moving them.

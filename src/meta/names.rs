@@ -43,9 +43,10 @@ impl NameRule {
 }
 
 pub(crate) fn dns_label(name: &str) -> Vec<String> {
-    let form = match is_subdomain(name) {
-        true => "must not contain dots",
-        false => LABEL_FORM,
+    let form = if is_subdomain(name) {
+        "must not contain dots"
+    } else {
+        LABEL_FORM
     };
     complaints(name, 63, is_label(name), form)
 }

@@ -104,11 +104,12 @@ impl Patch {
 /// An object that is over the size limit already may still shrink, so that its finalizers can go.
 fn check_result(object: &Value, size_before: usize) -> Result<(), ApiError> {
     codec::check_depth(object).map_err(ApiError::BadRequest)?;
-    match approximate_size(object) > MAX_OBJECT_BYTES.max(size_before) {
-        true => Err(ApiError::TooLarge(format!(
+    if approximate_size(object) > MAX_OBJECT_BYTES.max(size_before) {
+        Err(ApiError::TooLarge(format!(
             "the patched object would exceed {MAX_OBJECT_BYTES} bytes"
-        ))),
-        false => Ok(()),
+        )))
+    } else {
+        Ok(())
     }
 }
 

@@ -74,7 +74,8 @@ impl Scanner {
         }
         self.protocol = Protocol::Unknown;
         // The start of the preface would pass for a request.
-        let line = Some(&bytes[..memchr::memchr(b'\n', bytes)?]).filter(|line| !HTTP2_PREFACE.starts_with(line))?;
+        let line = Some(&bytes[..memchr::memchr(b'\n', bytes)?])
+            .filter(|line| !HTTP2_PREFACE.starts_with(line))?;
         if let Some(length) = request_length(bytes) {
             self.protocol = Protocol::Http1;
             self.to_skip = length;

@@ -263,9 +263,10 @@ pub(super) struct Termination {
 impl Draft {
     pub(crate) fn new(object: &Value, form: SchemaFingerprint) -> Result<Self, StoreError> {
         let is_indexed = |field: &str| !object["metadata"][field].is_null();
-        let metadata = match is_indexed("ownerReferences") || is_indexed("deletionTimestamp") {
-            true => object.metadata().map_err(damaged)?,
-            false => Metadata::default(),
+        let metadata = if is_indexed("ownerReferences") || is_indexed("deletionTimestamp") {
+            object.metadata().map_err(damaged)?
+        } else {
+            Metadata::default()
         };
         let grace = metadata.deletion_grace_period_seconds.unwrap_or(0);
         let termination = metadata.deletion_timestamp.map(|deadline| Termination {

@@ -52,9 +52,10 @@ impl Import<'_> {
                 .validate(&endpoint, object, None, Part::Whole, &request);
             object = valid.await?;
         }
-        let draft = match may_stay {
-            true => Draft::new(&object, endpoint.form)?,
-            false => registry.converter.draft(&endpoint, &object).await?.0,
+        let draft = if may_stay {
+            Draft::new(&object, endpoint.form)?
+        } else {
+            registry.converter.draft(&endpoint, &object).await?.0
         };
         check_size(&draft)?;
         Ok(Adopted {
@@ -83,9 +84,10 @@ impl Import<'_> {
         }
         let is_definition = endpoint.resource.is_definitions();
         let status = object["status"].clone();
-        let has_status = match is_definition {
-            true => status["storedVersions"][0].is_string(),
-            false => status.as_object().is_some_and(|fields| !fields.is_empty()),
+        let has_status = if is_definition {
+            status["storedVersions"][0].is_string()
+        } else {
+            status.as_object().is_some_and(|fields| !fields.is_empty())
         };
         if !had_uid || (is_definition && !has_status) {
             let (old, part) = (None, Part::Whole);

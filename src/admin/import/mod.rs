@@ -170,19 +170,21 @@ impl Import<'_> {
         );
         // `kubectl get` gives an object twice if two of its arguments select it.
         if let Some(Entry { uid, subject, .. }) = self.entries.get(key) {
-            return match *uid == metadata.uid {
-                true => Ok(()),
-                false => Err(format!(
+            return if *uid == metadata.uid {
+                Ok(())
+            } else {
+                Err(format!(
                     "{}:{} has another object of this name",
                     subject.file, subject.line
-                )),
+                ))
             };
         }
         if let Some(stored) = &stored {
             let old = stored.document.to_value().map_err(|e| e.to_string())?;
-            let is_same = match adopted.had_uid {
-                true => old.meta_str("uid") == metadata.uid.as_str(),
-                false => same_except(&old, &adopted.object, &["metadata", "status"]),
+            let is_same = if adopted.had_uid {
+                old.meta_str("uid") == metadata.uid.as_str()
+            } else {
+                same_except(&old, &adopted.object, &["metadata", "status"])
             };
             if is_same || self.options.skip_existing {
                 self.report.existing += 1;

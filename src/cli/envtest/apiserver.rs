@@ -37,9 +37,10 @@ pub(super) async fn run(mut flags: Flags) -> Result<(), Failure> {
     let port = flags
         .take("secure-port")
         .unwrap_or_else(|| "6443".to_owned());
-    settings.listen = match host.contains(':') {
-        true => format!("[{host}]:{port}"),
-        false => format!("{host}:{port}"),
+    settings.listen = if host.contains(':') {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
     };
     let mut path = |flag| flags.take(flag).map(PathBuf::from);
     let named = path("tls-cert-file").zip(path("tls-private-key-file"));

@@ -209,9 +209,10 @@ async fn resources(
                 .iter_mut()
                 .for_each(|published| published.keeps_updates = true);
         }
-        match types.is_empty() {
-            true => Err(is_builtin),
-            false => Ok(documents::resource_list(&name, &version, &types)),
+        if types.is_empty() {
+            Err(is_builtin)
+        } else {
+            Ok(documents::resource_list(&name, &version, &types))
         }
     };
     match with_types(&state, |group| group == name, describe).await? {

@@ -51,11 +51,12 @@ pub(super) fn routes<S>(registry: Arc<Registry>) -> Router<S> {
 
 async fn v2(State(documents): Shared, headers: HeaderMap) -> Result<Response, ApiError> {
     let accept = headers.get(ACCEPT).and_then(|accept| accept.to_str().ok());
-    let form = match accept
+    let form = if accept
         .is_some_and(|accept| accept.starts_with("application/com.github.proto-openapi.spec.v2"))
     {
-        true => Form::V2Protobuf,
-        false => Form::V2Json,
+        Form::V2Protobuf
+    } else {
+        Form::V2Json
     };
     let sources = source::all(&documents.definitions().await?, documents.kubernetes());
     Ok(documents.respond(form, sources, &headers, None))
@@ -121,9 +122,10 @@ impl Documents {
         asked: Option<&str>,
     ) -> Response {
         let hash = hash(form, &sources);
-        let caching = match asked == Some(&hash) {
-            true => "private, max-age=31536000, immutable",
-            false => "no-cache, private",
+        let caching = if asked == Some(&hash) {
+            "private, max-age=31536000, immutable"
+        } else {
+            "no-cache, private"
         };
         let tag = format!("\"{hash}\"");
         let headers = [

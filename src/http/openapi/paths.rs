@@ -47,12 +47,13 @@ pub(super) fn definition_names(published: &Published<'_>) -> (String, String) {
 
 pub(super) fn paths(dialect: Dialect, published: &Published<'_>) -> Map<String, Value> {
     let (root, plural) = (published.root(), published.plural);
-    let (scope, collection) = match published.namespaced {
-        true => (
+    let (scope, collection) = if published.namespaced {
+        (
             "Namespaced",
             format!("/{root}/namespaces/{{namespace}}/{plural}"),
-        ),
-        false => ("", format!("/{root}/{plural}")),
+        )
+    } else {
+        ("", format!("/{root}/{plural}"))
     };
     let (definition, list) = definition_names(published);
     let own = Route {

@@ -64,9 +64,10 @@ fn check_fields<'v>(
 ) {
     for (name, value) in fields {
         let known = found.len();
-        match shape.allows(name) {
-            true => check(value, shape.field(name), found),
-            false => report(found, "field not declared in schema".to_owned()),
+        if shape.allows(name) {
+            check(value, shape.field(name), found)
+        } else {
+            report(found, "field not declared in schema".to_owned())
         }
         place(found, known, || format!(".{name}"));
     }

@@ -146,9 +146,10 @@ pub(crate) fn apply(
         }
     }
     changes.withdraw_from(&mut entries);
-    own.time = match object == live {
-        true => former.time,
-        false => Some(format_time(manager.now)),
+    own.time = if object == live {
+        former.time
+    } else {
+        Some(format_time(manager.now))
     };
     entries.0.insert(applier, own);
     if is_kubectl {

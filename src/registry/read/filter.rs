@@ -45,9 +45,10 @@ impl Filter {
             }
             reads_content = true;
         }
-        let namespace = match endpoint.namespaced {
-            true => namespace.or(selectors.fields.required(NAMESPACE)),
-            false => Some(""),
+        let namespace = if endpoint.namespaced {
+            namespace.or(selectors.fields.required(NAMESPACE))
+        } else {
+            Some("")
         };
         let range = Range {
             name: selectors.fields.required(NAME).map(Into::into),

@@ -184,11 +184,12 @@ fn pipeline_cost(object: &Value) -> usize {
 }
 
 pub(crate) fn check_size(draft: &Draft) -> Result<(), ApiError> {
-    match draft.size() > MAX_OBJECT_BYTES {
-        true => Err(ApiError::TooLarge(format!(
+    if draft.size() > MAX_OBJECT_BYTES {
+        Err(ApiError::TooLarge(format!(
             "the object would take {} bytes; the limit is {MAX_OBJECT_BYTES}",
             draft.size()
-        ))),
-        false => Ok(()),
+        )))
+    } else {
+        Ok(())
     }
 }

@@ -119,9 +119,10 @@ fn access<'a>(object: &'a Value, path: &str, expected: &str) -> Result<Option<&'
             (other, None) => return Err(mismatch(&walked, other, "map[string]interface{}")),
         };
     }
-    match go_type(value) == expected {
-        true => Ok(Some(value)),
-        false => Err(mismatch(path, value, expected)),
+    if go_type(value) == expected {
+        Ok(Some(value))
+    } else {
+        Err(mismatch(path, value, expected))
     }
 }
 

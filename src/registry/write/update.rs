@@ -188,9 +188,10 @@ impl Writer {
         if draft.at(stored.revision) == stored.document {
             return answer(Document::encode(&old));
         }
-        let transaction = match is_released(&object, Container::of(&stored.key.resource)) {
-            true => self.editor.release(stored, draft).await?,
-            false => Write::Replace(stored, draft).into(),
+        let transaction = if is_released(&object, Container::of(&stored.key.resource)) {
+            self.editor.release(stored, draft).await?
+        } else {
+            Write::Replace(stored, draft).into()
         };
         let transaction = match &request.release {
             Some(release) if !release.is_pending_on(&object) => {
@@ -318,9 +319,10 @@ fn reset_other_subresources(endpoint: &Endpoint, part: Part, object: &mut Value,
         Part::Status | Part::Approval => {
             let (status, mut metadata) = (take("status"), take("metadata").unwrap_or_default());
             *object = old.clone();
-            match endpoint.strategy.status_writes_metadata() {
-                true => object["metadata"] = metadata,
-                false => object.set_meta("managedFields", metadata["managedFields"].take()),
+            if endpoint.strategy.status_writes_metadata() {
+                object["metadata"] = metadata
+            } else {
+                object.set_meta("managedFields", metadata["managedFields"].take())
             }
             status
         }

@@ -90,9 +90,10 @@ impl ValueChecks {
         let stored = stored.filter(|_| possible.missing_fields <= MAX_FAILURES);
         let is_cut = possible.missing_fields > MAX_FAILURES
             || (stored.is_none() && room_for_failures(value, 0) > FAILURES_BYTES);
-        let mut failures: Vec<_> = match is_cut {
-            true => validator.validate(value).err().into_iter().collect(),
-            false => validator.iter_errors(value).collect(),
+        let mut failures: Vec<_> = if is_cut {
+            validator.validate(value).err().into_iter().collect()
+        } else {
+            validator.iter_errors(value).collect()
         };
         if let Some(stored) = stored {
             failures = ratchet::unexcused(failures, value, stored);
