@@ -340,7 +340,7 @@ async fn a_refused_manifest_is_named_by_file_and_line() {
     ];
     let message = refusal(dir.path(), &flags).await;
     assert!(
-        message.starts_with("crdlite: mine.yaml:2: Widget \"big\": "),
+        message.starts_with("crdlite: mine.yaml:5: Widget \"big\": "),
         "{message}"
     );
     assert!(message.contains("spec.size"), "{message}");

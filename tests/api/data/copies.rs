@@ -102,8 +102,10 @@ async fn nothing_is_replaced_by_what_is_unsound_or_by_itself() {
 
     let saved = std::fs::read(file("saved")).unwrap();
     let mut spoilt = saved.clone();
-    let at = saved.windows(8).position(|bytes| bytes == b"\"Ready\"}");
-    spoilt[at.unwrap()] = b'?';
+    // Each place, because a page that was split may keep an unused copy of a row.
+    for at in memchr::memmem::find_iter(&saved, b"\"Ready\"}") {
+        spoilt[at] = b'?';
+    }
     std::fs::write(file("spoilt"), spoilt).unwrap();
     std::fs::write(file("short"), &saved[..saved.len() / 2]).unwrap();
     std::fs::write(file("notes"), "not a database").unwrap();
