@@ -119,6 +119,9 @@ def view(answer: Answer) -> Json:
     if body["kind"] == "CertificateSigningRequest":
         # Each server has its own administrator.
         body["spec"] = {name: value for name, value in body["spec"].items() if name not in ("username", "uid", "groups")}
+    if body["kind"] == "ResourceQuota":
+        # crdlite keeps it, as the quota controller does, and the reference runs without that controller.
+        body.pop("status", None)
     if body["kind"] == "Service":
         hide_allocations(body["spec"])
     return {"code": answer.code, "body": body, "wording": answer.warnings}
