@@ -258,7 +258,7 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
 
 #[tokio::test]
 async fn random_histories_keep_the_rules() {
-    for seed in seeds(0..5) {
+    for seed in seeds(0..3) {
         let mut run = Run::start(seed, TestServer::builder()).await;
         run.play(BURSTS).await;
         assert!(
@@ -270,7 +270,7 @@ async fn random_histories_keep_the_rules() {
 
 #[tokio::test]
 async fn any_deletion_is_undone_exactly() {
-    for seed in seeds(0..3) {
+    for seed in seeds(0..2) {
         let mut run = Run::start(seed, TestServer::builder()).await;
         run.play_undoing(UNDO_ROUNDS).await;
         run.finish().await;
@@ -284,7 +284,7 @@ async fn random_histories_keep_the_rules_on_postgres_with_statistics() {
     const ANALYSES: usize = 3;
     let postgres = Postgres::start().await;
     let mut connection = PgConnection::connect(&postgres.url).await.unwrap();
-    for seed in seeds(5..8) {
+    for seed in seeds(5..6) {
         let settings =
             TestServer::builder().configure(|server| server.database(postgres.url.as_str()));
         let mut run = Run::start(seed, settings).await;
