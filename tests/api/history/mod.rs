@@ -146,14 +146,17 @@ async fn replicas_forget_what_a_promoted_asynchronous_standby_never_had() {
         assert_eq!(default_of(server).await, "red");
         assert_eq!(stranger_lists(server).await, 200);
     }
-    let lost = revision_of(servers[0].post(WIDGETS, widget("lost")).await.ok());
+    let start = revision_of(servers[0].post(WIDGETS, widget("lost")).await.ok());
+    let last = json!({"metadata": {"name": "last"}});
+    let lost = revision_of(servers[0].post(ROLES, last).await.ok());
     let mut watches = Vec::new();
     for server in &servers {
-        watches.push(
-            server
-                .watch(&format!("{ROLES}?resourceVersion={lost}"))
-                .await,
-        );
+        let mut watch = server
+            .watch(&format!("{ROLES}?resourceVersion={start}"))
+            .await;
+        // A watch that is frozen while it begins meets the outage instead, and ends with 503.
+        assert_eq!(watch.next().await.unwrap()["type"], "ADDED");
+        watches.push(watch);
         server.send_signal("STOP").await;
     }
 

@@ -95,7 +95,8 @@ async fn a_copy_is_linear_when_its_history_outgrows_the_databases_memory() {
     // Many versions of an object that has since been removed.
     const VERSIONS: i64 = 10_000;
     sql.run(&format!(
-        "INSERT INTO log SELECT head + n, 'configmaps', 'default', 'a', CASE WHEN n = 1 THEN 0 ELSE head + n - 1 END,
+        "INSERT INTO log (revision, resource, namespace, name, previous, form, size, body)
+         SELECT head + n, 'configmaps', 'default', 'a', CASE WHEN n = 1 THEN 0 ELSE head + n - 1 END,
             0, CASE WHEN n < {VERSIONS} THEN size ELSE 0 END, CASE WHEN n < {VERSIONS} THEN body END
          FROM generate_series(1, {VERSIONS}) n,
             (SELECT revision AS head, size, body FROM log ORDER BY revision DESC LIMIT 1) latest"
