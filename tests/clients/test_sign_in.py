@@ -94,7 +94,7 @@ def tokens(folder, url):
     usual = {"aud": "one", "sub": "Ann", "email": "ann@example.com", "hd": "example.com", "iat": now, "exp": now + 3600}
     changes = [
         *({}, {"jti": "j"}, {"aud": ["else", "two"]}, {"aud": "else"}, {"aud": []}, {"aud": ABSENT}),
-        *({"exp": now - 5}, {"exp": ABSENT}, {"exp": now + 9000}, {"nbf": now + 200}, {"nbf": now + 900}),
+        *({"exp": now - 5}, {"exp": ABSENT}, {"exp": now + 9000}, {"nbf": now + 55}, {"nbf": now + 280}),
         *({"email_verified": False}, {"email_verified": True}, {"email_verified": "true"}, {"email": ABSENT}),
         *({"groups": "dev"}, {"groups": ["dev", "ops"]}, {"groups": ["system:masters"]}, {"groups": [1]}),
         *({"hd": "else"}, {"hd": ABSENT}, {"sub": ABSENT}, {"sub": 7}, {"roles": ["a", "b"]}, {"roles": "a"}),

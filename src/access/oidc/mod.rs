@@ -18,7 +18,7 @@ use super::User;
 use crate::meta::Lookup;
 
 /// As in Kubernetes, for an issuer whose clock is ahead. Expiry has no such leeway.
-const NOT_BEFORE_LEEWAY_SECONDS: f64 = 300.0;
+const NOT_BEFORE_LEEWAY_SECONDS: f64 = 60.0;
 
 #[derive(Default)]
 pub(crate) struct Issuers(HashMap<String, (Arc<Keys>, Mapping)>);

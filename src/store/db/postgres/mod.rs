@@ -85,6 +85,7 @@ async fn prepare(
 }
 
 /// A connection for long work, which changes nothing by itself. It may be to a standby.
+#[cfg(feature = "cli")]
 pub(crate) async fn attach(address: &Address) -> Result<Connection, StoreError> {
     let (_, reached) = connect(address).await?;
     start_session(address, reached.connection).await
