@@ -37,9 +37,10 @@ pub(super) async fn run(mut flags: Flags) -> Result<(), Failure> {
     let port = flags
         .take("secure-port")
         .unwrap_or_else(|| "6443".to_owned());
-    settings.listen = match host.contains(':') {
-        true => format!("[{host}]:{port}"),
-        false => format!("{host}:{port}"),
+    settings.listen = if host.contains(':') {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
     };
     let mut path = |flag| flags.take(flag).map(PathBuf::from);
     let named = path("tls-cert-file").zip(path("tls-private-key-file"));
@@ -48,6 +49,8 @@ pub(super) async fn run(mut flags: Flags) -> Result<(), Failure> {
     settings.token_file = path("token-auth-file");
     settings.audit.path = path("audit-log-path").or(settings.audit.path);
     settings.audit.policy_file = path("audit-policy-file").or(settings.audit.policy_file);
+    settings.authentication_config = path("authentication-config");
+    settings.encryption_config = path("encryption-provider-config");
     settings.plain_http = false;
     settings.kubeconfig = None;
     settings.control_plane = control_plane::read(&mut flags, settings.garbage_collector)?;
@@ -56,7 +59,7 @@ pub(super) async fn run(mut flags: Flags) -> Result<(), Failure> {
     }
     flags.log_ignored();
     settings.clock = crate::meta::Clock::running();
-    serve::until_stopped(settings, serve::Controls::Routes, exit_with_parent).await
+    serve::until_stopped(settings, serve::Controls::Routes, exit_with_parent, None).await
 }
 
 fn pair_in(dir: &Path) -> Option<(PathBuf, PathBuf)> {
