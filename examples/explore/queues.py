@@ -30,7 +30,8 @@ def login(**arguments: Any) -> kopf.ConnectionInfo:
 @kopf.on.startup()
 def configure(settings: kopf.OperatorSettings, **_: Any) -> None:
     settings.posting.enabled = False
-    settings.networking.error_backoffs = [RETRY_SECONDS] * 3
+    # If the reply to its finalizer's patch is lost and kopf sends the patch again, it never calls the handlers.
+    settings.networking.error_backoffs = []
     settings.queueing.error_delays = [RETRY_SECONDS] * 3
 
 

@@ -1,3 +1,5 @@
+//! A first test.
+
 use std::time::Duration;
 
 use crdlite_testing::{Error, TestServer};

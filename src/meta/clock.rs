@@ -66,6 +66,17 @@ impl Clock {
         })
     }
 
+    /// Whether time passes only when the clock is advanced.
+    pub(crate) fn stands_still(&self) -> bool {
+        matches!(
+            *self.source,
+            Source::Manual {
+                running_since: None,
+                ..
+            }
+        )
+    }
+
     /// Moves a manual clock. Returns false for the system's, which cannot be moved.
     pub(crate) fn advance(&self, by: Duration) -> bool {
         let Source::Manual { elapsed, .. } = &*self.source else {

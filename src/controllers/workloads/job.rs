@@ -24,7 +24,7 @@ pub(super) fn keep(plan: &mut Plan, job: &Item, pods: &[&Item]) {
     let in_phase = |phase: &'static str| {
         pods.iter()
             .copied()
-            .filter(move |pod| pod.text("status.phase") == phase)
+            .filter(move |pod| pod.text("status.phase") == phase && !pod.is_terminating())
     };
     let index_of = |pod: &Item| pod.annotation(INDEX).parse::<usize>().ok();
     let is_indexed = job.text("spec.completionMode") == "Indexed";

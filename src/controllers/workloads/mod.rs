@@ -159,12 +159,16 @@ impl Workloads {
         };
         plan.may_create = !namespace.document.metadata()?.is_terminating();
         let account = GroupResource::from(ACCOUNTS).key(name, "default");
-        if store.get(&account).await?.is_none() {
+        let has_account = store.get(&account).await?.is_some();
+        if !has_account {
             plan.create(None, node::default_account(name));
         }
 
         let within = Some(name);
         let pods = self.read(PODS, within, at).await?;
+        if has_account && name == node::SYSTEM_NAMESPACE {
+            node::keep_system_pod(plan, &pods);
+        }
         let pods_of = plan::by_controller(&pods);
         let replica_sets = self.read(REPLICA_SETS, within, at).await?;
         let sets_of = plan::by_controller(&replica_sets);
@@ -197,7 +201,7 @@ impl Workloads {
     async fn pass(&mut self, namespace: &str) -> Result<(), ApiError> {
         let clock = self.registry.clock.clone();
         let at = self.registry.store.revision();
-        let mut plan = Plan::new(clock.now());
+        let mut plan = Plan::new(&clock);
         if namespace == CLUSTER {
             self.plan_cluster(&mut plan, at).await?;
         } else {

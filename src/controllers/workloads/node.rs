@@ -1,4 +1,4 @@
-//! The one Node, and the service account that each namespace has.
+//! What every cluster has: a Node, a Pod of the control plane, and a service account in each namespace.
 
 use serde_json::{Value, json};
 
@@ -6,11 +6,24 @@ use super::plan::{Item, Plan, set_condition};
 use crate::meta::{Lookup, Object};
 
 pub(super) const NAME: &str = "crdlite";
+pub(super) const SYSTEM_NAMESPACE: &str = "kube-system";
 pub(super) const ADDRESS: &str = "127.0.0.1";
 
 pub(super) fn default_account(namespace: &str) -> Value {
     let metadata = json!({"name": "default", "namespace": namespace});
     json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
+}
+
+/// Clients take it for granted that `kube-system` has a Pod. This one stands for the server itself.
+pub(super) fn keep_system_pod(plan: &mut Plan, pods: &[Item]) {
+    let name = format!("kube-apiserver-{NAME}");
+    if pods.iter().all(|pod| pod.name() != name) {
+        let labels = json!({"component": "kube-apiserver", "tier": "control-plane"});
+        let metadata = json!({"name": name, "namespace": SYSTEM_NAMESPACE, "labels": labels});
+        let spec = json!({"containers": [{"name": "kube-apiserver", "image": "crdlite"}]});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+        plan.create(None, pod);
+    }
 }
 
 /// Once it has conditions it is left alone, so a test can change them.

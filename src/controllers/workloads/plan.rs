@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::codec::Decoded;
 use crate::controllers::warning::warn_about;
 use crate::lifecycle::DeleteOptions;
-use crate::meta::{ApiError, Condition, Lookup, Object, digest};
+use crate::meta::{ApiError, Clock, Condition, Lookup, Object, digest};
 use crate::registry::{Endpoint, Registry, Request};
 use crate::store::{Actor, Stored};
 
@@ -122,6 +122,7 @@ pub(super) fn set_condition(
 
 pub(super) struct Plan {
     pub now: Timestamp,
+    pub time_passes: bool,
     /// False in a terminating namespace.
     pub may_create: bool,
     pub look_again_after: Option<Duration>,
@@ -134,9 +135,10 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub(super) fn new(now: Timestamp) -> Self {
+    pub(super) fn new(clock: &Clock) -> Self {
         Self {
-            now,
+            now: clock.now(),
+            time_passes: !clock.stands_still(),
             may_create: true,
             look_again_after: None,
             creates: Vec::new(),

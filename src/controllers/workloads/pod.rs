@@ -8,6 +8,8 @@ use super::{Outcome, node};
 use crate::meta::{Lookup, Object, format_time};
 
 const CRASH_LOOP: &str = "CrashLoopBackOff";
+/// How long after its deletion a Pod that has ended can still be seen.
+const LINGER_SECONDS: i64 = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -55,7 +57,7 @@ pub(super) fn keep(plan: &mut Plan, pod: &Item, outcome: Outcome) {
     if pod.is_terminating() {
         // One that is held takes its whole grace period.
         if outcome != Outcome::Hold && pod.int("metadata.deletionGracePeriodSeconds") > 0 {
-            plan.finish_deleting(pod);
+            stop(plan, pod);
         }
         return;
     }
@@ -75,11 +77,33 @@ pub(super) fn keep(plan: &mut Plan, pod: &Item, outcome: Outcome) {
     let is_observed = pod.int("status.observedGeneration") == pod.int("metadata.generation");
     if state_of(pod) != Some(wanted) || !is_observed {
         let now = plan.now;
-        // Revisions are unique, and so then are the addresses of four million Pods.
-        let [.., high, middle, low] = pod.stored.revision.0.to_be_bytes();
-        let address = format!("10.{}.{middle}.{low}", 128 + high % 64);
+        let address = address_of(pod);
         plan.edit(pod, |pod| put_in_state(pod, wanted, &address, now));
     }
+}
+
+/// As with a kubelet, a deleted Pod ends before it goes.
+fn stop(plan: &mut Plan, pod: &Item) {
+    if !has_ended(pod) {
+        let now = plan.now;
+        let address = address_of(pod);
+        return plan.edit(pod, |pod| {
+            put_in_state(pod, State::Succeeded, &address, now)
+        });
+    }
+    // Whoever made a bare Pod may poll for its end. A workload would only be slowed down.
+    let lingers = plan.time_passes && pod.controller().is_none();
+    let grace = pod.int("metadata.deletionGracePeriodSeconds");
+    let deadline = pod.time("metadata.deletionTimestamp").unwrap_or(plan.now);
+    if !lingers || plan.has_passed(LINGER_SECONDS.saturating_sub(grace), deadline) {
+        plan.finish_deleting(pod);
+    }
+}
+
+/// Revisions are unique, and so then are the addresses of four million Pods.
+fn address_of(pod: &Item) -> String {
+    let [.., high, middle, low] = pod.stored.revision.0.to_be_bytes();
+    format!("10.{}.{middle}.{low}", 128 + high % 64)
 }
 
 fn state_of(pod: &Item) -> Option<State> {

@@ -183,6 +183,13 @@ impl Aliases {
             if let Some(prefix) = random.prefix_of(key, object) {
                 names.insert(key.name.to_string(), format!("{prefix}*"));
             }
+            // A simulated Pod's address depends on how many writes came before it.
+            if key.resource.as_str() == "pods" && object.has("status.podIP") {
+                names.insert(
+                    object.text("status.podIP").to_owned(),
+                    "(address)".to_owned(),
+                );
+            }
         }
         let mut patterns = Vec::from_iter(names.keys().map(|name| regex::escape(name)));
         patterns.sort_by_key(|pattern| Reverse(pattern.len()));

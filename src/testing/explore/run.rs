@@ -183,13 +183,17 @@ impl<'a> Run<'a> {
             if let Some(problem) = pace.endless_writing(patience, usual_changes) {
                 return Ok(vec![problem]);
             }
-            // An operator that polls is never silent.
             let window = if self.is_holding {
                 window.max(SHORTEST_HOLD)
             } else {
                 window
             };
-            if pace.rested < window && pace.unchanged < window.max(quiet).saturating_mul(4) {
+            // An operator that polls is never silent.
+            let is_busy =
+                pace.rested < window && pace.unchanged < window.max(quiet).saturating_mul(4);
+            // One that misses its own write may repeat it for as long as its cache is stale.
+            let has_held_enough = self.is_holding && pace.total_changes() > 2 * usual_changes;
+            if is_busy && !has_held_enough {
                 continue;
             }
             if std::mem::take(&mut self.is_holding) {

@@ -270,3 +270,33 @@ async fn a_pod_that_admission_refuses_is_reported_and_tried_again() {
     api.server.settle().await.unwrap();
     assert_eq!(images(&api).await, ["a", "a"]);
 }
+
+#[tokio::test]
+async fn the_control_plane_has_a_pod_that_comes_back() {
+    let api = simulating().await;
+    let path = "/api/v1/namespaces/kube-system/pods/kube-apiserver-crdlite";
+    let first = api.get(path).await.ok();
+    api.delete(path).await.ok();
+    api.server.settle().await.unwrap();
+    let second = api.get(path).await.ok();
+    assert_ne!(first["metadata"]["uid"], second["metadata"]["uid"]);
+    assert_eq!(second["status"]["phase"], "Running");
+}
+
+#[tokio::test]
+async fn a_deleted_pod_is_seen_to_end_before_it_goes() {
+    let api = Api::with(TestServer::builder().simulate_workloads().running_clock()).await;
+    let spec = json!({"containers": [{"name": "main", "image": "a"}]});
+    let pod =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "bare"}, "spec": spec});
+    apply(&api, pod).await;
+    let limit = Duration::from_secs(60);
+    let ending = "self.status.conditions.exists(c, c.type == 'Ready' && c.status == 'False')";
+    let ended = api.server.wait_for("pods/bare", "", ending, limit);
+    let path = format!("{PODS}/bare");
+    let (ended, deleted) = tokio::join!(ended, api.delete(&path));
+    deleted.ok();
+    assert_eq!(ended.unwrap()["status"]["phase"], "Succeeded");
+    api.server.advance(Duration::from_secs(2)).await.unwrap();
+    assert!(items(&api, PODS).await.is_empty());
+}
