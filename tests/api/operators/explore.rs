@@ -70,3 +70,22 @@ async fn names_and_values_that_the_operator_draws_are_learned() {
     assert!(report.findings.is_empty(), "{report}");
     assert_eq!((report.runs, report.not_reached.len()), (5, 0));
 }
+
+#[tokio::test]
+async fn a_slow_retry_of_the_last_write_is_waited_for() {
+    let operator = |kubeconfig: crdlite::testing::Kubeconfig| async move {
+        let maps = Api::<ConfigMap>::default_namespaced(kubeconfig.client().unwrap());
+        let _watch = maps.watch(&Default::default(), "0").await.unwrap();
+        let map = serde_json::from_value(json!({"metadata": {"generateName": "once-"}})).unwrap();
+        while maps.create(&Default::default(), &map).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        std::future::pending().await
+    };
+    let exploration = Exploration::new(TestServer::builder())
+        .plans([Plan::LostReply])
+        .quiet(Duration::from_secs(1))
+        .patience(Duration::from_secs(2));
+    let report = exploration.run(operator).await.unwrap();
+    assert_has(report, &["duplicate: configmaps/once-* in default"]);
+}

@@ -3,6 +3,8 @@
 //! A step is over when the operator rests and the state is right. A wrong state is reported only once it has
 //! stayed unchanged for the whole patience, so a slow operator or a busy machine costs time and gives no finding.
 
+mod fault;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +14,7 @@ use super::baseline::{Baseline, stuck_deletions};
 use super::normalize::Objects;
 use super::operator::{Operator, Running};
 use super::pace::{MAX_CHANGES_OF_ONE, Pace};
-use super::trial::{Disturbance, Trial, Write, writes_in};
+use super::trial::{Trial, Write, writes_in};
 use super::{Exploration, Finding, Problem};
 use crate::Error;
 use crate::admin::text::printable;
@@ -20,8 +22,7 @@ use crate::meta::{ObjectKey, Revision};
 use crate::registry::Registry;
 use crate::store::Actor;
 use crate::testing::timeline::{SHOWN_CHANGES, is_noise, last_changes, read_log};
-use crate::testing::trap::{Caught, Trap, Verdict};
-use crate::testing::waiting::{TICK, touch};
+use crate::testing::trap::Caught;
 use crate::testing::{Kubeconfig, TestServer};
 
 /// How long an operator may take to send its first request. `go run` compiles it first.
@@ -161,10 +162,14 @@ impl<'a> Run<'a> {
             Goal::Rest(window) => (window, 0),
             Goal::Match(baseline, _) => (baseline.window, baseline.steps[step].changes),
         };
+        // How many changes the step had seen when a write was carried out unknown to the operator.
+        let mut unanswered_at = None;
         loop {
             if let Some(caught) = self.next_tick().await {
                 self.disturb(caught).await?;
+                pace.note(self.catch_up().await?, Duration::ZERO, false);
                 pace.start_over();
+                unanswered_at = self.has_lost_reply().then(|| pace.total_changes());
             }
             if let Some(problem) = self.keep_alive().await? {
                 return Ok(vec![problem]);
@@ -185,12 +190,15 @@ impl<'a> Run<'a> {
             }
             let window = if self.is_holding {
                 window.max(SHORTEST_HOLD)
+            } else if unanswered_at == Some(pace.total_changes()) {
+                // The state may be right already, and the operator yet to spoil it by trying again.
+                window.max(quiet)
             } else {
                 window
             };
             // An operator that polls is never silent.
             let is_busy =
-                pace.rested < window && pace.unchanged < window.max(quiet).saturating_mul(4);
+                pace.rested < window && pace.unchanged < window.saturating_mul(4).max(quiet);
             // One that misses its own write may repeat it for as long as its cache is stale.
             let has_held_enough = self.is_holding && pace.total_changes() > 2 * usual_changes;
             if is_busy && !has_held_enough {
@@ -225,95 +233,6 @@ impl<'a> Run<'a> {
                     .unwrap_or_default());
             }
         }
-    }
-
-    /// Gives the write that the trap has caught, as soon as it has.
-    async fn next_tick(&mut self) -> Option<Caught> {
-        let Some(trap) = &mut self.trap else {
-            tokio::time::sleep(TICK).await;
-            return None;
-        };
-        let caught = tokio::time::timeout(TICK, trap).await.ok()?;
-        self.trap = None;
-        caught.ok()
-    }
-
-    fn set_trap(&mut self, step: usize) {
-        if let Goal::Match(_, trial) = self.goal
-            && trial.step == step
-        {
-            let (sprung, trap) = oneshot::channel();
-            self.trap = Some(trap);
-            *self.server.harness.interceptor.trap.lock() = Some(Trap {
-                verb: trial.write.verb.clone(),
-                resource: trial.write.resource.clone(),
-                skip: trial.write.number - 1,
-                sprung,
-            });
-        }
-    }
-
-    /// A verdict that cannot be sent is for a request whose client has hung up.
-    async fn disturb(&mut self, Caught { request, verdict }: Caught) -> Result<(), Error> {
-        let Goal::Match(_, trial) = self.goal else {
-            return Ok(());
-        };
-        let write = format!(
-            "{} of {} {}",
-            request.verb,
-            request.full_resource(),
-            request.name
-        );
-        let fault = trial.disturbance.describe(write.trim_end());
-        self.fault = Some(fault.clone());
-        match trial.disturbance {
-            Disturbance::CrashBefore => {
-                self.mark(fault);
-                self.running = None;
-                drop(verdict);
-                self.restart_operator().await?;
-            }
-            Disturbance::CrashAfter | Disturbance::LostReply => {
-                let (committed, guard) = oneshot::channel();
-                drop(verdict.send(Verdict::CommitAndBreak(committed)));
-                let guard = guard.await;
-                self.mark(fault);
-                if trial.disturbance == Disturbance::CrashAfter {
-                    self.running = None;
-                    drop(guard);
-                    self.restart_operator().await?;
-                }
-            }
-            // On a cluster, a conflict means that the name is taken, or that the object has a newer version.
-            Disturbance::Conflict if request.verb == "create" => {
-                self.mark(fault);
-                drop(verdict.send(Verdict::CommitAndConflict));
-            }
-            Disturbance::Conflict => {
-                self.mark(fault);
-                let key = request
-                    .group_resource()
-                    .key(&request.namespace, &request.name);
-                let stored = self
-                    .registry
-                    .store
-                    .get(&key)
-                    .await
-                    .map_err(Error::database)?;
-                touch(&self.registry, stored.as_slice())
-                    .await
-                    .map_err(Error::database)?;
-                drop(verdict.send(Verdict::Conflict));
-            }
-            Disturbance::Stale => {
-                self.mark(fault);
-                let watches = &self.server.harness.interceptor.watches;
-                watches.hold(&request.user, Some(request.group_resource().as_str()));
-                self.is_holding = true;
-                drop(verdict.send(Verdict::Proceed));
-            }
-        }
-        Ok(())
     }
 
     fn start_operator(&mut self) -> Result<(), Error> {
