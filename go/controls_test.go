@@ -12,7 +12,7 @@ import (
 
 const (
 	widgets = "/apis/example.com/v1/namespaces/default/widgets"
-	example = "../examples/widgets"
+	example = "examples/widgets"
 	quiet   = 10 * time.Millisecond
 )
 

@@ -9,7 +9,7 @@ import (
 )
 
 func TestAFaultFailsOneRequest(t *testing.T) {
-	server := crdlite.Start(t, "--apply=../examples/widgets")
+	server := crdlite.Start(t, "--apply=examples/widgets")
 	if err := server.Inject(crdlite.Fault{Code: 500, Verb: "delete", Resource: "widgets"}); err != nil {
 		t.Fatal(err)
 	}

@@ -9,7 +9,7 @@
 //! use std::time::Duration;
 //! use crdlite_testing::TestServer;
 //!
-//! let server = TestServer::builder().apply("../examples/widgets").start().wait()?;
+//! let server = TestServer::builder().apply("examples/widgets").start().wait()?;
 //! // Hand `server.kubeconfig_path()` to the code under test.
 //! let limit = Duration::from_secs(5);
 //! let gear = server.wait_for("widgets/gear", "default", "self.spec.size > 2", limit).wait()?;

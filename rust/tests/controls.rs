@@ -11,7 +11,7 @@ const LONG: Duration = Duration::from_secs(60);
 const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";
 
 fn with_widgets() -> TestServerBuilder {
-    TestServer::builder().apply("../examples/widgets")
+    TestServer::builder().apply("examples/widgets")
 }
 
 fn ready_widget() -> Value {

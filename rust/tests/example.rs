@@ -7,7 +7,7 @@ use serde_json::json;
 
 #[test]
 fn a_widget_gets_ready() -> Result<(), Error> {
-    let settings = TestServer::builder().apply("../examples/widgets");
+    let settings = TestServer::builder().apply("examples/widgets");
     let server = settings.start().wait()?;
 
     // Your operator does this part, with a client made from `server.kubeconfig_path()`.
