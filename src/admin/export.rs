@@ -77,7 +77,7 @@ impl Caller {
         let mut revision = store.sync().await?;
         let mut reach = None;
         if let Some(text) = &selection.at {
-            let time = past::parse_time(text, self.registry.clock.now())?;
+            let time = past::parse_time(text, self.registry.clock.wall_time())?;
             let state = store.state_at(time).await?;
             revision = past::revision_of(&state, time)?;
             reach = Some(state.start.into());

@@ -74,7 +74,7 @@ pub(super) struct Options {
     #[arg(long, env = "CRDLITE_RUNNING_CLOCK", default_value = "false", switch = ())]
     running_clock: bool,
     /// As --testing, and take controls as lines of JSON on standard input, until it ends
-    #[arg(long)]
+    #[arg(long, env = "CRDLITE_CONTROLS_ON_STDIO", default_value = "false", switch = ())]
     controls_on_stdio: bool,
     /// Stop when the parent process ends, even if it is killed
     #[arg(long, env = "CRDLITE_EXIT_WITH_PARENT", default_value = "false", switch = ())]
