@@ -22,11 +22,12 @@ class Graph:
         in_foreground = self.deletion == "foreground"
         keeper = reference.make("ConfigMap", self.namespace, "keeper")
         parents = [None] + [chance.randrange(number) for number in range(1, chance.randint(4, 10))]
-        made = []
+        made, held = [], set()
         for number, parent in enumerate(parents):
             owners = []
             if parent is not None:
-                blocks = chance.random() < 0.6 or (in_foreground and number in parents)
+                # An owner that a finalizer keeps may stop waiting before a dependent that does not block is seen.
+                blocks = chance.random() < 0.6 or (in_foreground and (number in parents or parent in held))
                 owners.append(made[parent] | {"blockOwnerDeletion": blocks})
                 extra = chance.random()
                 if extra < 0.15:
@@ -36,6 +37,8 @@ class Graph:
                 elif extra < 0.5 and not in_foreground and (other := chance.randrange(number)) != parent:
                     owners.append(made[other])
             finalizers = [HOLD] if chance.random() < 0.3 else []
+            if finalizers:
+                held.add(number)
             made.append(reference.make(chance.choice(KINDS), self.namespace, f"o-{number}", owners, finalizers))
         self.root = made[0]
         if chance.random() < 0.4:
