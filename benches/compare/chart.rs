@@ -3,7 +3,7 @@
 use crate::report::round;
 
 const ROW: usize = 22;
-const LABELS: f64 = 330.0;
+const LABELS: f64 = 470.0;
 const DECADE: f64 = 130.0;
 
 pub fn draw(ratios: &[(&str, f64)]) -> String {
@@ -12,7 +12,7 @@ pub fn draw(ratios: &[(&str, f64)]) -> String {
     });
     let mut parts = vec![
         format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="820" height="{}" font-family="sans-serif" font-size="13">"#,
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="1000" height="{}" font-family="sans-serif" font-size="13">"#,
             bottom + 30
         ),
         r##"<rect width="100%" height="100%" fill="#fff"/>"##.to_owned(),

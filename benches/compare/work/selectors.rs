@@ -39,6 +39,8 @@ pub async fn run(side: &Side, out: &mut Column<'_>) -> Result<()> {
         median(rates),
     );
     hide_needles(&server.access, &widgets).await?;
+    // Kubernetes' watch cache needs a moment to have them.
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     for (by, query) in QUERIES {
         let lists = find_needles(&server.access, &widgets, query).await?;
         out.time(&format!("List 10 of 20,000 by {by}"), lists.median());
@@ -64,7 +66,8 @@ pub async fn hide_needles(access: &Access, of: &Type) -> Result<()> {
 
 pub async fn find_needles(access: &Access, of: &Type, query: &str) -> Result<Timings> {
     let mut client = access.connect().await?;
-    let path = format!("{}?{query}", of.everywhere());
+    // With an older etcd, only this version lets Kubernetes answer from its watch cache.
+    let path = format!("{}?{query}&resourceVersion=0", of.everywhere());
     Timings::of(51, async |_| {
         let time = timed(client.get(&path)).await?;
         match client.json()?["items"].as_array().map(Vec::len) {

@@ -23,6 +23,7 @@ use crate::registry::Registry;
 use crate::store::Actor;
 use crate::testing::timeline::{SHOWN_CHANGES, is_noise, last_changes, read_log};
 use crate::testing::trap::Caught;
+use crate::testing::waiting::TICK;
 use crate::testing::{Kubeconfig, TestServer};
 
 /// How long an operator may take to send its first request. `go run` compiles it first.
@@ -193,6 +194,8 @@ impl<'a> Run<'a> {
             } else if unanswered_at == Some(pace.total_changes()) {
                 // The state may be right already, and the operator yet to spoil it by trying again.
                 window.max(quiet)
+            } else if pace.rested >= TICK && self.has_repeated_clean_step(step) {
+                TICK
             } else {
                 window
             };
@@ -233,6 +236,15 @@ impl<'a> Run<'a> {
                     .unwrap_or_default());
             }
         }
+    }
+
+    /// Before the fault, a step that has made all the writes of a clean run has nothing more to show.
+    fn has_repeated_clean_step(&self, step: usize) -> bool {
+        let Goal::Match(baseline, trial) = self.goal else {
+            return false;
+        };
+        let made = || writes_in(&self.server.harness.interceptor.requests()).len();
+        step < trial.step && made() >= baseline.steps[step].writes.len()
     }
 
     fn start_operator(&mut self) -> Result<(), Error> {
