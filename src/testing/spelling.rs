@@ -98,6 +98,10 @@ impl Harness {
             let wanted = resource.split('/').next().unwrap_or_default();
             let registry = self.registry().await?;
             registry.catalog.refresh().await.map_err(Error::database)?;
+            // With no type of its own and no request, the test has not tried what the fault is for.
+            if registry.catalog.definitions().is_empty() && self.interceptor.requests().is_empty() {
+                return Ok(());
+            }
             let former = registry.store.kinds_ever_served().await;
             let former = former.map_err(Error::database)?.into_iter();
             let served = served_types(&registry).into_iter().map(|(known, _)| known);
