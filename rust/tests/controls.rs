@@ -108,7 +108,8 @@ fn errors_have_their_kinds() -> Result<(), Error> {
 #[test]
 #[should_panic(expected = "no type \"sprockets\" was ever served")]
 fn a_fault_on_a_type_that_never_came_fails_the_test() {
-    let server = TestServer::start().wait().unwrap();
+    let settings = TestServer::builder().apply("examples/widgets");
+    let server = settings.start().wait().unwrap();
     server
         .inject(Fault::fail(500).resource("sprockets"))
         .unwrap();

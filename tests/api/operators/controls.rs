@@ -143,7 +143,8 @@ async fn a_slip_is_refused_but_a_type_may_come_later() {
 #[test]
 #[should_panic(expected = "no type \"sprockets\" was ever served")]
 fn a_fault_on_a_type_that_never_came_fails_the_test() {
-    let server = TestServer::builder().start_blocking().unwrap();
+    let settings = TestServer::builder().apply("examples/widgets");
+    let server = settings.start_blocking().unwrap();
     server
         .inject(Fault::fail(500).resource("sprockets"))
         .unwrap();
