@@ -185,7 +185,7 @@ impl<'a> Attributes<'a> {
         }
     }
 
-    pub(super) fn full_resource(&self) -> String {
+    pub(crate) fn full_resource(&self) -> String {
         match self.subresource {
             "" => self.resource.to_owned(),
             part => format!("{}/{part}", self.resource),

@@ -202,8 +202,16 @@ fn parse_service(text: &str) -> Result<Service, &'static str> {
 }
 
 impl Options {
+    fn controls(&self) -> Controls {
+        match (self.controls_on_stdio, self.testing) {
+            (true, _) => Controls::RoutesAndStdio,
+            (false, true) => Controls::Routes,
+            (false, false) => Controls::None,
+        }
+    }
+
     pub(super) fn settings(mut self) -> ServerBuilder {
-        if self.testing {
+        if self.controls() != Controls::None {
             self.limits.use_defaults_for_tests();
         }
         let security = self.security;
@@ -239,15 +247,17 @@ impl Options {
 pub(super) async fn run(options: Options) -> Result<(), Failure> {
     options.logging.install();
     let exit_with_parent = options.exit_with_parent;
-    let (controls, clock) = match (options.controls_on_stdio, options.testing) {
-        (true, _) => (Controls::RoutesAndStdio, Clock::manual()),
-        (false, true) => (Controls::Routes, Clock::manual()),
-        (false, false) => (Controls::None, Clock::system()),
+    let controls = options.controls();
+    let clock = match controls {
+        Controls::None => Clock::system(),
+        _ if options.running_clock => Clock::running(),
+        _ => Clock::manual(),
     };
-    let is_running = options.running_clock && controls != Controls::None;
     let backups = options.backups.schedule(&options.database)?;
-    let mut settings = options.settings();
-    settings.clock = if is_running { Clock::running() } else { clock };
+    let settings = ServerBuilder {
+        clock,
+        ..options.settings()
+    };
     until_stopped(settings, controls, exit_with_parent, backups).await
 }
 

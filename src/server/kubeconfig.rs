@@ -22,20 +22,30 @@ pub(crate) struct Trust {
     pub server_name: Option<String>,
 }
 
-/// How the administrator reaches a server.
+/// How a user reaches a server.
 #[derive(Clone)]
 pub(crate) struct Kubeconfig {
     pub url: String,
     /// None for plain HTTP, which takes no token either.
     pub trust: Option<Trust>,
     pub token: String,
+    pub user: String,
+    /// The namespace of requests that name none.
+    pub namespace: Option<String>,
 }
 
 impl Kubeconfig {
+    /// The administrator's.
     pub(super) fn new(address: SocketAddr, trust: Option<Trust>, token: String) -> Self {
         let scheme = if trust.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}", reachable(address));
-        Self { url, trust, token }
+        Self {
+            url,
+            trust,
+            token,
+            user: "crdlite-admin".to_owned(),
+            namespace: None,
+        }
     }
 
     pub(crate) fn to_yaml(&self) -> String {
@@ -49,13 +59,16 @@ impl Kubeconfig {
             }
             user["token"] = self.token.as_str().into();
         }
-        let context = json!({ "cluster": "crdlite", "user": "crdlite-admin" });
+        let mut context = json!({ "cluster": "crdlite", "user": self.user });
+        if let Some(namespace) = &self.namespace {
+            context["namespace"] = namespace.as_str().into();
+        }
         codec::to_yaml(&json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "crdlite",
             "clusters": [{ "name": "crdlite", "cluster": cluster }],
-            "users": [{ "name": "crdlite-admin", "user": user }],
+            "users": [{ "name": self.user, "user": user }],
             "contexts": [{ "name": "crdlite", "context": context }],
         }))
     }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::Harness;
 use super::request::split_account;
+use crate::Error;
 use crate::access::tokens::{AUDIENCE, Claims};
 use crate::meta::GroupResource;
 use crate::server::kubeconfig;
-use crate::{Error, codec};
 
 /// A token must outlast any `advance`.
 const TOKEN_SECONDS: i64 = 1 << 32;
@@ -17,7 +17,6 @@ const TOKEN_SECONDS: i64 = 1 << 32;
 #[derive(Clone)]
 pub struct Kubeconfig {
     pub(super) access: kubeconfig::Kubeconfig,
-    pub(super) namespace: String,
     pub(super) path: PathBuf,
 }
 
@@ -31,7 +30,7 @@ impl Kubeconfig {
 impl fmt::Debug for Kubeconfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut shown = f.debug_struct("Kubeconfig");
-        shown.field("namespace", &self.namespace);
+        shown.field("namespace", &self.access.namespace);
         shown.field("path", &self.path).finish_non_exhaustive()
     }
 }
@@ -59,19 +58,11 @@ impl Harness {
             .sign(&claims)
             .await
             .map_err(Error::database)?;
-
-        let parsed = codec::yaml(access.to_yaml().as_bytes());
-        let mut config = parsed.map_err(Error::system)?.value;
-        config["users"][0]["name"] = name.into();
-        config["contexts"][0]["context"]["user"] = name.into();
+        access.user = name.to_owned();
         // As in a Pod, the account's namespace is the default one.
-        config["contexts"][0]["context"]["namespace"] = namespace.into();
+        access.namespace = Some(namespace.to_owned());
         let path = self.new_path("kubeconfig")?;
-        kubeconfig::write(&path, &codec::to_yaml(&config))?;
-        Ok(Kubeconfig {
-            access,
-            namespace: namespace.to_owned(),
-            path,
-        })
+        kubeconfig::write(&path, &access.to_yaml())?;
+        Ok(Kubeconfig { access, path })
     }
 }

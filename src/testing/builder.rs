@@ -143,7 +143,6 @@ impl TestServerBuilder {
             harness,
             administrator: Kubeconfig {
                 access,
-                namespace: "default".to_owned(),
                 path: kubeconfig_path,
             },
             host,

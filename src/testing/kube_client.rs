@@ -67,6 +67,7 @@ impl Kubeconfig {
                 request
             })
             .service(Client::builder(TokioExecutor::new()).build(connector));
-        Ok(kube::Client::new(service, &self.namespace))
+        let namespace = self.access.namespace.as_deref().unwrap_or("default");
+        Ok(kube::Client::new(service, namespace))
     }
 }

@@ -44,10 +44,7 @@ impl Right {
     fn of(asked: &Attributes, role: &str) -> Self {
         Self {
             group: asked.group.to_owned(),
-            resource: match asked.subresource {
-                "" => asked.resource.to_owned(),
-                part => format!("{}/{part}", asked.resource),
-            },
+            resource: asked.full_resource(),
             verb: asked.verb.to_owned(),
             namespace: asked.namespace.to_owned(),
             name: asked.name.to_owned(),

@@ -91,22 +91,25 @@ impl Harness {
 
     /// For the end of a test: fails if a fault still waits for a type that was never served.
     pub(super) async fn check_faults(&self) -> Result<(), Error> {
-        for fault in self.interceptor.unfired_faults() {
-            let Some(resource) = &fault.resource else {
-                continue;
-            };
+        let mut faults = self.interceptor.unfired_faults();
+        faults.retain(|fault| fault.resource.is_some());
+        if faults.is_empty() {
+            return Ok(());
+        }
+        let registry = self.registry().await?;
+        registry.catalog.refresh().await.map_err(Error::database)?;
+        // With no type of its own and no request, the test has not tried what the faults are for.
+        if registry.catalog.definitions().is_empty() && self.interceptor.requests().is_empty() {
+            return Ok(());
+        }
+        let former = registry.store.kinds_ever_served().await;
+        let former = former.map_err(Error::database)?.into_iter();
+        let served = served_types(&registry).into_iter().map(|(known, _)| known);
+        let all: Vec<_> = served.chain(former.map(|(_, known)| known)).collect();
+        for fault in &faults {
+            let resource = fault.resource.as_deref().unwrap_or_default();
             let wanted = resource.split('/').next().unwrap_or_default();
-            let registry = self.registry().await?;
-            registry.catalog.refresh().await.map_err(Error::database)?;
-            // With no type of its own and no request, the test has not tried what the fault is for.
-            if registry.catalog.definitions().is_empty() && self.interceptor.requests().is_empty() {
-                return Ok(());
-            }
-            let former = registry.store.kinds_ever_served().await;
-            let former = former.map_err(Error::database)?.into_iter();
-            let served = served_types(&registry).into_iter().map(|(known, _)| known);
-            let mut all = served.chain(former.map(|(_, known)| known));
-            if !all.any(|known| names_type(wanted, &known)) {
+            if !all.iter().any(|known| names_type(wanted, known)) {
                 return Err(Error::Settings(format!(
                     "a fault never fired, because no type {wanted:?} was ever served: {fault}"
                 )));
@@ -139,17 +142,5 @@ fn served_types(registry: &Registry) -> Vec<(GroupResource, Vec<String>)> {
 
 /// Whether one letter is wrong, missing or extra, or two neighbours are swapped.
 fn is_one_slip_apart(typed: &str, known: &str) -> bool {
-    let pairs = typed.bytes().zip(known.bytes());
-    let same = pairs.take_while(|(left, right)| left == right).count();
-    let left = &typed.as_bytes()[same..];
-    let right = &known.as_bytes()[same..];
-    let is_swap = matches!(
-        (left, right),
-        ([a, b, rest @ ..], [c, d, other @ ..]) if a == d && b == c && rest == other
-    );
-    known.len() >= SHORTEST_FOR_SLIPS
-        && (is_swap
-            || left.get(1..) == right.get(1..)
-            || left.get(1..) == Some(right)
-            || right.get(1..) == Some(left))
+    known.len() >= SHORTEST_FOR_SLIPS && strsim::osa_distance(typed, known) <= 1
 }

@@ -152,6 +152,26 @@ async fn the_controls_for_tests_exist_only_on_request() {
 }
 
 #[tokio::test]
+async fn a_server_for_tests_has_no_trash_however_it_takes_its_controls() {
+    for (flag, kept) in [
+        ("--testing=false", 1),
+        ("--testing", 0),
+        ("--controls-on-stdio", 0),
+    ] {
+        let dir = tempdir().unwrap();
+        let mut command = crdlite(dir.path(), &[]);
+        command.stdin(std::process::Stdio::piped());
+        let server = Binary::launch(command, dir.path(), &[flag, "--database=:memory:"]).await;
+        let maps = "/api/v1/namespaces/default/configmaps";
+        let map = json!({"metadata": {"name": "a"}});
+        server.post(maps, map).await.ok();
+        server.delete(&format!("{maps}/a")).await.ok();
+        let trash = server.get("/crdlite/v1/trash").await.ok();
+        assert_eq!(trash["items"].as_array().unwrap().len(), kept, "{flag}");
+    }
+}
+
+#[tokio::test]
 async fn a_signal_ends_watches_and_the_process() {
     for signal in ["TERM", "INT"] {
         let dir = tempdir().unwrap();

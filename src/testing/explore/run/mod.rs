@@ -159,9 +159,9 @@ impl<'a> Run<'a> {
         let Exploration {
             patience, quiet, ..
         } = *self.exploration;
-        let (window, usual_changes) = match self.goal {
-            Goal::Rest(window) => (window, 0),
-            Goal::Match(baseline, _) => (baseline.window, baseline.steps[step].changes),
+        let usual_changes = match self.goal {
+            Goal::Rest(_) => 0,
+            Goal::Match(baseline, _) => baseline.steps[step].changes,
         };
         // How many changes the step had seen when a write was carried out unknown to the operator.
         let mut unanswered_at = None;
@@ -189,16 +189,7 @@ impl<'a> Run<'a> {
             if let Some(problem) = pace.endless_writing(patience, usual_changes) {
                 return Ok(vec![problem]);
             }
-            let window = if self.is_holding {
-                window.max(SHORTEST_HOLD)
-            } else if unanswered_at == Some(pace.total_changes()) {
-                // The state may be right already, and the operator yet to spoil it by trying again.
-                window.max(quiet)
-            } else if pace.rested >= TICK && self.has_repeated_clean_step(step) {
-                TICK
-            } else {
-                window
-            };
+            let window = self.quiet_window(step, pace, unanswered_at);
             // An operator that polls is never silent.
             let is_busy =
                 pace.rested < window && pace.unchanged < window.saturating_mul(4).max(quiet);
@@ -235,6 +226,24 @@ impl<'a> Run<'a> {
                     .filter(|_| !may_wait)
                     .unwrap_or_default());
             }
+        }
+    }
+
+    /// How long the operator must rest for the step to be over.
+    fn quiet_window(&self, step: usize, pace: &Pace, unanswered_at: Option<usize>) -> Duration {
+        let usual = match self.goal {
+            Goal::Rest(window) => window,
+            Goal::Match(baseline, _) => baseline.window,
+        };
+        if self.is_holding {
+            usual.max(SHORTEST_HOLD)
+        } else if unanswered_at == Some(pace.total_changes()) {
+            // The state may be right already, and the operator yet to spoil it by trying again.
+            usual.max(self.exploration.quiet)
+        } else if pace.rested >= TICK && self.has_repeated_clean_step(step) {
+            TICK
+        } else {
+            usual
         }
     }
 
