@@ -242,7 +242,7 @@ impl Connections {
         let (mut body, _buffer) = Upload::wrap(&head, body, &self.load, self.limits.body_timeout);
         let user = self.gate.identify(caller.peer(), &mut head).await;
         if let Some(auditor) = &self.auditor {
-            let user = user.as_deref().ok();
+            let user = user.as_ref().ok();
             *record =
                 Box::pin(auditor.begin(&mut head, &mut body, &info, user, caller.source)).await;
         }

@@ -3,6 +3,7 @@
 //! Invariant: a request that the policy selects gets its last event however it ends, and a write's event is in
 //! the file before the write is answered. No event holds a Secret's value or a token.
 
+mod arrival;
 mod bodies;
 mod event;
 mod file;
@@ -10,40 +11,32 @@ mod policy;
 mod queue;
 
 use std::net::IpAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use axum::body::{Body, HttpBody};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
 use http_body_util::BodyExt;
-use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
+pub(super) use self::arrival::CreatedName;
+use self::arrival::{AUDIT_ID, Arrival};
 use self::bodies::BodyCopy;
-use self::event::{Event, ObjectReference, UserInfo};
+use self::event::{Annotations, Event, ResponseStatus, abridge};
 pub(crate) use self::file::{LogFile, Rotation};
 pub(crate) use self::policy::Policy;
 use self::policy::{Decision, Level, Stage};
 use self::queue::Queue;
-use super::gate::Impersonation;
 use super::request_info::{RequestInfo, Verb};
 use super::respond::FailureText;
 use crate::access::User;
 use crate::meta::Lookup;
 
-const AUDIT_ID: &str = "audit-id";
-/// Text that the caller chooses is cut at this length, so that no one fills the disk with a few requests.
-const MAX_TEXT_CHARS: usize = 2048;
-const MAX_FORWARDERS: usize = 16;
 /// The text of a larger failure is not parsed.
 const MAX_STATUS_BYTES: usize = 64 << 10;
-
-/// An extension of an audited request. The route of a create puts the name there that its body gives.
-#[derive(Clone, Default)]
-pub(super) struct CreatedName(pub Arc<OnceLock<String>>);
 
 pub(crate) struct Auditor {
     policy: Policy,
@@ -61,16 +54,12 @@ impl Auditor {
         self: &Arc<Self>,
         head: &mut Parts,
         body: &mut Body,
-        info: &RequestInfo,
-        user: Option<&User>,
+        info: &Arc<RequestInfo>,
+        user: Option<&Arc<User>>,
         source: Option<IpAddr>,
     ) -> Option<Box<Record>> {
-        let created_name = CreatedName::default();
-        if info.verb == Verb::Create {
-            head.extensions.insert(created_name.clone());
-        }
-        let impersonation = head.extensions.get::<Impersonation>();
-        let caller = impersonation.map(|found| &*found.caller).or(user);
+        let caller = arrival::caller(head, user).map(|caller| &**caller);
+        let is_signed_in = caller.is_some();
         let method = head.method.as_str().to_ascii_lowercase();
         let asked = info.attributes(&method, head.uri.path());
         let decision = self.policy.decide(caller, &asked)?;
@@ -78,59 +67,24 @@ impl Auditor {
         if info.is_public && self.queue.is_full() {
             return None;
         }
-        let received = Timestamp::now();
-        self.queue.wait_for_room().await;
-
-        let header = |name| Some(abridge(head.headers.get(name)?.to_str().ok()?));
-        let audit_id = header(AUDIT_ID).filter(|id| !id.is_empty());
-        // The link that signs a browser in has a credential in its query.
-        let uri = match head.uri.path_and_query() {
-            Some(uri) if !uri.path().starts_with("/crdlite/ui") => uri.as_str(),
-            _ => head.uri.path(),
-        };
-        let event = Event {
-            kind: "Event",
-            api_version: "audit.k8s.io/v1",
-            level: decision.level,
-            audit_id: audit_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
-            stage: Stage::RequestReceived,
-            request_uri: abridge(uri),
-            verb: abridge(asked.verb),
-            user: caller.map(UserInfo::from).unwrap_or_default(),
-            impersonated_user: impersonation.map(|found| user.unwrap_or(&found.asked).into()),
-            source_ips: source_ips(head, source),
-            user_agent: header("user-agent").unwrap_or_default(),
-            object_ref: info.target.as_ref().map(|target| ObjectReference {
-                resource: abridge(asked.resource),
-                namespace: abridge(asked.namespace),
-                name: abridge(asked.name),
-                api_group: abridge(asked.group),
-                api_version: abridge(&target.version),
-                subresource: abridge(asked.subresource),
-            }),
-            response_status: None,
-            request_object: None,
-            response_object: None,
-            request_received_timestamp: received,
-            stage_timestamp: received,
-            annotations: Default::default(),
-        };
         let is_confidential = bodies::is_confidential(&asked);
         let copies_request = decision.level >= Level::Request && !is_confidential;
-        let mut record = Box::new(Record {
+        let arrival = Arrival::of(head, info, method, user, source);
+        self.queue.wait_for_room().await;
+        let record = Box::new(Record {
             auditor: self.clone(),
-            event,
-            created_name,
+            arrival,
+            status: None,
+            annotations: Annotations::default(),
             is_confidential,
-            is_watch: info.verb == Verb::Watch,
             is_write: !head.method.is_safe(),
             request_body: copies_request.then(|| BodyCopy::of(body, &head.headers)),
             response_body: None,
             decision,
             is_complete: false,
         });
-        if caller.is_some() {
-            record.write(Stage::RequestReceived, None);
+        if is_signed_in {
+            record.write(Stage::RequestReceived);
         }
         Some(record)
     }
@@ -140,10 +94,10 @@ impl Auditor {
 pub(crate) struct Record {
     auditor: Arc<Auditor>,
     decision: Decision,
-    event: Event,
-    created_name: CreatedName,
+    arrival: Arrival,
+    status: Option<ResponseStatus>,
+    annotations: Annotations,
     is_confidential: bool,
-    is_watch: bool,
     is_write: bool,
     request_body: Option<BodyCopy>,
     response_body: Option<BodyCopy>,
@@ -153,25 +107,25 @@ pub(crate) struct Record {
 impl Record {
     pub(crate) fn note_authorization(&mut self, is_allowed: bool) {
         let decision = if is_allowed { "allow" } else { "forbid" };
-        let annotations = &mut self.event.annotations;
-        annotations.insert("authorization.k8s.io/decision", decision);
-        annotations.insert("authorization.k8s.io/reason", "");
+        self.annotations.decision = Some(decision);
+        self.annotations.reason = Some("");
     }
 
     /// Gives the answer to send. If it is streamed, the last event is written when it ends.
     pub(crate) async fn finish(mut self: Box<Self>, response: Response) -> Response {
         let (mut head, mut body) = response.into_parts();
-        if let Ok(id) = HeaderValue::from_str(&self.event.audit_id) {
+        if let Ok(id) = HeaderValue::from_str(&self.arrival.audit_id) {
             head.headers.insert(AUDIT_ID, id);
         }
-        self.event.response_status = Some(self.status(head.status, head.extensions.get()));
+        self.status = Some(self.status_of(head.status, head.extensions.get()));
+        let is_watch = self.arrival.info.verb == Verb::Watch;
         let copies_response = self.decision.level == Level::RequestResponse
-            && self.event.object_ref.is_some()
+            && self.arrival.info.target.is_some()
             && !self.is_confidential
-            && !self.is_watch;
+            && !is_watch;
         if body.size_hint().exact().is_none() {
-            if self.is_watch {
-                self.write(Stage::ResponseStarted, None);
+            if is_watch {
+                self.write(Stage::ResponseStarted);
             }
             self.response_body = copies_response.then(|| BodyCopy::of(&mut body, &head.headers));
             let holding_record = body.map_frame(move |frame| {
@@ -199,54 +153,59 @@ impl Record {
         Response::from_parts(head, body)
     }
 
-    fn status(&self, code: StatusCode, failure: Option<&FailureText>) -> Value {
-        let mut status = json!({"metadata": {}, "code": code.as_u16()});
+    fn status_of(&self, code: StatusCode, failure: Option<&FailureText>) -> ResponseStatus {
+        let mut status = ResponseStatus {
+            code: code.as_u16(),
+            ..ResponseStatus::default()
+        };
         let text = failure.filter(|text| text.0.len() <= MAX_STATUS_BYTES);
         let Some(failure) = text.and_then(|text| serde_json::from_slice::<Value>(&text.0).ok())
         else {
             return status;
         };
-        status["status"] = "Failure".into();
-        status["reason"] = failure.text("reason").into();
+        status.status = Some("Failure");
+        status.reason = Some(failure.text("reason").to_owned());
         // Any other failure may quote the body, and so may a refusal by an admission plugin.
-        let was_forbidden = self
-            .event
-            .annotations
-            .values()
-            .any(|value| *value == "forbid");
+        let was_forbidden = self.annotations.decision == Some("forbid");
         let quotes_nothing = was_forbidden || matches!(code.as_u16(), 401 | 404 | 429);
         if quotes_nothing || !self.is_confidential {
-            status["message"] = abridge(failure.text("message")).into();
-            if let Some(details) = failure.get("details") {
-                status["details"] = details.clone();
-            }
+            status.message = Some(abridge(failure.text("message")).into_owned());
+            status.details = failure.get("details").cloned();
         }
         status
     }
 
     fn complete(&mut self, stage: Stage, pending: Option<oneshot::Sender<()>>) {
         self.is_complete = true;
-        let event = &mut self.event;
-        if let (Some(reference), Some(name)) = (&mut event.object_ref, self.created_name.0.get()) {
-            reference.name = abridge(name);
-        }
         let bodies = [self.request_body.take(), self.response_body.take()];
         if bodies.iter().flatten().any(BodyCopy::is_too_large) {
-            event.annotations.insert("audit.k8s.io/truncated", "true");
+            self.annotations.truncated = Some("true");
         }
-        [event.request_object, event.response_object] =
-            bodies.map(|body| body?.decode(self.decision.omits_managed_fields));
-        self.write(stage, pending);
+        if let Some(mut event) = self.event(stage) {
+            [event.request_object, event.response_object] =
+                bodies.map(|body| body?.decode(self.decision.omits_managed_fields));
+            self.send(&event, pending);
+        }
     }
 
-    fn write(&mut self, stage: Stage, pending: Option<oneshot::Sender<()>>) {
-        if !self.decision.records(stage) {
-            return;
+    fn write(&self, stage: Stage) {
+        if let Some(event) = self.event(stage) {
+            self.send(&event, None);
         }
-        self.event.stage = stage;
-        self.event.stage_timestamp = Timestamp::now();
+    }
+
+    /// None if the policy leaves the stage out.
+    fn event(&self, stage: Stage) -> Option<Event<'_>> {
+        self.decision.records(stage).then(|| Event {
+            response_status: self.status.as_ref(),
+            annotations: self.annotations,
+            ..self.arrival.event(self.decision.level, stage)
+        })
+    }
+
+    fn send(&self, event: &Event<'_>, pending: Option<oneshot::Sender<()>>) {
         let mut line = Vec::with_capacity(1024);
-        if serde_json::to_writer(&mut line, &self.event).is_ok() {
+        if serde_json::to_writer(&mut line, event).is_ok() {
             line.push(b'\n');
             self.auditor.queue.push(line, pending);
         }
@@ -267,29 +226,12 @@ impl Drop for Record {
                 "the client left before the answer",
             )
         };
-        self.event.response_status.get_or_insert_with(
-            || json!({"metadata": {}, "status": "Failure", "message": why, "code": code}),
-        );
+        self.status.get_or_insert_with(|| ResponseStatus {
+            status: Some("Failure"),
+            message: Some(why.to_owned()),
+            code,
+            ..ResponseStatus::default()
+        });
         self.complete(stage, None);
-    }
-}
-
-/// As in Kubernetes, the addresses that the headers claim come first. Only the last can be trusted.
-fn source_ips(head: &Parts, source: Option<IpAddr>) -> Vec<IpAddr> {
-    let headers = ["x-forwarded-for", "x-real-ip"].into_iter();
-    let claims = headers.filter_map(|name| head.headers.get(name)?.to_str().ok());
-    let claimed = claims.flat_map(|list| list.split(',')).take(MAX_FORWARDERS);
-    let mut addresses: Vec<IpAddr> = claimed
-        .filter_map(|text| text.trim().parse().ok())
-        .collect();
-    addresses.extend(source);
-    addresses.dedup();
-    addresses
-}
-
-fn abridge(text: &str) -> String {
-    match text.char_indices().nth(MAX_TEXT_CHARS) {
-        Some((end, _)) => format!("{}...TRUNCATED", &text[..end]),
-        None => text.to_owned(),
     }
 }

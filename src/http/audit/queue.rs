@@ -1,4 +1,4 @@
-//! Carries lines to the thread that writes the audit log.
+//! Carries lines to the audit log, many for each write.
 //!
 //! No line is dropped for want of room. Instead, a request waits for room before it begins, so the queue holds
 //! at most `MAX_QUEUED_BYTES` and the lines of the requests under way.
@@ -27,7 +27,7 @@ struct Backlog {
     shrunk: Notify,
 }
 
-/// The thread ends when this has been dropped and every line is written.
+/// Its task ends when this has been dropped and every line is written.
 pub(super) struct Queue {
     lines: mpsc::UnboundedSender<Line>,
     backlog: Arc<Backlog>,
@@ -38,7 +38,7 @@ impl Queue {
         let (lines, waiting) = mpsc::unbounded_channel();
         let backlog = Arc::<Backlog>::default();
         let shared = backlog.clone();
-        tasks.spawn_blocking(move || write_all(waiting, file, &shared));
+        tasks.spawn(async move { write_all(waiting, file, &shared).await });
         Self { lines, backlog }
     }
 
@@ -67,9 +67,15 @@ impl Queue {
     }
 }
 
-fn write_all(mut waiting: mpsc::UnboundedReceiver<Line>, mut file: LogFile, backlog: &Backlog) {
+async fn write_all(
+    mut waiting: mpsc::UnboundedReceiver<Line>,
+    mut file: LogFile,
+    backlog: &Backlog,
+) {
     let mut lost = 0;
-    while let Some(first) = waiting.blocking_recv() {
+    while let Some(first) = waiting.recv().await {
+        // A commit answers many requests at once. Waking a thread for each would cost more than all else here.
+        tokio::task::yield_now().await;
         let mut text = first.text.clone();
         let mut batch = vec![first];
         while text.len() < BATCH_BYTES
@@ -78,8 +84,14 @@ fn write_all(mut waiting: mpsc::UnboundedReceiver<Line>, mut file: LogFile, back
             text.extend_from_slice(&line.text);
             batch.push(line);
         }
+        let length = text.len();
+        let append = move || (file.append(&text), file);
+        let Ok((outcome, returned)) = tokio::task::spawn_blocking(append).await else {
+            return;
+        };
+        file = returned;
         // As in Kubernetes, a log that cannot be written fails no request.
-        match file.append(&text) {
+        match outcome {
             Ok(()) if lost > 0 => {
                 tracing::warn!(
                     lost,
@@ -95,7 +107,7 @@ fn write_all(mut waiting: mpsc::UnboundedReceiver<Line>, mut file: LogFile, back
                 lost += batch.len();
             }
         }
-        backlog.bytes.fetch_sub(text.len(), Ordering::AcqRel);
+        backlog.bytes.fetch_sub(length, Ordering::AcqRel);
         backlog.shrunk.notify_waiters();
     }
 }
