@@ -143,7 +143,9 @@ impl<'a> RoomCheck<'a> {
             if transaction.is_trial || !transaction.to_index.is_empty() {
                 return Some(Claim::Ordinary);
             }
-            let is_idle = transaction.statements.is_empty() && transaction.trash.taken.is_empty();
+            let is_idle = transaction.statements.is_empty()
+                && transaction.dead_terms.is_empty()
+                && transaction.trash.taken.is_empty();
             (!is_idle).then_some(Claim::Freeing)
         });
         let claim = claims.chain(events.iter().map(Claim::of)).min();
@@ -173,6 +175,7 @@ fn estimated_size(transactions: &[&Transaction]) -> u64 {
     let of_transaction = |transaction: &&Transaction| {
         transaction.writes.iter().map(of_write).sum::<u64>()
             + PAGES_PER_WRITE * transaction.to_index.len() as u64
+            + PAGE_BYTES * transaction.dead_terms.len() as u64
             + PAGES_PER_STATEMENT * transaction.statements.len() as u64
     };
     transactions.iter().map(of_transaction).sum()

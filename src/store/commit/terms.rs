@@ -52,10 +52,15 @@ impl<'a> TermChanges<'a> {
     pub(super) async fn write_removals(&self, db: &mut Connection) -> Result<(), StoreError> {
         let bury = "INSERT INTO dead_terms (revision, entry, serial) {values}";
         db.insert_for(bury, 3, &self.dead).await?;
-        let drop_some = "WITH wanted (entry, serial) AS ({values})
-            DELETE FROM terms WHERE (entry, serial) IN (SELECT entry, serial FROM wanted)";
-        db.execute_for(drop_some, 2, &self.dropped).await.map(drop)
+        drop_rows(db, &self.dropped).await
     }
+}
+
+/// `rows` are pairs of an entry and a serial.
+pub(super) async fn drop_rows(db: &mut Connection, rows: &[Param<'_>]) -> Result<(), StoreError> {
+    let sql = "WITH wanted (entry, serial) AS ({values})
+        DELETE FROM terms WHERE (entry, serial) IN (SELECT entry, serial FROM wanted)";
+    db.execute_for(sql, 2, rows).await.map(drop)
 }
 
 /// Stores the terms and the serials of objects that exist, and nothing else of them.

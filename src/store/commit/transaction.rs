@@ -36,6 +36,8 @@ pub(crate) struct Transaction {
     pub(crate) statements: Vec<(&'static str, Vec<Param<'static>>)>,
     /// Objects that may lack terms.
     pub(in crate::store) to_index: Vec<Stored>,
+    /// Rows of `terms` to drop, by entry and serial.
+    pub(in crate::store) dead_terms: Vec<(String, Revision)>,
     /// It is judged like any other, and then left out of the commit.
     pub(in crate::store) is_dry_run: bool,
     /// Set on the readiness check's write, which must need as much room on the disk as a client's.

@@ -2,14 +2,16 @@
 //! A version that the trash holds stays in the log.
 
 pub(super) mod bytes;
+mod pace;
+mod terms;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use self::pace::{Pace, Pacer};
 use super::db::sql::{Connection, params};
 use super::{Revision, Shared, Store, StoreError, StoreOptions, Transaction, read, timeline};
 use crate::store::Actor;
@@ -20,10 +22,6 @@ const SHORTEST_STEP: i64 = 128;
 const LONGEST_STEP: i64 = 4096;
 /// Steps grow with the backlog, so that compaction keeps up with any rate of writes.
 const BACKLOG_PER_REVISION: i64 = 4096;
-/// How many times its own duration a step in the background may be followed by a rest.
-const LONGEST_REST: f64 = 7.0;
-/// A version makes at most two revisions, its own and a removal, so this is twice as fast as any churn.
-const DROPPED_PER_VERSION: f64 = 4.0;
 
 const DROP_DEAD_TERMS: &str = "DELETE FROM terms WHERE (entry, serial) IN (SELECT entry, serial FROM dead_terms WHERE revision <= ?)";
 const FORGET_DEAD_TERMS: &str = "DELETE FROM dead_terms WHERE revision <= ?";
@@ -54,31 +52,6 @@ impl Store {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Pace {
-    Full,
-    /// Leaves the database to other writers, as far as that does not let it grow.
-    Yielding,
-}
-
-/// Holds compaction to `DROPPED_PER_VERSION`. Removals take hardly any room and do not hurry it, so a large
-/// deletion is not slowed by dropping what it has removed.
-#[derive(Default)]
-struct Pacer {
-    /// How many revisions compaction is ahead of the writers, capped at one step. Negative while it is behind.
-    lead: f64,
-}
-
-impl Pacer {
-    /// How long to rest after a step. `written` is the versions written since the previous step ended, so it
-    /// includes those of the last rest, when writers are fastest.
-    fn rest_after(&mut self, step: Duration, dropped: i64, written: u64) -> Duration {
-        let called_for = DROPPED_PER_VERSION * written as f64;
-        self.lead = (self.lead + dropped as f64 - called_for).min(dropped as f64);
-        step.mul_f64((self.lead / called_for.max(1.0)).clamp(0.0, LONGEST_REST))
-    }
-}
-
 impl Shared {
     /// Drops the history after `done` and up to `next`. Readers find it expired from now on, before its rows go.
     pub(super) fn compaction_step(&self, done: Revision, next: Revision) -> Transaction {
@@ -99,25 +72,21 @@ impl Shared {
 
     async fn compact(&self, revision: Revision, pace: Pace) -> Result<(), StoreError> {
         let (head, mut done) = read::history_span(&mut self.pools.reader().await?).await?;
-        let mut pacer = Pacer::default();
-        let mut counted = self.versions_written.load(Ordering::Relaxed);
-        while done < revision.min(head) {
-            let started = Instant::now();
-            let head_before = self.feed.head();
-            let length =
-                ((head_before - done) / BACKLOG_PER_REVISION).clamp(SHORTEST_STEP, LONGEST_STEP);
+        let end = revision.min(head);
+        let mut pacer = Pacer::new(self, pace, done);
+        let mut swept = done;
+        while done < end {
+            let backlog = self.feed.head() - done;
+            let length = (backlog / BACKLOG_PER_REVISION).clamp(SHORTEST_STEP, LONGEST_STEP);
             // Large objects fill the disk in fewer revisions than a usual step has.
             let overdue = self.history_bytes.overdue().min(done + LONGEST_STEP);
-            let next = revision.min(head).min(overdue.max(done + length));
-            self.submit_scattered(self.compaction_step(done, next))
-                .await?;
-            let written = self.versions_written.load(Ordering::Relaxed) - counted;
-            counted += written;
-            let rest = pacer.rest_after(started.elapsed(), next - done, written);
-            let may_rest = pace == Pace::Yielding && self.history_bytes.overdue() <= next;
-            if may_rest && self.feed.head() > head_before && !rest.is_zero() {
-                tokio::time::sleep(rest).await;
+            let next = end.min(overdue.max(done + length));
+            if swept < next {
+                swept = self.sweep_terms(end, &mut pacer).await?;
             }
+            pacer.done = next;
+            let step = self.compaction_step(done, next);
+            pacer.step(step, (next - done) as f64).await?;
             done = next;
         }
         Ok(())
@@ -180,34 +149,4 @@ pub(super) async fn run(shared: Arc<Shared>, options: StoreOptions) {
         }
     };
     shared.stop.run_until_cancelled(compact_for_ever).await;
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const STEP: Duration = Duration::from_secs(1);
-
-    #[test]
-    fn compaction_rests_only_while_it_outruns_the_writers() {
-        for (written, seconds) in [(0, 7), (1, 7), (8, 3), (32, 0), (5000, 0)] {
-            let rested = Pacer::default().rest_after(STEP, 128, written);
-            assert_eq!(rested, Duration::from_secs(seconds), "{written}");
-        }
-    }
-
-    #[test]
-    fn compaction_is_twice_as_fast_as_creates_and_deletes_that_speed_up_while_it_rests() {
-        for (during_step, per_second_of_rest) in [(16, 16.0), (16, 64.0), (2, 200.0)] {
-            let (mut pacer, mut rest) = (Pacer::default(), Duration::ZERO);
-            let (mut made, mut dropped) = (0, 0);
-            for _ in 0..1000 {
-                let creates = during_step + (rest.as_secs_f64() * per_second_of_rest) as u64;
-                rest = pacer.rest_after(STEP, 128, creates);
-                (made, dropped) = (made + 2 * creates, dropped + 128);
-            }
-            let ratio = f64::from(dropped) / made as f64;
-            assert!((1.9..2.1).contains(&ratio), "{during_step}: {ratio}");
-        }
-    }
 }
