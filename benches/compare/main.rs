@@ -21,7 +21,7 @@ use servers::Side;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
     /// Launch to ready, and idle memory
     Start,
@@ -104,6 +104,7 @@ async fn main() -> Result<()> {
     let options = Options::parse();
     servers::raise_open_file_limit()?;
     let mut report = Report::default();
+    let mut failures = Vec::new();
     for &part in &options.parts {
         let mut sides = vec![Side::Crdlite(options.binary.clone())];
         if !matches!(
@@ -120,12 +121,22 @@ async fn main() -> Result<()> {
             sides.extend(options.kubernetes.clone().map(Side::Kubernetes));
         }
         for side in &sides {
-            run(part, side, &options, &mut report.column(side)).await?;
+            // One part's failure must not cost the figures of the others.
+            if let Err(cause) = run(part, side, &options, &mut report.column(side)).await {
+                let server = match side {
+                    Side::Crdlite(_) => "crdlite",
+                    Side::Kubernetes(_) => "Kubernetes",
+                };
+                failures.push(format!("{part:?} on {server} did not finish: {cause}"));
+            }
         }
     }
     println!("{report}");
     if let Some(path) = &options.chart {
         std::fs::write(path, chart::draw(&report.ratios()))?;
+    }
+    if !failures.is_empty() {
+        return Err(failures.join("; ").into());
     }
     Ok(())
 }

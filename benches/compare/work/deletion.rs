@@ -61,6 +61,12 @@ pub async fn run(side: &Side, out: &mut Column<'_>) -> Result<()> {
 }
 
 pub async fn cascade(access: &Access, parts: &Type, dependents: usize) -> Result<Duration> {
+    create_family(access, parts, dependents).await?;
+    delete_family(access, parts, dependents).await
+}
+
+/// An owner and its dependents.
+pub async fn create_family(access: &Access, parts: &Type, dependents: usize) -> Result<()> {
     let (mut client, collection) = (access.connect().await?, parts.collection());
     client.post(&collection, &parts.object("owner")).await?;
     let owner = client.json()?;
@@ -73,6 +79,12 @@ pub async fn cascade(access: &Access, parts: &Type, dependents: usize) -> Result
     .await?;
     // Both collectors get to see the creates first.
     tokio::time::sleep(Duration::from_millis(500)).await;
+    Ok(())
+}
+
+/// The time from the owner's deletion until a watcher has seen all go.
+pub async fn delete_family(access: &Access, parts: &Type, dependents: usize) -> Result<Duration> {
+    let (mut client, collection) = (access.connect().await?, parts.collection());
     let query = format!("resourceVersion={}", client.revision(&collection).await?);
     let mut watch = access.watch(&collection, &query).await?;
     timed(async {

@@ -1,22 +1,30 @@
 //! What the trash and an audit log cost, and an undelete beside the deletion that it undoes.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::deletion::cascade;
+use super::deletion::{cascade, create_family, delete_family};
 use super::million::beside_writes;
 use crate::Result;
-use crate::client::Access;
+use crate::client::{Access, Client};
 use crate::fixtures::{CRDS, Type, time_removal};
-use crate::load::{Timings, load, timed};
+use crate::load::{Load, load, timed};
 use crate::report::{Column, TAIL, Unit};
 use crate::servers::{crdlite_with, folder};
 
 const OBJECTS: usize = 20_000;
-/// The two settings take turns, so that a busy moment of the machine does not decide between them.
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 6;
+/// How many requests one server gets before the other has its turn.
+const TURN: usize = 1000;
+const WORKS: [&str; 4] = [
+    "Creates",
+    "Deletes",
+    "Instances deleted with their CRD",
+    "Dependents collected",
+];
 const SETTINGS: [&str; 2] = [
     "--trash-age 0",
     "--audit-log-path audit.log --audit-policy-file policy.yaml",
@@ -26,50 +34,81 @@ const POLICY: &str = "{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [R
 const LARGE_TRASH: &str = "--trash-size 4096";
 
 pub async fn costs(binary: &Path, out: &mut Column<'_>) -> Result<()> {
-    let works = [
-        "Creates",
-        "Deletes",
-        "Instances deleted with their CRD",
-        "Dependents collected",
-    ];
-    let mut timings: [[Timings; 4]; 2] = Default::default();
+    let mut works: [Turns; 4] = Default::default();
     for _ in 0..ROUNDS {
-        for (flags, timings) in SETTINGS.iter().zip(&mut timings) {
-            for (time, timings) in round(binary, flags).await?.into_iter().zip(timings) {
-                timings.0.push(time);
-            }
-        }
+        round(binary, &mut works).await?;
     }
-    for (at, work) in works.iter().enumerate() {
-        let [without, with] = timings
-            .each_ref()
-            .map(|of| OBJECTS as f64 / of[at].median().as_secs_f64());
+    for (work, turns) in WORKS.iter().zip(works) {
+        let [without, with] = turns
+            .spent
+            .map(|time| (ROUNDS * OBJECTS) as f64 / time.as_secs_f64());
         let label = format!("{work} with trash and audit log, against neither");
         out.compare(&label, Unit::PerSecond, with, without);
     }
     Ok(())
 }
 
-async fn round(binary: &Path, flags: &str) -> Result<[Duration; 4]> {
-    let folder = folder()?;
-    std::fs::write(folder.path().join("policy.yaml"), POLICY)?;
-    let server = crdlite_with(binary, "crdlite.db", folder, flags).await?;
-    let access = &server.access;
-    let widgets = Type::new("Widget");
-    widgets.define(&mut access.connect().await?).await?;
-    let servers = &[access];
-    let creates = timed(async { widgets.fill(servers, 0..OBJECTS).await.map(drop) }).await?;
-    let deletes = load(servers, OBJECTS, async |client, number| {
-        client.delete(&widgets.path(number)).await
-    });
-    let deletes = timed(async { deletes.await.map(drop) }).await?;
-    let collected = cascade(access, &widgets, OBJECTS).await?;
-    widgets.fill(servers, 0..OBJECTS).await?;
-    let cleaned = time_removal(access, CRDS, &widgets.name()).await?;
-    Ok([creates, deletes, cleaned, collected])
+/// The time that a work has taken under each setting. They take short turns, so that the machine's changes of
+/// speed fall on both alike.
+#[derive(Default)]
+struct Turns {
+    spent: [Duration; 2],
+    first: usize,
 }
 
-/// Each size is timed alone, and then again beside a client that creates objects of another type.
+impl Turns {
+    async fn take(
+        &mut self,
+        servers: [&Access; 2],
+        work: impl AsyncFn(&Access) -> Result<Duration>,
+    ) -> Result<()> {
+        for side in [self.first, 1 - self.first] {
+            self.spent[side] += work(servers[side]).await?;
+        }
+        self.first = 1 - self.first;
+        Ok(())
+    }
+}
+
+async fn round(binary: &Path, works: &mut [Turns; 4]) -> Result<()> {
+    let [creates, deletes, cleanups, cascades] = works;
+    let widgets = Type::new("Widget");
+    let start = async |flags| {
+        let folder = folder()?;
+        std::fs::write(folder.path().join("policy.yaml"), POLICY)?;
+        let server = crdlite_with(binary, "crdlite.db", folder, flags).await?;
+        widgets.define(&mut server.access.connect().await?).await?;
+        Result::Ok(server)
+    };
+    let both = [start(SETTINGS[0]).await?, start(SETTINGS[1]).await?];
+    let servers = both.each_ref().map(|server| &server.access);
+    let duration = |load: Load| Duration::from_secs_f64(TURN as f64 / load.per_second);
+    for first in (0..OBJECTS).step_by(TURN) {
+        let create = async |access: &Access| {
+            let done = widgets.fill(&[access], first..first + TURN).await;
+            done.map(duration)
+        };
+        creates.take(servers, create).await?;
+    }
+    for first in (0..OBJECTS).step_by(TURN) {
+        let one =
+            async |client: &mut Client, number| client.delete(&widgets.path(first + number)).await;
+        let delete = async |access: &Access| load(&[access], TURN, &one).await.map(duration);
+        deletes.take(servers, delete).await?;
+    }
+    for access in servers {
+        create_family(access, &widgets, OBJECTS).await?;
+    }
+    let cascade = async |access: &Access| delete_family(access, &widgets, OBJECTS).await;
+    cascades.take(servers, cascade).await?;
+    for access in servers {
+        widgets.fill(&[access], 0..OBJECTS).await?;
+    }
+    let clean_up = async |access: &Access| time_removal(access, CRDS, &widgets.name()).await;
+    cleanups.take(servers, clean_up).await
+}
+
+/// Each size is timed alone, and then again beside clients that create objects and delete owners of other types.
 pub async fn undeletes(binary: &Path, counts: &[usize], out: &mut Column<'_>) -> Result<()> {
     for &count in counts {
         let server = crdlite_with(binary, "crdlite.db", folder()?, LARGE_TRASH).await?;
@@ -77,7 +116,8 @@ pub async fn undeletes(binary: &Path, counts: &[usize], out: &mut Column<'_>) ->
         let label = |what: &str| format!("{count} instances: {what}");
         let widgets = Type::new("Widget");
         let others = Type::new("Other");
-        for new in [&widgets, &others] {
+        let parts = Type::new("Part");
+        for new in [&widgets, &others, &parts] {
             new.define(&mut access.connect().await?).await?;
         }
         widgets.fill(&[access], 0..count).await?;
@@ -98,12 +138,25 @@ pub async fn undeletes(binary: &Path, counts: &[usize], out: &mut Column<'_>) ->
         );
 
         time_removal(access, CRDS, &widgets.name()).await?;
-        let again = undelete(access, &widgets, count);
+        let (is_done, mut slowest_cascade) = (Cell::new(false), Duration::ZERO);
+        let cascades = async {
+            while !is_done.get() {
+                slowest_cascade = slowest_cascade.max(cascade(access, &parts, 10).await?);
+            }
+            Ok(())
+        };
+        let again = async {
+            let undone = undelete(access, &widgets, count).await;
+            undone.inspect(|_| is_done.set(true))
+        };
+        let again = async { tokio::try_join!(again, cascades).map(|(time, ())| time) };
         let (_, meanwhile) = beside_writes(access, &others, 0, again).await?;
         let tail = label(&format!("other creates during an undelete{TAIL}"));
         out.time(&tail, meanwhile.percentile(99));
         let slowest = meanwhile.0.iter().max().ok_or("there was no create")?;
         out.time(&label("the slowest of those"), *slowest);
+        let cascade = label("the slowest cascade to 10 dependents meanwhile");
+        out.time(&cascade, slowest_cascade);
     }
     Ok(())
 }
