@@ -17,7 +17,7 @@ use super::runner::{Controller, Next};
 use crate::lifecycle::{self, Action, Container};
 use crate::meta::{ApiError, ObjectKey};
 use crate::registry::Registry;
-use crate::store::Transaction;
+use crate::store::{Revision, Transaction};
 
 /// How many objects one commit of the collector changes, roughly.
 const BATCH: usize = 384;
@@ -30,6 +30,8 @@ const PATIENCE: u32 = 32;
 const MOST_BLOCKED: usize = 16_384;
 /// The collector is not woken when a container loses what protected it, so it looks again after this long.
 const PROTECTION_RETRY: Duration = Duration::from_secs(5);
+/// Work that is refused during an undelete mostly has to wait for its end. It is tried again after this long.
+const REFUSAL_RETRY: Duration = Duration::from_secs(1);
 
 /// Whether a part of a step found anything to do.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,6 +44,12 @@ pub(super) struct Collector {
     registry: Arc<Registry>,
     changed: watch::Receiver<()>,
     has_started: bool,
+    /// Whether an undelete ran when this step began, and whether it then kept a whole commit from happening.
+    is_beside_undelete: bool,
+    was_refused: bool,
+    /// The revision at which this step looked for dependents. An owner that became due later waits for the next
+    /// step, since the same commit may have left dependents to judge first.
+    judged: Revision,
     steps_since_owners: u32,
     /// The owners that have been left waiting since the last search for rings, and that have owners themselves.
     blocked: BTreeSet<ObjectKey>,
@@ -56,6 +64,9 @@ impl Collector {
             registry: registry.clone(),
             changed: registry.store.ownership_changed(),
             has_started: false,
+            is_beside_undelete: false,
+            was_refused: false,
+            judged: Revision::ZERO,
             steps_since_owners: 0,
             blocked: BTreeSet::new(),
             protected: BTreeSet::new(),
@@ -81,7 +92,8 @@ impl Collector {
         if self.blocked.is_empty() {
             return Ok(Work::NoneLeft);
         }
-        let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
+        let registry = self.registry.clone();
+        let mut round = Round::begin(&registry, Self::ACTOR).await?;
         let blocked = Vec::from_iter(self.blocked.iter().cloned());
         let mut cuts = lifecycle::break_rings(&mut round.graph, &blocked).await?;
         if cuts.is_empty() {
@@ -92,7 +104,7 @@ impl Collector {
     }
 
     async fn commit(
-        &self,
+        &mut self,
         mut round: Round<'_>,
         actions: Vec<Action>,
         bookkeeping: Vec<Transaction>,
@@ -100,11 +112,16 @@ impl Collector {
         if actions.is_empty() && bookkeeping.is_empty() {
             return Ok(Work::NoneLeft);
         }
+        let attempts = actions.len();
         let conflicts = round.commit(actions, bookkeeping).await?.conflicts.len();
         self.registry
             .metrics
             .collector_conflicts
             .inc_by(conflicts as u64);
+        if self.is_beside_undelete && attempts > 0 && conflicts == attempts {
+            self.was_refused = true;
+            return Ok(Work::NoneLeft);
+        }
         Ok(Work::Done)
     }
 }
@@ -113,10 +130,9 @@ impl Controller for Collector {
     const NAME: &'static str = "garbage collector";
 
     async fn step(&mut self) -> Result<Next, ApiError> {
-        // The store would refuse its work. The end of the undelete wakes it.
-        if self.registry.store.is_undeleting().await? {
-            return Ok(Next::WhenWoken);
-        }
+        // The end of an undelete wakes the collector, for the work that it has left.
+        self.is_beside_undelete = self.registry.store.is_undeleting().await?;
+        self.was_refused = false;
         if !self.has_started {
             self.start().await?;
         }
@@ -129,17 +145,16 @@ impl Controller for Collector {
         if !is_busy || self.blocked.len() >= MOST_BLOCKED {
             is_busy |= self.break_rings().await? == Work::Done;
         }
+        let after = |wait| Next::At(self.registry.clock.moment().saturating_add(wait));
+        let (soon, later) = (after(REFUSAL_RETRY), after(PROTECTION_RETRY));
         Ok(if is_busy || self.judge_protected().await? == Work::Done {
             Next::Now
+        } else if self.was_refused {
+            soon
         } else if self.protected.is_empty() {
             Next::WhenWoken
         } else {
-            Next::At(
-                self.registry
-                    .clock
-                    .moment()
-                    .saturating_add(PROTECTION_RETRY),
-            )
+            later
         })
     }
 

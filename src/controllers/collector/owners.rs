@@ -15,8 +15,16 @@ use crate::store::Transaction;
 
 impl Collector {
     pub(super) async fn free_owners(&mut self) -> Result<Work, ApiError> {
-        let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
-        let due = self.registry.store.due_owners(BATCH).await?;
+        let registry = self.registry.clone();
+        let mut round = Round::begin(&registry, Self::ACTOR).await?;
+        let due = if self.is_beside_undelete {
+            registry
+                .store
+                .due_owners_beside_undelete(self.judged, BATCH)
+                .await?
+        } else {
+            registry.store.due_owners(self.judged, BATCH).await?
+        };
         let owners = round.read(&due).await?;
         let freeing = lifecycle::free_owners(&mut round.graph, &owners, BATCH).await?;
         let mut postponements = Vec::new();

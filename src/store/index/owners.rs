@@ -20,6 +20,9 @@
 //!
 //! A reference to a kind that was never served is also marked `unresolved`, and is judged again once the kind
 //! appears in `kinds`.
+//!
+//! An undelete may bring a dependent back before its owner. While one runs, the collector takes only the work
+//! that other deletions have made, and the rest stays in the queue.
 
 use std::collections::BTreeSet;
 
@@ -76,11 +79,47 @@ impl Store {
         Ok(keys.into_iter().collect())
     }
 
-    /// Owners that wait for their dependents, and about which something has changed.
-    pub(crate) async fn due_owners(&self, limit: usize) -> Result<Vec<ObjectKey>, StoreError> {
+    /// Dependents whose owner went, or began to wait, under a deletion that is not being undeleted.
+    pub(crate) async fn unchecked_dependents_beside_undelete(
+        &self,
+        limit: usize,
+    ) -> Result<Vec<ObjectKey>, StoreError> {
+        let sql = "SELECT uid FROM changed_owners c
+            WHERE coalesce((SELECT state FROM deletions WHERE id = c.deletion), 0) NOT IN (1, 2)
+                AND revision > (SELECT checked FROM owners WHERE owner_uid = c.uid ORDER BY checked LIMIT 1)
+            ORDER BY uid LIMIT ?";
+        let outdated = "AND checked < (SELECT revision FROM changed_owners c WHERE c.uid = w.uid)";
+        let rows = self.rows(sql, &params![limit as i64]).await?;
+        let uids = rows.iter().map(|row| row.text(0).map(str::to_owned));
+        let uids = uids.collect::<Result<Vec<_>, _>>()?;
+        let share = limit.div_ceil(uids.len().max(1));
+        let found = self.probe_owners(&uids, outdated, "checked", share).await?;
+        let keys: BTreeSet<_> = found.into_values().flatten().collect();
+        Ok(keys.into_iter().collect())
+    }
+
+    /// As `due_owners`, of the deletions that are not being undeleted. Those that orphan are left out: a
+    /// dependent that came back after such an owner had gone would be collected.
+    pub(crate) async fn due_owners_beside_undelete(
+        &self,
+        seen: Revision,
+        limit: usize,
+    ) -> Result<Vec<ObjectKey>, StoreError> {
         let sql =
-            "SELECT resource, namespace, name FROM terminating WHERE due > 0 ORDER BY due LIMIT ?";
-        self.keys(sql, &params![limit as i64]).await
+            "SELECT resource, namespace, name FROM terminating t WHERE due > 0 AND due <= ? AND waits + 0 = 1
+                AND coalesce((SELECT state FROM deletions WHERE id = t.deletion), 0) NOT IN (1, 2)
+            ORDER BY due LIMIT ?";
+        self.keys(sql, &params![seen, limit as i64]).await
+    }
+
+    /// Owners that wait for their dependents, and about which something has changed, last at `seen` or before.
+    pub(crate) async fn due_owners(
+        &self,
+        seen: Revision,
+        limit: usize,
+    ) -> Result<Vec<ObjectKey>, StoreError> {
+        let sql = "SELECT resource, namespace, name FROM terminating WHERE due > 0 AND due <= ? ORDER BY due LIMIT ?";
+        self.keys(sql, &params![seen, limit as i64]).await
     }
 
     /// The transaction that forgets some changes to owners whose dependents have all been judged since, once

@@ -6,8 +6,10 @@ use super::*;
 use crate::meta::{GroupResource, Object, ObjectKey};
 
 use self::faults::*;
+use self::indexes::*;
 
 mod faults;
+mod indexes;
 mod replicas;
 
 /// Makes a test for each database of each of these functions.
@@ -47,6 +49,8 @@ on_every_database![
     guards_see_the_earlier_writes_of_their_own_commit,
     every_past_revision_lists_as_it_was_until_it_is_compacted,
     a_revision_is_not_reused_after_its_row_is_compacted,
+    compaction_drops_the_terms_of_the_removed_and_of_no_other,
+    during_an_undelete_the_queue_gives_only_the_work_of_other_deletions,
     a_subscriber_that_falls_behind_misses_nothing,
     a_commit_that_is_not_confirmed_answers_503,
     the_store_is_not_writable_while_it_is_marked_or_every_commit_fails,

@@ -30,8 +30,8 @@ pub(crate) enum Cause {
     /// Cleanup of this container. It is refused unless the container is terminating.
     Container(ObjectKey),
     /// The collector takes these owners from the one object that is written. Those that are not gone yet are
-    /// under the keys in `waiting`. It is refused while an undelete runs, which may bring a dependent back
-    /// before its owner.
+    /// under the keys in `waiting`. While an undelete runs, which may bring a dependent back before its
+    /// owner, it is refused unless each of them went with another deletion.
     Owners {
         lost: Vec<Uid>,
         waiting: Vec<ObjectKey>,

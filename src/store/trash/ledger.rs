@@ -178,9 +178,22 @@ impl<'a> Ledger<'a> {
     pub(in crate::store) fn allows(&self, transaction: &Transaction) -> bool {
         match &transaction.trash.cause {
             Cause::Container(key) => self.terminating.contains_key(key),
-            Cause::Owners { .. } => !self.is_undeleting,
+            Cause::Owners { lost, .. } => {
+                !self.is_undeleting || lost.iter().all(|owner| self.stays_deleted(owner))
+            }
             Cause::Delete | Cause::Request(_) | Cause::Named(_) => true,
         }
+    }
+
+    /// Whether an owner is known to have gone with a deletion that is not being undeleted.
+    fn stays_deleted(&self, owner: &Uid) -> bool {
+        let Some(Some((_, origin))) = self.owners.get(owner.as_str()) else {
+            return false;
+        };
+        !self
+            .entries
+            .get(&origin.id)
+            .is_some_and(TrashEntry::is_undeleting)
     }
 
     pub(in crate::store) fn take(&mut self, transaction: &'a Transaction) {

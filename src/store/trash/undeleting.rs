@@ -38,7 +38,7 @@ impl Store {
         Ok(entries)
     }
 
-    /// From this commit on the entries do not expire, and the collector waits.
+    /// From this commit on the entries do not expire, and the collector leaves their objects alone.
     pub(crate) async fn begin_undelete(
         &self,
         actor: Actor,

@@ -206,3 +206,43 @@ async fn a_service_keeps_its_address_unless_that_was_given_away(database: &str) 
         );
     }
 }
+
+#[tokio::test]
+async fn other_cascades_go_on_during_an_undelete() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("crdlite.db");
+    let api = start_on(file.to_str().unwrap()).await;
+    let returning = api.make(WIDGETS, "returning", json!({})).await;
+    let id = api.trash(&at(WIDGETS, "returning")).await;
+    // Its controller is not woken for this, so the undelete stays under way until the server settles.
+    let begin = format!("UPDATE deletions SET state = 1 WHERE id = {id}");
+    crate::support::run_sql(&file, &begin);
+    // Each of these three would be collected if the collector did not leave it for later.
+    api.make(MAPS, "early", owned_by(&[&returning])).await;
+    let other = api.make(WIDGETS, "other", json!({})).await;
+    api.make(MAPS, "shared", owned_by(&[&other, &returning]))
+        .await;
+    api.delete(&at(WIDGETS, "other")).await.ok();
+    let parent = api.make(WIDGETS, "parent", json!({})).await;
+    let orphaning = format!("{WIDGETS}/parent?propagationPolicy=Orphan");
+    api.delete(&orphaning).await.ok();
+
+    for policy in ["Background", "Foreground"] {
+        let owner = api.make(TEAM_WIDGETS, "owner", json!({})).await;
+        let child = api.make(TEAM_WIDGETS, "child", owned_by(&[&owner])).await;
+        api.make(TEAM_WIDGETS, "leaf", owned_by(&[&child])).await;
+        let path = format!("{TEAM_WIDGETS}/owner?propagationPolicy={policy}");
+        api.delete(&path).await.ok();
+        let is_empty = async || api.get(TEAM_WIDGETS).await.ok()["items"] == json!([]);
+        crate::support::eventually(is_empty).await;
+    }
+    assert!(!api.exists(&at(WIDGETS, "returning")).await);
+    api.make(MAPS, "orphan", owned_by(&[&parent])).await;
+
+    assert_eq!(api.survey(WIDGETS).await, ["returning"]);
+    let mut owners = Vec::new();
+    for name in ["early", "shared", "orphan"] {
+        owners.push(api.owners_of(&at(MAPS, name)).await.len());
+    }
+    assert_eq!(owners, [1, 1, 0]);
+}
