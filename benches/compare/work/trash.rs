@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::path::Path;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use serde_json::json;
 
 use super::deletion::{cascade, create_family, delete_family};
@@ -19,6 +20,8 @@ const OBJECTS: usize = 20_000;
 const ROUNDS: usize = 6;
 /// How many requests one server gets before the other has its turn.
 const TURN: usize = 1000;
+/// How many objects go with one owner or one CRD.
+const BULK_TURN: usize = 4000;
 const WORKS: [&str; 4] = [
     "Creates",
     "Deletes",
@@ -96,16 +99,34 @@ async fn round(binary: &Path, works: &mut [Turns; 4]) -> Result<()> {
         let delete = async |access: &Access| load(&[access], TURN, &one).await.map(duration);
         deletes.take(servers, delete).await?;
     }
+    in_bulk(servers, cascades, cleanups).await
+}
+
+/// Each turn deletes an owner with its dependents, and later a CRD with its instances.
+async fn in_bulk(servers: [&Access; 2], cascades: &mut Turns, cleanups: &mut Turns) -> Result<()> {
+    let kinds = (0..OBJECTS / BULK_TURN).map(|number| Type::new(&format!("Part{number}")));
+    let kinds = Vec::from_iter(kinds);
     for access in servers {
-        create_family(access, &widgets, OBJECTS).await?;
+        let families = kinds.iter().map(async |parts| {
+            parts.define(&mut access.connect().await?).await?;
+            create_family(access, parts, BULK_TURN).await
+        });
+        try_join_all(families).await?;
     }
-    let cascade = async |access: &Access| delete_family(access, &widgets, OBJECTS).await;
-    cascades.take(servers, cascade).await?;
-    for access in servers {
-        widgets.fill(&[access], 0..OBJECTS).await?;
+    for parts in &kinds {
+        let cascade = async |access: &Access| delete_family(access, parts, BULK_TURN).await;
+        cascades.take(servers, cascade).await?;
     }
-    let clean_up = async |access: &Access| time_removal(access, CRDS, &widgets.name()).await;
-    cleanups.take(servers, clean_up).await
+    for parts in &kinds {
+        for access in servers {
+            parts.fill(&[access], 0..BULK_TURN).await?;
+        }
+    }
+    for parts in &kinds {
+        let clean_up = async |access: &Access| time_removal(access, CRDS, &parts.name()).await;
+        cleanups.take(servers, clean_up).await?;
+    }
+    Ok(())
 }
 
 /// Each size is timed alone, and then again beside clients that create objects and delete owners of other types.
