@@ -25,12 +25,16 @@ impl Kubeconfig {
     pub fn path(&self) -> &Path {
         &self.path
     }
+
+    pub(super) fn namespace(&self) -> &str {
+        self.access.namespace.as_deref().unwrap_or("default")
+    }
 }
 
 impl fmt::Debug for Kubeconfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut shown = f.debug_struct("Kubeconfig");
-        shown.field("namespace", &self.access.namespace);
+        shown.field("namespace", &self.namespace());
         shown.field("path", &self.path).finish_non_exhaustive()
     }
 }

@@ -67,7 +67,6 @@ impl Kubeconfig {
                 request
             })
             .service(Client::builder(TokioExecutor::new()).build(connector));
-        let namespace = self.access.namespace.as_deref().unwrap_or("default");
-        Ok(kube::Client::new(service, namespace))
+        Ok(kube::Client::new(service, self.namespace()))
     }
 }

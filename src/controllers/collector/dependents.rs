@@ -16,9 +16,8 @@ use crate::store::{Revision, Transaction};
 
 impl Collector {
     pub(super) async fn judge_dependents(&mut self) -> Result<Work, ApiError> {
-        let registry = self.registry.clone();
-        let store = &registry.store;
-        let mut round = Round::begin(&registry, Self::ACTOR).await?;
+        let store = &self.registry.store;
+        let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
         self.judged = round.seen;
         let keys = if self.is_beside_undelete {
             store.unchecked_dependents_beside_undelete(BATCH).await?
@@ -31,7 +30,7 @@ impl Collector {
         }
         let mut generation = round.read(&keys).await?;
         // Each generation is judged as if those before it were gone, or waiting. The commit confirms that they are.
-        let mut graph = Overlay::new(StoreGraph::new(&registry.editor));
+        let mut graph = Overlay::new(StoreGraph::new(&self.registry.editor));
         let mut actions = Vec::new();
         let mut deleted = HashSet::new();
         let mut bookkeeping = Vec::new();
@@ -91,8 +90,7 @@ impl Collector {
         if self.protected.is_empty() {
             return Ok(Work::NoneLeft);
         }
-        let registry = self.registry.clone();
-        let mut round = Round::begin(&registry, Self::ACTOR).await?;
+        let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
         let keys = Vec::from_iter(self.protected.iter().cloned());
         let objects = round.graph.objects(&keys).await?;
         let mut protected = BTreeSet::new();

@@ -33,20 +33,21 @@ const PROTECTION_RETRY: Duration = Duration::from_secs(5);
 /// Work that is refused during an undelete mostly has to wait for its end. It is tried again after this long.
 const REFUSAL_RETRY: Duration = Duration::from_secs(1);
 
-/// Whether a part of a step found anything to do.
-#[derive(Clone, Copy, PartialEq)]
+/// What a part of a step came to. A step comes to the greatest of its parts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Work {
-    Done,
     NoneLeft,
+    /// An undelete runs, and no action of a commit was carried out.
+    Refused,
+    Done,
 }
 
 pub(super) struct Collector {
     registry: Arc<Registry>,
     changed: watch::Receiver<()>,
     has_started: bool,
-    /// Whether an undelete ran when this step began, and whether it then kept a whole commit from happening.
+    /// Whether an undelete ran when this step began.
     is_beside_undelete: bool,
-    was_refused: bool,
     /// The revision at which this step looked for dependents. An owner that became due later waits for the next
     /// step, since the same commit may have left dependents to judge first.
     judged: Revision,
@@ -65,7 +66,6 @@ impl Collector {
             changed: registry.store.ownership_changed(),
             has_started: false,
             is_beside_undelete: false,
-            was_refused: false,
             judged: Revision::ZERO,
             steps_since_owners: 0,
             blocked: BTreeSet::new(),
@@ -92,8 +92,7 @@ impl Collector {
         if self.blocked.is_empty() {
             return Ok(Work::NoneLeft);
         }
-        let registry = self.registry.clone();
-        let mut round = Round::begin(&registry, Self::ACTOR).await?;
+        let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
         let blocked = Vec::from_iter(self.blocked.iter().cloned());
         let mut cuts = lifecycle::break_rings(&mut round.graph, &blocked).await?;
         if cuts.is_empty() {
@@ -104,7 +103,7 @@ impl Collector {
     }
 
     async fn commit(
-        &mut self,
+        &self,
         mut round: Round<'_>,
         actions: Vec<Action>,
         bookkeeping: Vec<Transaction>,
@@ -119,8 +118,7 @@ impl Collector {
             .collector_conflicts
             .inc_by(conflicts as u64);
         if self.is_beside_undelete && attempts > 0 && conflicts == attempts {
-            self.was_refused = true;
-            return Ok(Work::NoneLeft);
+            return Ok(Work::Refused);
         }
         Ok(Work::Done)
     }
@@ -132,29 +130,27 @@ impl Controller for Collector {
     async fn step(&mut self) -> Result<Next, ApiError> {
         // The end of an undelete wakes the collector, for the work that it has left.
         self.is_beside_undelete = self.registry.store.is_undeleting().await?;
-        self.was_refused = false;
         if !self.has_started {
             self.start().await?;
         }
-        let mut is_busy = self.judge_dependents().await? == Work::Done;
+        let mut work = self.judge_dependents().await?;
         self.steps_since_owners += 1;
-        if !is_busy || self.steps_since_owners >= PATIENCE {
+        if work != Work::Done || self.steps_since_owners >= PATIENCE {
             self.steps_since_owners = 0;
-            is_busy |= self.free_owners().await? == Work::Done;
+            work = work.max(self.free_owners().await?);
         }
-        if !is_busy || self.blocked.len() >= MOST_BLOCKED {
-            is_busy |= self.break_rings().await? == Work::Done;
+        if work != Work::Done || self.blocked.len() >= MOST_BLOCKED {
+            work = work.max(self.break_rings().await?);
+        }
+        if work != Work::Done {
+            work = work.max(self.judge_protected().await?);
         }
         let after = |wait| Next::At(self.registry.clock.moment().saturating_add(wait));
-        let (soon, later) = (after(REFUSAL_RETRY), after(PROTECTION_RETRY));
-        Ok(if is_busy || self.judge_protected().await? == Work::Done {
-            Next::Now
-        } else if self.was_refused {
-            soon
-        } else if self.protected.is_empty() {
-            Next::WhenWoken
-        } else {
-            later
+        Ok(match work {
+            Work::Done => Next::Now,
+            Work::Refused => after(REFUSAL_RETRY),
+            Work::NoneLeft if self.protected.is_empty() => Next::WhenWoken,
+            Work::NoneLeft => after(PROTECTION_RETRY),
         })
     }
 

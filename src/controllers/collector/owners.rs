@@ -15,15 +15,12 @@ use crate::store::Transaction;
 
 impl Collector {
     pub(super) async fn free_owners(&mut self) -> Result<Work, ApiError> {
-        let registry = self.registry.clone();
-        let mut round = Round::begin(&registry, Self::ACTOR).await?;
+        let mut round = Round::begin(&self.registry, Self::ACTOR).await?;
+        let store = &self.registry.store;
         let due = if self.is_beside_undelete {
-            registry
-                .store
-                .due_owners_beside_undelete(self.judged, BATCH)
-                .await?
+            store.due_owners_beside_undelete(self.judged, BATCH).await?
         } else {
-            registry.store.due_owners(self.judged, BATCH).await?
+            store.due_owners(self.judged, BATCH).await?
         };
         let owners = round.read(&due).await?;
         let freeing = lifecycle::free_owners(&mut round.graph, &owners, BATCH).await?;

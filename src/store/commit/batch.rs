@@ -270,9 +270,11 @@ impl<'a> Batch<'a> {
         for (sql, params) in &transaction.statements {
             self.connection.execute(sql, params).await?;
         }
-        let dead = transaction.dead_terms.iter();
-        let dead = dead.flat_map(|(entry, serial)| params![entry.as_str(), *serial]);
-        terms::drop_rows(self.connection, &Vec::from_iter(dead)).await?;
+        if !transaction.dead_terms.is_empty() {
+            let dead = transaction.dead_terms.iter();
+            let dead = dead.flat_map(|(entry, serial)| params![entry.as_str(), *serial]);
+            terms::drop_rows(self.connection, &Vec::from_iter(dead)).await?;
+        }
         if !transaction.to_index.is_empty() {
             self.index(&transaction.to_index).await?;
         }

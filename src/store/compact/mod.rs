@@ -71,11 +71,12 @@ impl Shared {
     }
 
     async fn compact(&self, revision: Revision, pace: Pace) -> Result<(), StoreError> {
-        let (head, mut done) = read::history_span(&mut self.pools.reader().await?).await?;
+        let (head, start) = read::history_span(&mut self.pools.reader().await?).await?;
         let end = revision.min(head);
-        let mut pacer = Pacer::new(self, pace, done);
-        let mut swept = done;
-        while done < end {
+        let mut pacer = Pacer::new(self, pace, start);
+        let mut swept = start;
+        while pacer.done < end {
+            let done = pacer.done;
             let backlog = self.feed.head() - done;
             let length = (backlog / BACKLOG_PER_REVISION).clamp(SHORTEST_STEP, LONGEST_STEP);
             // Large objects fill the disk in fewer revisions than a usual step has.
@@ -87,7 +88,6 @@ impl Shared {
             pacer.done = next;
             let step = self.compaction_step(done, next);
             pacer.step(step, (next - done) as f64).await?;
-            done = next;
         }
         Ok(())
     }
